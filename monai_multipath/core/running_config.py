@@ -1,0 +1,124 @@
+"""Lets a bundle config see itself: its folder, its overrides and its mistakes.
+
+Under ``python -m monai.bundle run`` a config is told neither where it is nor what was overridden, and a
+mistyped key is added without a word. The running ``ConfigWorkflow`` knows, and it is on the call stack.
+"""
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from pydoc import locate
+from typing import Any, ClassVar, Self, get_args
+
+from monai.bundle import ConfigWorkflow
+from pydantic import ValidationError, ValidationInfo, field_validator
+
+from .errors import UserError, describe_invalid, suggest
+from .settings import Strict
+
+# Keys that MONAI itself reads, so that nothing in a config needs to refer to them.
+MONAI_KEYS = {"_meta_", "imports", "initialize", "finalize", "run", "training", "evaluating", "inference"}
+MONAI_KEYS |= {"bundle_root", "network_def", "run_name", "experiment_name", "tracking_uri", "save_execute_config"}
+
+
+def running_workflow() -> ConfigWorkflow:
+    frame = inspect.currentframe()
+    while frame is not None:
+        if isinstance(workflow := frame.f_locals.get("self"), ConfigWorkflow):
+            return workflow
+        frame = frame.f_back
+    raise UserError("Run this config with `python -m monai.bundle run` or a monai.bundle.ConfigWorkflow.")
+
+
+def bundle_root() -> Path:
+    """The folder of the bundle whose config is running."""
+    return running_workflow().config_root_path.resolve().parent
+
+
+class Options(Strict):
+    """Top-level keys of a config, checked and converted to their types."""
+
+    PATHS: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def from_config(cls) -> Self:
+        """Read the running config's options, after refusing every key that would have no effect."""
+        workflow = running_workflow()
+        parser = workflow.parser
+        if workflow.init_id not in parser and workflow.init_id != "initialize":
+            raise UserError(f"The stray word '{workflow.init_id}' belongs to no setting; quote paths with spaces.")
+        _refuse_unused_keys(parser.config, {*cls.model_fields, *MONAI_KEYS, workflow.run_id, workflow.init_id})
+        given = {name: parser.get_parsed_content(name) for name in cls.model_fields if name in parser}
+        return cls.checked(**given | _paths_as_typed(cls.PATHS))
+
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        for name in given:
+            if name not in cls.model_fields:
+                raise UserError(f"There is no setting '{name}'{suggest(name, cls.model_fields)}")
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            raise UserError(f"The settings are not valid: {describe_invalid(error)}.") from error
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_meant(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
+            raise ValueError("it needs a value")
+        return None if isinstance(value, str) and value == "null" else value
+
+
+def _paths_as_typed(names: tuple[str, ...]) -> dict[str, str]:
+    """MONAI's command line turns ``2024_01`` into a number and cuts ``plate#1``; take paths from the source."""
+    if Path(sys.argv[0]).parts[-3:] != ("monai", "bundle", "__main__.py"):
+        return {}
+    typed = {}
+    for word, following in zip(sys.argv, [*sys.argv[1:], "--"], strict=True):
+        flag, equals, attached = word.partition("=")
+        name, value = flag[2:].replace("-", "_"), attached if equals else following
+        if flag.startswith("--") and name in names and not value.startswith(("--", "$", "@", "%", "'", '"')):
+            typed[name] = value
+    return {name: value for name, value in typed.items() if value != "None"}
+
+
+def _refuse_unused_keys(config: Any, known: set[str]) -> None:
+    texts = [node for _, node in _walk(config) if isinstance(node, str)]
+    used = {name.replace("#", "::") for text in texts for name in re.findall(r"@(\w+(?:(?:::|#)\w+)*)", text)}
+    used |= {name.split("::")[0] for name in used}
+    for key in config:
+        if key not in known | used:
+            raise UserError(f"There is no setting '{key}'{suggest(key, (known | used) - {'_meta_'})}")
+    for section in ("train", "validate"):
+        for key in config.get(section, ()):
+            if f"{section}::{key}" not in used:
+                raise UserError(f"There is no setting '{section}::{key}'{suggest(f'{section}::{key}', used)}")
+    for where, node in _walk(config):
+        if isinstance(node, dict) and isinstance(node.get("_target_"), str):
+            _refuse_bad_arguments(where, node)
+
+
+def _refuse_bad_arguments(where: str, component: dict[str, Any]) -> None:
+    target = locate(component["_target_"])
+    if not callable(target):
+        return  # A short name, which MONAI resolves.
+    parameters = inspect.signature(target).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    for key, value in component.items():
+        if key.startswith("_"):
+            continue
+        if key not in parameters and not takes_any:
+            raise UserError(f"There is no setting '{where}::{key}'{suggest(key, parameters)}")
+        if isinstance(value, str) and value in ("true", "false", "null"):
+            raise UserError(f"'{where}::{key}' would be the text '{value}'; write True, False or '$None'.")
+
+
+def _walk(node: Any, where: str = "") -> Iterator[tuple[str, Any]]:
+    yield where, node
+    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
+    for key, child in children:
+        if key != "_meta_":
+            yield from _walk(child, f"{where}::{key}" if where else str(key))

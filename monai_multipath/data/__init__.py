@@ -1,0 +1,1 @@
+"""Users' files: images, labels, annotations, folder layouts, folds and the data check."""

@@ -1,0 +1,93 @@
+"""Splits that keep related images on one side."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.errors import UserError
+from .layouts import Case
+from .names import NameIndex
+from .tables import IMAGE_COLUMN, read_table
+
+# A twentieth of a sequence, and at least one frame, separates held-out frames from the rest.
+GAP_SHARE = 0.05
+
+
+class Split(NamedTuple):
+    kept: list[Case]
+    held_out: list[Case]
+    note: str = ""
+
+
+def with_groups(cases: Sequence[Case], groups: str) -> list[Case]:
+    """Group by a CSV file with the columns image and group, or by what a regular expression finds in the names."""
+    if groups.lower().endswith(".csv"):
+        index, named = NameIndex(case.name for case in cases), {}
+        columns = {"image": IMAGE_COLUMN, "group": ("group",)}
+        for row in read_table(Path(groups), columns, lambda found: len(found) == 2, "the columns image and group").rows:
+            found = index.find(row.cells["image"])
+            if len(found) != 1:
+                raise row.error(f"'{row.cells['image']}' fits {len(found)} images")
+            named[found[0]] = row.cells["group"]
+    else:
+        try:
+            pattern = re.compile(groups)
+        except re.error as error:
+            raise UserError(f"The groups '{groups}' are neither a CSV file nor a regular expression.") from error
+        named = {c.name: match[min(1, pattern.groups)] for c in cases if (match := pattern.search(c.name))}
+    for case in cases:
+        if not named.get(case.name):
+            raise UserError(f"The groups '{groups}' give no group for {case.name}.")
+    return [replace(case, group=named[case.name], frame=None) for case in cases]
+
+
+def ungrouped(cases: Sequence[Case]) -> list[Case]:
+    """Every image on its own, as in the paper's shuffled folds."""
+    return [replace(case, group=case.name, frame=None) for case in cases]
+
+
+def make_folds(cases: Sequence[Case], folds: int, seed: int) -> list[Split]:
+    """Each case is held out in exactly one split."""
+    groups = _by_group(cases)
+    if len(groups) < folds and all(case.frame is not None for case in cases):
+        return [_block_split(groups, fold, folds) for fold in range(folds)]
+    if len(groups) < folds:
+        raise UserError(f"Splitting needs at least {folds} unrelated images or groups, and the data has {len(groups)}.")
+    shuffled = [groups[index] for index in np.random.default_rng(seed).permutation(len(groups))]
+    parts: list[set[str]] = [set() for _ in range(folds)]
+    for group in sorted(shuffled, key=len, reverse=True):
+        min(parts, key=len).update(case.name for case in group)
+    return [Split([c for c in cases if c.name not in part], [c for c in cases if c.name in part]) for part in parts]
+
+
+def hold_out(cases: Sequence[Case], share: float, seed: int) -> Split:
+    """Hold out about ``share`` of the cases, and at least one."""
+    available = len(cases) if all(case.frame is not None for case in cases) else len(_by_group(cases))
+    return make_folds(cases, max(2, min(round(1 / share), available)), seed)[-1]
+
+
+def _by_group(cases: Sequence[Case]) -> list[list[Case]]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[case.group].append(case)
+    return [groups[name] for name in sorted(groups)]
+
+
+def _block_split(sequences: list[list[Case]], fold: int, folds: int) -> Split:
+    split = Split([], [], "Too few sequences to hold one out: frames are split into blocks, with a gap between them.")
+    for offset, sequence in enumerate(sequences):
+        sequence = sorted(sequence, key=lambda case: case.frame or 0)
+        frames = np.array([case.frame for case in sequence])
+        block = np.array_split(np.arange(len(frames)), folds)[(fold + offset) % folds]
+        gap = max(1, round(GAP_SHARE * np.ptp(frames)))
+        split.held_out.extend(sequence[index] for index in block)
+        distant = np.abs(frames[:, None] - frames[block]).min(axis=1, initial=gap + 1) > gap
+        split.kept.extend(case for case, keep in zip(sequence, distant, strict=True) if keep)
+    if not split.kept or not split.held_out:
+        raise UserError(f"There are too few frames for {folds} blocks with gaps; add frames or name --groups.")
+    return split

@@ -1,0 +1,102 @@
+"""The one reader and the one writer of images."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..core.errors import UserError
+from ..core.files import atomic_path
+from . import medical_files
+from .photo_files import read_photo
+from .picture import Picture
+from .tiff_files import read_tiff, write_tiff
+
+NIFTI = (".nii.gz", ".nii")
+ITK = tuple(medical_files.ITK_FORMATS)
+DICOM = (".dcm", ".dicom", ".ima")
+LOSSY = (".jpg", ".jpeg", ".jfif", ".heic", ".heif")
+VENDOR = (".czi", ".nd2", ".lif", ".oib", ".oif", ".oir", ".vsi", ".ims", ".zvi", ".dng", ".cr2", ".cr3", ".nef", ".arw")
+IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".bmp", ".webp", *LOSSY, *NIFTI, *ITK, *DICOM, *VENDOR)
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+def suffix_of(path: Path) -> str:
+    return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
+
+
+def is_dicom(path: Path) -> bool:
+    """Scanners often write DICOM files with a number, or nothing, for a suffix."""
+    if path.suffix[1:].isdigit() or not path.suffix:
+        with path.open("rb") as file:
+            return file.read(132)[128:] == b"DICM"
+    return suffix_of(path) in DICOM
+
+
+def read_image(source: Path | Sequence[Path], as_labels: bool = False) -> Picture:
+    """Read a file, a DICOM folder, or one file for each channel: upright, at full depth, without alpha.
+
+    With ``as_labels`` a palette image gives its indices in place of its colours.
+    """
+    if not isinstance(source, Path):
+        first, *others = (read_image(path) for path in source)
+        if any(other.shape != first.shape for other in others):
+            raise UserError(f"Cannot read {source[0]}: its other channels have a different size.")
+        return replace(first, pixels=np.concatenate([p.pixels for p in (first, *others)])) if others else first
+    try:
+        picture = _decode(source, as_labels)
+        pixels = picture.pixels
+        if pixels.dtype.kind not in "buif" or pixels.size == 0:
+            raise UserError("it holds no plain numbers")
+        if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+            raise UserError("it holds NaN or infinite values; replace them with the background's value")
+    except MemoryError:
+        raise
+    except Exception as error:  # Every decoder has its own exceptions for a damaged file.
+        cause = str(error).strip().splitlines()[-1:] or [type(error).__name__]
+        reason = error if isinstance(error, UserError) else getattr(error, "strerror", None)
+        raise UserError(f"Cannot read {source}: {reason or f'it is damaged or cut short ({cause[0]})'}.") from error
+    dtype = np.dtype(np.uint8) if pixels.dtype == bool else pixels.dtype.newbyteorder("=")
+    return replace(picture, pixels=np.ascontiguousarray(pixels.astype(dtype, copy=False)))
+
+
+def _decode(path: Path, as_labels: bool) -> Picture:
+    suffix = suffix_of(path)
+    if suffix in VENDOR:
+        raise UserError(f"{suffix[1:].upper()} is a vendor's format; convert it to OME-TIFF, for example with Fiji")
+    if suffix in NIFTI:
+        return medical_files.read_nifti(path)
+    if path.is_dir() or suffix in ITK or is_dicom(path):
+        return medical_files.read_with_itk(path)
+    with path.open("rb") as file:
+        is_tiff = file.read(4) in TIFF_SIGNATURES
+    return read_tiff(path, as_labels) if is_tiff else read_photo(path, as_labels)
+
+
+def label_file_name(name: str, spatial_dims: int) -> str:
+    """Labels keep the image's whole name, so ``a.png`` and ``a.jpg`` stay apart, and a format that holds its geometry."""
+    suffix = suffix_of(Path(name))
+    if suffix in (*NIFTI, ".nrrd", ".mha"):
+        return name
+    if suffix in ITK:
+        return f"{name}.nrrd"
+    from_dicom = suffix in DICOM or (suffix not in IMAGE_SUFFIXES and spatial_dims == 3)
+    return f"{name}.nii.gz" if from_dicom else f"{name}.tif"
+
+
+def write_labels(path: Path, labels: np.ndarray, like: Picture, source: Path | None = None) -> None:
+    """Write ids exactly, with the geometry of ``like``, which was read from ``source``."""
+    if labels.shape != like.shape or labels.min() < 0:
+        raise ValueError(f"Labels must be non-negative and of the image's shape {like.shape}, not {labels.shape}.")
+    labels = labels.astype(np.promote_types(np.min_scalar_type(int(labels.max())), np.uint16))
+    suffix = suffix_of(path)
+    with atomic_path(path) as partial:
+        if suffix in NIFTI:
+            medical_files.write_nifti(partial, labels, like, source if source and suffix_of(source) in NIFTI else None)
+        elif suffix in (".nrrd", ".mha"):
+            medical_files.write_with_itk(partial, labels, like)
+        elif suffix in (".tif", ".tiff"):
+            write_tiff(partial, labels, like)
+        else:
+            raise ValueError(f"Labels are written as TIFF, NIfTI, NRRD or MHA, not as {suffix}.")

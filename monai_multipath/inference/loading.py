@@ -1,0 +1,39 @@
+"""Feeding whole images, one at a time, to MONAI's evaluator."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from monai.data import Dataset
+from torch.utils.data import DataLoader
+
+from ..core.errors import UserError, plain_cause
+from ..transforms.files import Item
+
+
+def image_loader(dataset: Dataset) -> DataLoader[Item]:
+    """Items one by one, as they are: they differ in size and hold more than tensors."""
+    return DataLoader(dataset, batch_size=None, collate_fn=lambda item: item, generator=torch.Generator())
+
+
+def network_input(item: Item, *_: Any, **__: Any) -> tuple[torch.Tensor, None, tuple[()], dict[str, Item]]:
+    """A ``prepare_batch`` that leaves the image on the CPU; the inferer moves it a tile at a time."""
+    return item["image"][None], None, (), {"item": item}
+
+
+class ImageStream:
+    """Goes through a data set and sets aside the images that cannot be used, so that the rest finish."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self.failures: dict[str, str] = {}
+
+    def __iter__(self) -> Iterator[Item]:
+        for index, entry in enumerate(self.dataset.data):
+            try:
+                yield self.dataset[index]
+            except RuntimeError as error:
+                cause = plain_cause(error)
+                if not isinstance(cause, UserError):
+                    raise
+                self.failures[entry["name"]] = str(cause)

@@ -1,0 +1,1 @@
+"""From maps or marks to objects: separating, measuring and outlining them."""

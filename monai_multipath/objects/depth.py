@@ -1,0 +1,26 @@
+"""The depth map that the network learns, so that touching objects come apart."""
+
+import numpy as np
+from scipy import ndimage
+
+WEIGHT_RANGE = (0.7, 4.0)
+
+
+def depth_and_weight(labels: np.ndarray, typical_size: float, spacing: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Each object's distance to its own edge, scaled to peak at 1, and a loss weight that favours small objects.
+
+    Args:
+        labels: ids from 1, without large gaps.
+        typical_size: the number of pixels at which an object has weight 1.
+        spacing: of the pixels along each axis.
+    """
+    depth, weight = np.zeros(labels.shape, np.float32), np.ones(labels.shape, np.float32)
+    for label, box in enumerate(ndimage.find_objects(labels), start=1):
+        if box is None:
+            continue
+        around = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)
+        inside = labels[around] == label
+        distance = ndimage.distance_transform_edt(inside, spacing)[inside]
+        depth[around][inside] = distance / distance.max()
+        weight[around][inside] = np.clip(np.sqrt(typical_size / len(distance)), *WEIGHT_RANGE)
+    return depth, weight

@@ -1,0 +1,34 @@
+"""Working through a large array a slab at a time, so that temporary arrays stay small."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+SLAB_PIXELS = 4_000_000
+
+
+def slabs(shape: tuple[int, ...]) -> Iterator[slice]:
+    rows = max(1, SLAB_PIXELS // math.prod(shape[1:]))
+    for start in range(0, shape[0], rows):
+        yield slice(start, min(start + rows, shape[0]))
+
+
+def sums_by_label(labels: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+    """The sum of ``values``, or the number of pixels, for every id from 0 up."""
+    sums = np.zeros(int(labels.max()) + 1)
+    for slab in slabs(labels.shape):
+        inside = labels[slab] > 0
+        sums += np.bincount(labels[slab][inside], None if values is None else values[slab][inside], len(sums))
+    return sums
+
+
+def relabel(labels: np.ndarray, new_ids: np.ndarray) -> None:
+    """Replace each id by ``new_ids[id]``, in place."""
+    for slab in slabs(labels.shape):
+        labels[slab] = new_ids[labels[slab]]
+
+
+def keep_objects(labels: np.ndarray, keep: np.ndarray) -> None:
+    """Keep the ids 1, 2, ... that ``keep`` marks and number them without gaps, in place."""
+    relabel(labels, np.concatenate([[0], np.cumsum(keep) * keep]).astype(labels.dtype))

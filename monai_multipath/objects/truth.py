@@ -1,0 +1,87 @@
+"""A case's labels in one form, whatever files they came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from skimage import measure
+
+from ..core.errors import UserError
+from ..core.settings import LabelKind
+from ..data.layouts import Case
+from ..data.masks import UNKNOWN, mark_unoutlined, numbered, read_mask
+from ..data.picture import Picture
+from .discs import fill_discs, fit_discs
+from .outlines import fill_polygons
+
+# A found object may be this many fitted radii from a dot.
+DOT_REACH = 1.3
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What is known of an image's objects.
+
+    Attributes:
+        count: the number of objects.
+        labels: ids from 1, or ``UNKNOWN``; absent if only the count is known.
+        classes: the class of each pixel, for data with classes.
+        boxes: left, top, right and bottom of each object, where ``labels`` holds only fitted discs.
+    """
+
+    count: int
+    labels: np.ndarray | None = None
+    classes: np.ndarray | None = None
+    boxes: np.ndarray | None = None
+
+    def class_map(self) -> np.ndarray:
+        if self.labels is None:
+            raise UserError("A count alone gives no mask to train on; add boxes, dots, polygons or masks.")
+        return (self.labels > 0).astype(np.uint8) if self.classes is None else self.classes
+
+
+def load_truth(case: Case, picture: Picture, kind: LabelKind, class_values: Sequence[int]) -> Truth:
+    if case.mask is None:
+        return _from_marks(case, picture)
+    ids = read_mask(case.mask).pixels[0]
+    classes = None
+    if kind == "instances":
+        labels = numbered(ids)
+    elif kind == "binary":
+        labels = measure.label(ids > 0)
+    else:
+        unknown = np.setdiff1d(ids, [0, *class_values])
+        if len(unknown):
+            raise UserError(f"{case.mask} holds the value {unknown[0]}, which is not among the model's classes.")
+        classes = np.searchsorted([0, *class_values], ids).astype(np.uint8)
+        labels = measure.label(classes)
+    if case.markers:
+        labels = mark_unoutlined(labels, read_mask(case.markers).pixels[0])
+    return Truth(max(int(labels.max()), 0), labels.astype(np.int32, copy=False), classes)
+
+
+def _from_marks(case: Case, picture: Picture) -> Truth:
+    assert case.marks is not None
+    marks = case.marks.in_pixels(picture.shape)
+    if marks.count is not None:
+        return Truth(marks.count)
+    labels, boxes, outlined = np.zeros(picture.shape, np.int32), marks.extents(), len(marks.polygons)
+    fill_polygons(labels, marks.polygons)
+    if outlined and outlined == marks.total:
+        labels = numbered(labels)
+        return Truth(int(labels.max()), labels)
+    discs = fit_discs(picture.pixels, boxes[outlined:])
+    fill_discs(labels, discs, outlined + 1)
+    dots = slice(marks.total - len(marks.dots), None)
+    boxes[dots] += DOT_REACH * discs[len(marks.boxes) :, 2:] * (-1, -1, 1, 1)
+    return Truth(marks.total, labels, boxes=boxes)
+
+
+def without_unknown(found: np.ndarray, truth: Truth) -> np.ndarray:
+    """``found`` without the objects that lie mostly where the truth is unknown, and without pixels there."""
+    unknown = None if truth.labels is None else truth.labels == UNKNOWN
+    if unknown is None or not unknown.any():
+        return found
+    sizes = np.bincount(found.ravel())
+    mostly = np.bincount(found[unknown], minlength=len(sizes)) > sizes / 2
+    return np.where(unknown | mostly[found], 0, found)

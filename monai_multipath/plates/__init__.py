@@ -1,0 +1,1 @@
+"""Petri dishes: finding them, judging them, dilution arithmetic and simulated plates."""

@@ -1,0 +1,135 @@
+"""What is not a colony: print, pen, scratches, crumbs, bubbles, condensation and glare."""
+
+import string
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
+
+from .canvas import Canvas, soft_step
+
+LETTERS = list(string.ascii_uppercase + 3 * string.digits + "abcdegopqx.:/-  ")
+INKS = np.array([(0.05, 0.05, 0.07), (0.1, 0.1, 0.15), (0.1, 0.15, 0.55), (0.7, 0.1, 0.1), (0.1, 0.4, 0.2)])
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
+
+
+def _stain(canvas: Canvas, cover: np.ndarray) -> None:
+    ink = INKS[canvas.random.integers(2 if canvas.chance(0.6) else len(INKS))].astype(np.float32)
+    cover = cover * canvas.between(0.15, 1)
+    if canvas.chance(0.12):
+        canvas.paint(0.9, cover * 0.6)  # Moulded or printed in white.
+    else:
+        canvas.pixels *= 1 - cover.clip(0, 1)[..., None] * (1 - ink)
+
+
+def add_print(canvas: Canvas) -> None:
+    """Lines of type, solid or from a dot-matrix printer, seen from either side."""
+    random = canvas.random
+    dotted, height = canvas.chance(0.6), canvas.between(1.8, 7) * canvas.mm
+    size = int(random.integers(8, 13)) if dotted else 28
+    sheet = Image.new("L", (10 * size, 4 * size))
+    pen = ImageDraw.Draw(sheet)
+    pen.fontmode = "1" if dotted else "L"
+    text = "\n".join("".join(random.choice(LETTERS, 16)) for _ in range(random.integers(1, 4)))
+    pen.text((0, 0), text, 255, _font(size), spacing=1, stroke_width=0 if dotted else int(random.integers(2)))
+    origin, angle, pitch = canvas.somewhere(), random.uniform(0, 2 * np.pi), height / size
+    turned = (canvas.rows - origin[0] + 1j * (canvas.columns - origin[1])) * np.exp(1j * angle) / pitch
+    down, along = turned.real + 1.2 * size, turned.imag * random.choice([-1, 1]) * random.uniform(0.8, 1.3) + 5 * size
+    cover = ndimage.map_coordinates(np.asarray(sheet, np.float32) / 255, [down, along], order=0 if dotted else 1)
+    if dotted:
+        from_dot = np.hypot(down - np.rint(down), along - np.rint(along))
+        cover *= soft_step(random.uniform(0.35, 0.7) - from_dot, 0.6 / pitch)
+    _stain(canvas, ndimage.gaussian_filter(cover, canvas.between(0.4, 2), truncate=3) * 1.3)
+
+
+def _strokes(canvas: Canvas, count: int, length_mm: float, width: float, curl: float, blur: float) -> np.ndarray:
+    def draw(pen: ImageDraw.ImageDraw) -> None:
+        for _ in range(count):
+            heading = canvas.random.uniform(0, 7) + np.cumsum(canvas.random.normal(0, curl, 20).cumsum() / 3)
+            path = np.stack([np.sin(heading), np.cos(heading)], 1).cumsum(0) * length_mm * canvas.mm / 20
+            points = 2 * (path - path.mean(axis=0) + canvas.somewhere())
+            pen.line(points.ravel().tolist(), 255, max(1, round(2 * width)), "curve")
+
+    return canvas.sketch(draw, blur)
+
+
+def add_pen(canvas: Canvas) -> None:
+    """Handwriting; sharp on the lid, blurred through the agar."""
+    width = canvas.between(0.25, 1.6) * canvas.mm
+    _stain(canvas, _strokes(canvas, int(canvas.random.integers(1, 5)), canvas.between(6, 25), width, 0.5, canvas.between(0.5, 7)))
+
+
+def add_grid(canvas: Canvas) -> None:
+    """The ruled lines of a counting stage or a membrane filter."""
+    pitch, angle = canvas.between(3, 10) * canvas.mm, canvas.random.uniform(0, np.pi)
+    turned = (canvas.rows + 1j * canvas.columns) * np.exp(1j * angle)
+    distance = np.minimum(*(np.abs(part % pitch - pitch / 2) for part in (turned.real, turned.imag)))
+    _stain(canvas, soft_step(canvas.between(0.5, 2) - distance, 0.8))
+
+
+def add_scratches(canvas: Canvas) -> None:
+    count, curl = 1 + canvas.how_many(canvas.between(0.3, 4)), canvas.between(0.01, 0.7)
+    cover = _strokes(canvas, count, canvas.between(1, 20), canvas.between(0.5, 2), curl, 0.5)
+    canvas.paint(float(canvas.chance(0.7)), cover * canvas.between(0.05, 0.7))
+
+
+def add_crumbs(canvas: Canvas) -> None:
+    """Dust is too small, and crumbs too angular, to be colonies."""
+    random = canvas.random
+
+    def draw(pen: ImageDraw.ImageDraw) -> None:
+        for _ in range(canvas.how_many(canvas.between(0.5, 20))):
+            x, y = 2 * canvas.somewhere()
+            pen.ellipse((x, y, x + random.uniform(0.5, 2.6), y + random.uniform(0.5, 2.6)), int(random.integers(80, 256)))
+        for _ in range(canvas.how_many(0.7)):
+            corners = random.normal(0, 1, (6, 2)) * (canvas.between(1.5, 5), canvas.between(4, 12))
+            turn = random.uniform(0, np.pi)
+            corners = corners @ np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]])
+            pen.polygon((corners + 2 * canvas.somewhere()).ravel().tolist(), 255)
+
+    canvas.paint(0.95 * canvas.chance(0.6), canvas.sketch(draw, 0.4) * canvas.between(0.1, 0.9))
+
+
+def add_bubbles(canvas: Canvas, condensation: bool) -> None:
+    """Clear inside, with a thin edge that is bright on one side and dark on the other."""
+    random = canvas.random
+    count = canvas.how_many(canvas.between(20, 150)) if condensation else 1 + canvas.how_many(0.8)
+    typical = canvas.between(0.12, 0.5 if condensation else 1.6) * canvas.mm
+    misted = canvas.clouds(20 * canvas.mm) > -0.3
+    ring, sides, glint = random.normal(0, 0.7), random.uniform(0.3, 1), random.uniform(0, 1.5) * canvas.chance(0.5)
+    change = np.zeros_like(canvas.radius)
+    for _ in range(count):
+        (row, column), radius = canvas.somewhere().tolist(), max(typical * canvas.between(0.5, 1.6), 1.5 + (not condensation))
+        if condensation and not misted[int(row), int(column)]:
+            continue
+        box = tuple(slice(max(0, int(c - 1.5 * radius - 2)), int(c + 1.5 * radius + 3)) for c in (row, column))
+        offset = canvas.rows[box] - row + 1j * (canvas.columns[box] - column)
+        edge = np.exp(-(((np.abs(offset) - radius) / max(0.7, 0.1 * radius)) ** 2))
+        change[box] += edge * (ring + sides * np.cos(np.angle(offset) - canvas.light))
+        change[box] += glint * np.exp(-(np.abs(offset - 0.4 * radius * np.exp(1j * canvas.light)) ** 2) / (0.5 + radius / 6))
+    canvas.pixels += (change * canvas.between(0.03, 0.25))[..., None]
+
+
+def add_reflection(canvas: Canvas) -> None:
+    """A window, the phone or a label: a wide patch with straight edges."""
+    corner, angle = canvas.somewhere(), canvas.random.uniform(0, 2 * np.pi)
+    turned = (canvas.rows - corner[0] + 1j * (canvas.columns - corner[1])) * np.exp(1j * angle)
+    length, width = (canvas.between(low, 50) * canvas.mm for low in (15, 3))
+    inside = np.minimum(np.minimum(turned.real, length - turned.real), np.minimum(turned.imag, width - turned.imag))
+    canvas.paint(float(canvas.chance(0.6)), soft_step(inside, canvas.between(1, 15)) * canvas.between(0.03, 0.3))
+
+
+def add_glare(canvas: Canvas) -> None:
+    """A lamp mirrored in the agar: burnt out in the middle, frayed at the edge."""
+    centre, angle = canvas.somewhere(), canvas.random.uniform(0, np.pi)
+    turned = (canvas.rows - centre[0] + 1j * (canvas.columns - centre[1])) * np.exp(1j * angle)
+    width = canvas.between(0.5, 6) * canvas.mm
+    out = np.hypot(turned.real / width, turned.imag / (width * canvas.between(1.5, 6)))
+    frayed = out * (1 + canvas.random.uniform(0.03, 0.25) * canvas.clouds(canvas.between(2, 14)))
+    tint = np.array([1, canvas.random.uniform(0.8, 1), canvas.random.uniform(0.45, 1)], np.float32)
+    canvas.pixels += (canvas.between(0.15, 1.6) * np.exp(-(frayed**2)))[..., None].astype(np.float32) * tint

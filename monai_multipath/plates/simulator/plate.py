@@ -1,0 +1,103 @@
+"""Composes one simulated plate, or a window onto one, and photographs it."""
+
+import io
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from . import clutter, vessel
+from .canvas import Canvas
+from .colonies import AGAR_MM2, colony_colour, grow_lawn, grow_species, scatter
+from .cut_outs import paste_cut_outs
+
+MOST_COLONIES = 1500
+
+
+class SimulatedPlate(NamedTuple):
+    """An 8-bit (3, rows, columns) photo, its labels, each pixel's share of the rim's radius and the dish's usual colour."""
+
+    pixels: np.ndarray
+    labels: np.ndarray
+    radius: np.ndarray
+    median: np.ndarray
+
+
+def simulate_plate(
+    random: np.random.Generator,
+    dish_pixels: int = 1024,
+    window: int | None = None,
+    cut_outs: Sequence[np.ndarray] = (),
+    clean: bool = False,
+) -> SimulatedPlate:
+    """Draw a plate.
+
+    Args:
+        random: the source of every choice.
+        dish_pixels: the dish's diameter.
+        window: draw only a square of this side, somewhere on the dish.
+        cut_outs: real colonies to use beside drawn ones.
+        clean: the everyday plate: 20 to 1,000 small round colonies of one kind, and no clutter.
+    """
+    side = window or round(1.15 * dish_pixels)
+    offset = dish_pixels / 2 * random.random() ** 0.5 * np.exp(1j * random.uniform(0, 2 * np.pi)) if window else 0j
+    canvas = Canvas(random, side, dish_pixels, side / 2 + np.array([offset.real, offset.imag]))
+    agar = vessel.pour_agar(canvas)
+    mess = 0 if clean else 1 if window else 2.5
+    vessel.add_rim(canvas, inner=True)
+    for add, probability in ((clutter.add_print, 0.22), (clutter.add_pen, 0.12), (clutter.add_grid, 0.03)):
+        if canvas.chance(mess * probability):
+            add(canvas)
+    if canvas.chance(mess * 0.08):
+        clutter.add_glare(canvas)
+    labels, median = _grow(canvas, agar, cut_outs, clean, lawns=window is not None)
+    vessel.add_rim(canvas, inner=False)
+    for add, probability in ((clutter.add_scratches, 0.2), (clutter.add_crumbs, 0.3), (clutter.add_reflection, 0.15)):
+        if canvas.chance(mess * probability):
+            add(canvas)
+    if canvas.chance(mess * 0.18):
+        clutter.add_bubbles(canvas, condensation=canvas.chance(0.3))
+    vessel.add_bench(canvas)
+    vessel.light_unevenly(canvas)
+    return SimulatedPlate(_photograph(canvas), labels, canvas.radius, median)
+
+
+def _grow(
+    canvas: Canvas, agar: np.ndarray, cut_outs: Sequence[np.ndarray], clean: bool, lawns: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    labels, median = np.zeros(canvas.radius.shape, np.int32), agar
+    kinds = 1 if clean else canvas.random.choice(3, p=[0.08, 0.7, 0.22])
+    widths = [canvas.between(0.6, 2.5) if clean or canvas.chance(0.3) else canvas.between(0.3, 12) for _ in range(kinds)]
+    for width in sorted(widths, reverse=True):
+        radius, area = width * canvas.mm / 2, np.pi * width**2 / 4
+        most = min(1000 if clean else MOST_COLONIES, (0.25 if clean else 0.9) * AGAR_MM2 / area)
+        # A window onto a sparse plate teaches little, so windows favour dense ones.
+        per_plate = canvas.between(most / 14 if lawns else min(20, most / 2), most)
+        colonies, colour = scatter(canvas, radius, per_plate), colony_colour(canvas, agar, radius)
+        if len(colonies) and cut_outs and 3 < radius < 25 and canvas.chance(0.2):
+            paste_cut_outs(canvas, labels, colonies, cut_outs, agar)
+        elif len(colonies):
+            grow_species(canvas, labels, colonies, colour, agar)
+            median = colour if per_plate * area > 0.65 * AGAR_MM2 else median
+    if lawns and canvas.chance(0.04):
+        colour = colony_colour(canvas, agar, 2)
+        grow_lawn(canvas, labels, colour)
+        median = colour if canvas.chance(0.6) else median
+    return labels, median
+
+
+def _photograph(canvas: Canvas) -> np.ndarray:
+    random = canvas.random
+    pixels = ndimage.gaussian_filter(canvas.pixels, canvas.between(0.3, 1.5 if canvas.chance(0.3) else 0.7), axes=(0, 1), truncate=3)
+    grain = random.standard_normal((*pixels.shape[:2], 3 if canvas.chance(0.4) else 1), dtype=np.float32)
+    pixels += canvas.between(0.001, 0.014) * grain
+    if canvas.chance(0.3):  # Phones sharpen.
+        pixels += random.uniform(0.2, 1) * (pixels - ndimage.uniform_filter(pixels, 3, axes=(0, 1)))
+    photo = Image.fromarray((pixels.clip(0, 1) * 255 + 0.5).astype(np.uint8))
+    if canvas.chance(0.6):
+        file = io.BytesIO()
+        photo.save(file, "JPEG", quality=int(random.integers(55, 98)), subsampling=int(random.choice([0, 2])))
+        photo = Image.open(file)
+    return np.ascontiguousarray(np.moveaxis(np.asarray(photo), -1, 0))

@@ -1,0 +1,1 @@
+"""What users look at: tables, figures and the HTML page."""

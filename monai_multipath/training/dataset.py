@@ -1,0 +1,109 @@
+"""Training crops, from data prepared on disk, so that its size is no limit."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from monai.transforms import Compose
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+
+from ..core import ranks
+from ..core.terminal import with_progress
+from ..data.images import write_labels
+from ..data.masks import numbered
+from ..data.picture import Picture
+from ..plates.simulator import cut_out_colonies, simulate_plate
+from ..transforms.files import Item
+from ..transforms.simulated import simulated_crop
+from .job import Job
+
+SPOTS_PER_IMAGE = 2000
+PARTS = ("image", "label", "spots")
+
+
+class CropDataset(Dataset[Item]):
+    """Crop number ``n`` depends on the seed and ``n`` alone: not on workers, ranks or where a run was resumed.
+
+    Args:
+        job: the run.
+        preparation: the transforms without chance, run once for each image.
+        transform: the random transforms, run for each crop.
+    """
+
+    def __init__(self, job: Job, preparation: Compose, transform: Compose) -> None:
+        self.preparation, self.transform = preparation, transform
+        self.data, self.simulated_plates, self.folder = job.split.kept, job.simulated_validation, job.cache
+        self.settings, self.seed, self.simulated_share = job.settings, job.options.seed, job.simulated_share
+        self._cut_outs: list[np.ndarray] | None = None
+
+    def prepare(self) -> None:
+        """Fill the folder, which every start empties, so nothing in it is ever stale."""
+        self.folder.mkdir(parents=True)
+        cut_outs = []
+        for index, case in enumerate(with_progress(self.data, "Preparing")):
+            item = self.preparation({"name": case.name, "image": case.image, "case": case})
+            # Weighting the pixels makes small objects as likely to be centred on as large ones.
+            odds = (item["label"][: self.settings.classes - 1].max(axis=0) > 0.5) * item["label"][-1].astype(float) ** 2
+            chosen = np.random.default_rng(0).choice(odds.size, SPOTS_PER_IMAGE, p=odds.ravel() / odds.sum()) if odds.any() else []
+            spots = np.stack(np.unravel_index(np.array(chosen, int), odds.shape), axis=1)
+            for part, array in zip(PARTS, (item["image"].numpy(), item["label"], spots), strict=True):
+                np.save(self._path(index, part), array)
+            picture = item["picture"]
+            if self.simulated_share and picture.rgb and picture.pixels.dtype == np.uint8:
+                cut_outs += cut_out_colonies(picture.pixels, numbered(item["truth"].labels))
+        np.save(self.folder / "cut_outs.npy", np.array(cut_outs))
+        for number, case in enumerate(self.simulated_plates):
+            plate = simulate_plate(np.random.default_rng([self.seed, number, 1]), self.settings.dish_pixels or 0, clean=number % 2 == 0)
+            Image.fromarray(np.moveaxis(plate.pixels, 0, -1)).save(case.image[0], compress_level=1)
+            write_labels(case.image[0].with_suffix(".tif"), plate.labels, Picture(plate.pixels))
+
+    def _path(self, index: int, part: str) -> Path:
+        return self.folder / f"{index}.{part}.npy"
+
+    def __getitem__(self, draw: int) -> Item:
+        random = np.random.default_rng([self.seed, draw])
+        if random.random() < self.simulated_share:
+            if self._cut_outs is None:
+                self._cut_outs = list(np.load(self.folder / "cut_outs.npy"))
+            return simulated_crop(random, self.settings, self._cut_outs)
+        index = _shuffled(len(self.data), self.seed, draw // len(self.data))[draw % len(self.data)]
+        item = {part: np.load(self._path(index, part), mmap_mode="r") for part in PARTS}
+        self.transform.set_random_state(int(random.integers(2**32)))
+        return self.transform(item)
+
+
+@lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int, lap: int) -> np.ndarray:
+    return np.random.default_rng([seed, lap, 2]).permutation(count)
+
+
+class _Draws:
+    """This rank's crop numbers, from where the run stands, without end."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def __iter__(self) -> Iterator[int]:
+        done = self.job.state.epoch * self.job.pace.steps_per_epoch * self.job.pace.batch_size
+        return itertools.count(done * ranks.world_size() + ranks.rank(), ranks.world_size())
+
+
+def crop_loader(dataset: CropDataset, job: Job) -> DataLoader[Item]:
+    """On a CPU the network needs every core, so by default only a GPU gets workers."""
+    workers = job.options.workers
+    if workers is None:
+        workers = min(8, (os.cpu_count() or 1) // 2) if job.device.type == "cuda" else 0
+    return DataLoader(
+        dataset,
+        job.pace.batch_size,
+        sampler=_Draws(job),
+        num_workers=workers,
+        multiprocessing_context="spawn" if workers else None,
+        pin_memory=job.device.type == "cuda",
+        generator=torch.Generator(),  # Its own, so that starting the loader leaves dropout's alone.
+    )

@@ -1,0 +1,74 @@
+"""Choosing the thresholds on the validation images."""
+
+import itertools
+from collections import defaultdict
+
+import numpy as np
+from monai.engines import SupervisedEvaluator
+
+from ..core import ranks
+from ..core.settings import Settings, Thresholds
+from ..data.masks import UNKNOWN
+from ..metrics.matching import match_objects
+from ..metrics.tallies import STATISTICS, TRUE
+from ..objects.slabs import sums_by_label
+from ..objects.truth import without_unknown
+from ..transforms.files import Item
+from ..transforms.grid import resize
+from ..transforms.to_objects import objects_on_image
+
+FOREGROUNDS = (0.4, 0.5, 0.6, 0.7)
+PROMINENCES = (0.05, 0.075, 0.1, 0.15, 0.22)
+CONFIDENCES = (0.35, 0.45, 0.55, 0.65)
+SIZE_FACTORS = (0.5, 1, 2, 3)
+# A gain of fewer objects than this is taken for luck.
+LUCK = 3
+
+
+def tune_thresholds(evaluator: SupervisedEvaluator, settings: Settings) -> Thresholds:
+    """The foreground threshold with the best Dice, and the others with the best F1 less a quarter of the count error."""
+    start = settings.thresholds
+    dices: list[list[float]] = []
+    tallies: dict[Thresholds, list[list[float]]] = defaultdict(list)
+    for item in evaluator.data_loader:
+        maps = evaluator.inferer(item["image"][None], evaluator.network)[0].numpy()
+        if item["truth"].boxes is None:
+            dices.append(_dices(maps, item))
+        for prominence in {*PROMINENCES, start.prominence}:
+            for candidate, tally in _tallies(maps, item, settings, prominence).items():
+                tallies[candidate].append(tally)
+    shares = ranks.gather((dices, tallies))
+    pooled = {c: np.concatenate([share[c] for _, share in shares]) for c in sorted(tallies, key=str)}
+    merit = {c: STATISTICS["f1"](t) - STATISTICS["count_error"](t) / 4 for c, t in pooled.items()}
+    merit[start] += LUCK / max(1, pooled[start][:, TRUE].sum())
+    best = max(merit, key=merit.__getitem__)
+    dices = [row for share, _ in shares for row in share]
+    if dices and not settings.dish_pixels:
+        mean = np.mean(dices, axis=0) + 0.001 * (np.array(FOREGROUNDS) == start.foreground)
+        best = best.model_copy(update={"foreground": FOREGROUNDS[mean.argmax()]})
+    return best
+
+
+def _dices(maps: np.ndarray, item: Item) -> list[float]:
+    grid = item["grid"]
+    labels = item["truth"].labels[grid.window]
+    foreground, true = resize(grid.unturned(maps[1]), grid.window_shape) * (labels != UNKNOWN), labels > 0
+    found = (foreground > threshold for threshold in FOREGROUNDS)
+    return [(2 * (mask & true).sum() + 1) / (mask.sum() + true.sum() + 1) for mask in found]
+
+
+def _tallies(maps: np.ndarray, item: Item, settings: Settings, prominence: float) -> dict[Thresholds, list[float]]:
+    """Size and confidence only remove objects, so one matching serves all their values."""
+    start, truth = settings.thresholds, item["truth"]
+    loose = Thresholds(foreground=start.foreground, prominence=prominence)
+    objects = objects_on_image(maps, item["grid"], item["dish"], settings.model_copy(update={"thresholds": loose}))
+    found = without_unknown(objects.labels, truth)
+    sizes = sums_by_label(found)[1:] * item["grid"].zoom.prod()
+    confidence, sizes = objects.confidence[: len(sizes)][sizes > 0], sizes[sizes > 0]
+    matching = match_objects(found, truth.labels if truth.boxes is None else truth.boxes)
+    result = {}
+    for factor, least in itertools.product(SIZE_FACTORS, {*CONFIDENCES, start.confidence}):
+        candidate = loose.model_copy(update={"min_size": round(factor * start.min_size), "confidence": least})
+        kept = (sizes >= candidate.min_size) & (confidence >= least)
+        result[candidate] = [kept.sum(), len(matching.true), (kept & matching.found).sum(), 0]
+    return result

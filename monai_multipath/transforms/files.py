@@ -1,0 +1,97 @@
+"""The product's reader and writer as MONAI transforms."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from monai.transforms import MapTransform, Transform
+from monai.utils import ensure_tuple
+
+from ..core.errors import UserError
+from ..core.settings import LabelKind
+from ..data.images import label_file_name, read_image, write_labels
+from ..data.masks import read_mask
+from ..data.picture import Picture
+from ..objects.truth import load_truth
+
+Item = dict[str, Any]
+
+
+def picture_of(image: torch.Tensor | Picture) -> Picture:
+    """A view of what :class:`ReadImaged` made, or of any channel-first tensor."""
+    if isinstance(image, Picture):
+        return image
+    meta = getattr(image, "meta", {})
+    pixels = image.as_subclass(torch.Tensor).numpy()
+    return Picture(pixels, np.asarray(meta.get("affine", np.eye(4))), meta.get("unit", ""), meta.get("rgb", False))
+
+
+class ReadImaged(MapTransform):
+    """Read any supported file as a ``MetaTensor`` of (channels, rows, columns), or channels and three axes.
+
+    Images are upright and at full depth, and all formats get the same metadata, so they collate together.
+
+    Args:
+        keys: entries that hold a path, or one path for each channel.
+        label_keys: those of ``keys`` that are label images: they keep exact ids, in one channel of ``int64``.
+        keep_type: keep each image's own number type, which saves memory, in place of ``float32``.
+    """
+
+    def __init__(self, keys: KeysCollection, label_keys: KeysCollection = (), keep_type: bool = False) -> None:
+        super().__init__(keys)
+        self.label_keys, self.keep_type = ensure_tuple(label_keys), keep_type
+
+    def __call__(self, data: Mapping[Any, Any]) -> Item:
+        item = dict(data)
+        for key in self.key_iterator(item):
+            if isinstance(item[key], Picture):
+                continue
+            paths = [Path(path) for path in ensure_tuple(item[key])]
+            is_label = key in self.label_keys
+            picture = read_mask(paths[0]) if is_label else read_image(paths)
+            dtype = np.int64 if is_label else picture.pixels.dtype if self.keep_type else np.float32
+            meta = {"filename_or_obj": str(paths[0]), "unit": picture.unit, "rgb": picture.rgb}
+            pixels = torch.from_numpy(np.require(picture.pixels, dtype, "W"))
+            item[key] = MetaTensor(pixels, affine=torch.as_tensor(picture.affine), meta=meta)
+        return item
+
+
+class ReadTruthd(Transform):
+    """Add ``truth`` for the item's ``case``, from a mask, boxes, dots, polygons or a count."""
+
+    def __init__(self, labels: LabelKind, class_values: Sequence[int]) -> None:
+        self.labels, self.class_values = labels, class_values
+
+    def __call__(self, data: Item) -> Item:
+        return data | {"truth": load_truth(data["case"], picture_of(data["image"]), self.labels, self.class_values)}
+
+
+class SaveLabelsd(Transform):
+    """Write a label image exactly, with the geometry of the image that :class:`ReadImaged` read.
+
+    Args:
+        key: the entry that holds the ids, with or without a channel axis.
+        output_dir: gets ``<image name>.tif``, or a file of the image's own format for NIfTI, NRRD and MHA.
+        image_key: the entry that holds the image.
+        data_root: the folders below it are repeated in ``output_dir``.
+    """
+
+    def __init__(self, key: str, output_dir: str | Path, image_key: str = "image", data_root: str | Path | None = None) -> None:
+        self.key, self.output_dir, self.image_key, self.data_root = key, Path(output_dir), image_key, data_root
+        self._sources: dict[Path, Path] = {}
+
+    def __call__(self, data: Item) -> Item:
+        like, source = picture_of(data[self.image_key]), Path(data[self.image_key].meta["filename_or_obj"])
+        name = source.relative_to(self.data_root).as_posix() if self.data_root else source.name
+        path = self.output_dir / label_file_name(name, len(like.shape))
+        if self._sources.setdefault(path, source) != source or path.resolve() == source.resolve():
+            raise UserError(f"The labels of {source} would replace {path}; give data_root or another output_dir.")
+        labels = np.asarray(torch.as_tensor(data[self.key]).cpu().as_subclass(torch.Tensor))
+        if (labels % 1).any():
+            raise UserError(f"'{self.key}' holds fractions, not ids; discretise it before saving.")
+        write_labels(path, labels[0] if labels.ndim > len(like.shape) else labels, like, source)
+        return data

@@ -1,0 +1,27 @@
+"""A training crop from the plate simulator."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ..core.settings import Settings
+from ..plates.simulator import simulate_plate
+from .files import Item
+from .grid import DISH_MARGIN
+from .normalise import against_agar
+from .targets import target_planes
+
+
+def simulated_crop(random: np.random.Generator, settings: Settings, cut_outs: Sequence[np.ndarray]) -> Item:
+    """``image`` and ``label`` as the real pipeline would give them for a window onto a new plate."""
+    dish_pixels = round((settings.dish_pixels or 0) * random.uniform(0.9, 1.08))
+    plate = simulate_plate(random, dish_pixels, settings.crop[0], cut_outs)
+    photo, median = plate.pixels / np.float32(255), plate.median
+    if random.random() < 0.06 and np.ptp(photo.mean(axis=0)) > 0.25:  # A monochrome camera.
+        photo, median = np.broadcast_to(photo.mean(axis=0), photo.shape), np.full(3, median.mean())
+    image = against_agar(photo, median)
+    if random.random() < 0.9:  # The rest are photos in which no dish was found.
+        image *= plate.radius < DISH_MARGIN * random.uniform(0.96, 1.08)
+    label = target_planes(plate.labels, plate.labels > 0, settings, np.ones(2))
+    return {"image": torch.from_numpy(image), "label": torch.from_numpy(label).float()}
