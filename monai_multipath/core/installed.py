@@ -30,6 +30,11 @@ def find_model(model: str | Path) -> Path:
     return folder
 
 
+def members(model: str | Path) -> list[Path]:
+    """A model, or the folds' models if it is one network's folder in a comparison."""
+    return sorted(path.parents[1] for path in find_model(model).glob("fold-*/models/model.pt")) or [Path(model)]
+
+
 def refuse_inside_package(folder: Path) -> None:
     if any(folder.resolve().is_relative_to(root) for root in (PACKAGE, BUNDLES)):
         raise UserError(f"{folder} is inside the installed package; choose an output folder elsewhere.")

@@ -2,7 +2,8 @@
 
 import atexit
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -23,6 +24,17 @@ def join_process_group() -> None:
             torch.cuda.set_device(local_rank())
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
         atexit.register(dist.destroy_process_group)
+
+
+@contextmanager
+def working_alone() -> Iterator[None]:
+    """Under ``torchrun``, let this process run whole jobs of its own, on its own device."""
+    launched = os.environ.pop("WORLD_SIZE", None)
+    try:
+        yield
+    finally:
+        if launched:
+            os.environ["WORLD_SIZE"] = launched
 
 
 def local_rank() -> int:

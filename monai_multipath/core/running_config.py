@@ -8,9 +8,10 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from pydoc import locate
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Self, get_args, get_origin
 
 from monai.bundle import ConfigWorkflow
 from pydantic import ValidationError, ValidationInfo, field_validator
@@ -37,6 +38,13 @@ def bundle_root() -> Path:
     return running_workflow().config_root_path.resolve().parent
 
 
+@dataclass(frozen=True)
+class Verbatim:
+    """An option's value that the config parser must not read as an expression or a reference."""
+
+    value: Any
+
+
 class Options(Strict):
     """Top-level keys of a config, checked and converted to their types."""
 
@@ -51,6 +59,7 @@ class Options(Strict):
             raise UserError(f"The stray word '{workflow.init_id}' belongs to no setting; quote paths with spaces.")
         _refuse_unused_keys(parser.config, {*cls.model_fields, *MONAI_KEYS, workflow.run_id, workflow.init_id})
         given = {name: parser.get_parsed_content(name) for name in cls.model_fields if name in parser}
+        given = {name: value.value if isinstance(value, Verbatim) else value for name, value in given.items()}
         return cls.checked(**given | _paths_as_typed(cls.PATHS))
 
     @classmethod
@@ -69,7 +78,10 @@ class Options(Strict):
         annotation = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
             raise ValueError("it needs a value")
-        return None if isinstance(value, str) and value == "null" else value
+        if isinstance(value, str) and value == "null":
+            return None
+        takes_list = any(get_origin(kind) is list for kind in (annotation, *get_args(annotation)))
+        return [value] if takes_list and not isinstance(value, list | tuple | None) else value
 
 
 def _paths_as_typed(names: tuple[str, ...]) -> dict[str, str]:

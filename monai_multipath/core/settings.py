@@ -1,10 +1,11 @@
 """``configs/settings.json``: all that is needed, beside the weights, to predict with a trained model."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator, model_validator
 
 from .errors import UserError, describe_invalid
 from .files import write_json
@@ -31,6 +32,14 @@ class NetworkSpec(Strict):
 
     name: str
     args: dict[str, JsonValue]
+
+    @field_validator("args")
+    @classmethod
+    def _only_words(cls, args: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        # A fine-tuned bundle's configs repeat these, and there `$`, `@`, `%` or `_target_` would be code.
+        if re.search(r'[$@%\\]|"_', json.dumps(args)):
+            raise ValueError("a network's arguments are numbers, plain words and lists of them")
+        return args
 
 
 class Normalisation(Strict):

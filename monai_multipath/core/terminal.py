@@ -1,7 +1,10 @@
 """Messages and progress bars. Only the first rank speaks."""
 
+import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -10,10 +13,28 @@ from . import ranks
 T = TypeVar("T")
 
 
+_muted = ContextVar("muted", default=False)
+
+
 def say(message: str) -> None:
-    if ranks.is_main():
+    if ranks.is_main() and not _muted.get():
         tqdm.write(message)
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """Progress bars still show."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
+
+
+def progress_bar(**appearance: Any) -> tqdm:
+    """In a log file a bar is redrawn seldom."""
+    return tqdm(mininterval=0.3 if sys.stderr.isatty() else 15, disable=not ranks.is_main(), **appearance)
+
+
 def with_progress(items: Iterable[T], doing: str) -> Iterator[T]:
-    yield from tqdm(items, desc=doing, unit="image", leave=False, delay=1, disable=not ranks.is_main())
+    yield from progress_bar(iterable=items, desc=doing, unit="image", leave=False, delay=1)

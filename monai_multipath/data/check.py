@@ -16,6 +16,7 @@ from .images import ITK, NIFTI, read_image, suffix_of
 from .intensity import levels_of
 from .layouts import Case, Finding, MaskQuality, read_layouts
 from .masks import MOST_CLASSES, MaskSummary, decide_label_kind, read_mask, summarise_mask
+from .names import full_names
 from .picture import Picture
 from .twins import look_alikes, signature
 
@@ -77,11 +78,21 @@ class Survey:
             raise UserError(problems[0])
 
 
-def survey(folders: Sequence[Path], labels: LabelKind | None = None, masks: MaskQuality = "silver", splits: bool = True) -> Survey:
-    """Check a data set. Without ``splits`` it is only scored, so repeated images do no harm."""
+def survey(
+    folders: Sequence[Path],
+    labels: LabelKind | None = None,
+    masks: MaskQuality = "silver",
+    only: Sequence[str] = (),
+    scoring: bool = False,
+) -> Survey:
+    """Check a data set, or ``only`` some of its images.
+
+    If it is only for ``scoring``, repeated images do no harm, and a model of one class makes unclear labels instances.
+    """
     layout = read_layouts(folders, masks)
     records, findings = [], list(layout.findings)
-    for case in with_progress(layout.cases, "Checking"):
+    chosen = full_names(only, [case.name for case in layout.cases])
+    for case in with_progress([case for case in layout.cases if case.name in chosen or not only], "Checking"):
         try:
             records.append(_record(case))
         except UserError as error:
@@ -89,7 +100,7 @@ def survey(folders: Sequence[Path], labels: LabelKind | None = None, masks: Mask
     if not records:
         return Survey([], findings, labels or "instances", [1])
     findings += _odd_ones_out(records)
-    if splits:
+    if not scoring:
         findings += _repeats(records)
         records = _group_look_alikes(records, findings)
     summaries = [record.mask for record in records if record.mask]
@@ -101,7 +112,7 @@ def survey(folders: Sequence[Path], labels: LabelKind | None = None, masks: Mask
     try:
         labels = labels or decide_label_kind(summaries, len(records[0].shape))
     except UserError as error:
-        findings.append(Finding(str(error)))
+        findings += [] if scoring else [Finding(str(error))]
     if labels == "classes" and (len(values) > MOST_CLASSES or len(summaries) < len(records)):
         findings.append(Finding(f"Classes need masks with at most {MOST_CLASSES} values; try --labels instances."))
     return Survey(records, findings, labels or "instances", values if labels == "classes" and values else [1])

@@ -8,7 +8,8 @@ from pathlib import Path
 from ..core.errors import UserError
 from .images import IMAGE_SUFFIXES, is_dicom, suffix_of
 
-RESULTS_MARKER = ".monai-multipath"
+RESULTS_MARKER = ".predicted"
+"""Marks a folder of label images that we wrote, which must not be taken for input."""
 
 
 def visible_files(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -17,7 +17,22 @@ NIFTI = (".nii.gz", ".nii")
 ITK = tuple(medical_files.ITK_FORMATS)
 DICOM = (".dcm", ".dicom", ".ima")
 LOSSY = (".jpg", ".jpeg", ".jfif", ".heic", ".heif")
-VENDOR = (".czi", ".nd2", ".lif", ".oib", ".oif", ".oir", ".vsi", ".ims", ".zvi", ".dng", ".cr2", ".cr3", ".nef", ".arw")
+VENDOR = (
+    ".czi",
+    ".nd2",
+    ".lif",
+    ".oib",
+    ".oif",
+    ".oir",
+    ".vsi",
+    ".ims",
+    ".zvi",
+    ".dng",
+    ".cr2",
+    ".cr3",
+    ".nef",
+    ".arw",
+)
 IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".bmp", ".webp", *LOSSY, *NIFTI, *ITK, *DICOM, *VENDOR)
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 

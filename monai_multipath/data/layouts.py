@@ -153,7 +153,11 @@ def _labels(inside: dict[str, Path]) -> list[tuple[str, str, Path | Marks]]:
     if len(readable) > 1:
         raise UserError(f"There are several annotation files, {' and '.join(map(str, readable))}; keep one.")
     if not readable:
-        raise errors[0] if errors else UserError("There is no labels or masks folder, nor an annotation file, beside images.")
+        raise (
+            errors[0]
+            if errors
+            else UserError("There is no labels or masks folder, nor an annotation file, beside images.")
+        )
     path, by_image = readable.popitem()
     return [(name, f"'{name}' in {path}", marks) for name, marks in by_image.items()]
 

@@ -88,7 +88,9 @@ def summarise_mask(mask: np.ndarray, path: Path) -> MaskSummary:
     round_width = ball_diameter(sizes, mask.ndim)
     # A long, thin object is only as wide as it is thick.
     surfaces = np.bincount(pieces[segmentation.find_boundaries(pieces, mode="inner")], minlength=len(sizes) + 1)[1:]
-    diameter = np.median(np.minimum(round_width, 2.5 * mask.ndim * sizes / surfaces.clip(1))[sizes >= min(4, sizes.max())])
+    diameter = np.median(
+        np.minimum(round_width, 2.5 * mask.ndim * sizes / surfaces.clip(1))[sizes >= min(4, sizes.max())]
+    )
     whole = int((largest[1:] >= 0.8 * totals).sum())
     return MaskSummary(tuple(values[: MOST_CLASSES + 1].tolist()), len(values), whole, len(sizes), float(diameter))
 

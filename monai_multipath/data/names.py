@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from ..core.errors import UserError
 from .images import IMAGE_SUFFIXES
 
 _SUFFIX = re.compile("(" + "|".join(re.escape(s) for s in (*IMAGE_SUFFIXES, ".txt", ".zip", ".roi", ".csv")) + ")$")
@@ -42,3 +43,13 @@ class NameIndex:
             if found := self._bare.get(spelling):
                 return found
         return []
+
+
+def full_names(given: Iterable[str], names: Iterable[str]) -> set[str]:
+    """The images that a user listed."""
+    index = NameIndex(names)
+    found = {name: index.find(name) for name in given}
+    for name, matches in found.items():
+        if len(matches) != 1:
+            raise UserError(f"The name '{name}' fits {len(matches)} of the labelled images.")
+    return {matches[0] for matches in found.values()}

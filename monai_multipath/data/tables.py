@@ -54,13 +54,17 @@ class Table:
 def read_text(path: Path) -> str:
     if path.stat().st_size > SIZE_LIMIT:
         raise UserError(f"{path} is past the limit of {SIZE_LIMIT:,} bytes for a table.")
-    text = charset_normalizer.from_bytes(path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    text = charset_normalizer.from_bytes(
+        path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
+    ).best()
     if text is None:
         raise UserError(f"{path} is not text; save it as CSV (UTF-8).")
     return str(text)
 
 
-def read_table(path: Path, columns: Mapping[str, Sequence[str]], enough: Callable[[set[str]], bool], needs: str) -> Table:
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], enough: Callable[[set[str]], bool], needs: str
+) -> Table:
     """Read the rows under the first line whose headings are ``enough``.
 
     Args:

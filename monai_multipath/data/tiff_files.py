@@ -12,7 +12,11 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from ..core.errors import UserError
 from .picture import Picture, check_size, turn_upright
 
-MICROMETRES = dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "micron", "microns"), 1.0) | {"nm": 1e-3, "mm": 1e3, "cm": 1e4}
+MICROMETRES = dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "micron", "microns"), 1.0) | {
+    "nm": 1e-3,
+    "mm": 1e3,
+    "cm": 1e4,
+}
 # Up to this many unnamed planes could as well be channels as depth.
 MOST_CHANNELS = 4
 

@@ -8,6 +8,7 @@ from monai.data import Dataset
 from torch.utils.data import DataLoader
 
 from ..core.errors import UserError, plain_cause
+from ..core.terminal import with_progress
 from ..transforms.files import Item
 
 
@@ -29,7 +30,7 @@ class ImageStream:
         self.failures: dict[str, str] = {}
 
     def __iter__(self) -> Iterator[Item]:
-        for index, entry in enumerate(self.dataset.data):
+        for index, entry in enumerate(with_progress(self.dataset.data, "Predicting")):
             try:
                 yield self.dataset[index]
             except RuntimeError as error:

@@ -58,7 +58,9 @@ class AutocastInferer(Inferer):
     def needs_scaler(self) -> bool:
         return self.dtype == torch.float16
 
-    def __call__(self, inputs: torch.Tensor, network: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> torch.Tensor:
+    def __call__(
+        self, inputs: torch.Tensor, network: Callable[..., torch.Tensor], *args: Any, **kwargs: Any
+    ) -> torch.Tensor:
         inputs = inputs.to(self.device, torch.float32)
         if self.dtype is not None:
             inputs = inputs.contiguous(memory_format=channels_last(inputs.ndim - 2))

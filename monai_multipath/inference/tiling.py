@@ -56,7 +56,9 @@ class TiledInferer(Inferer):
         self.settings, self.tile, self.flips, self.ensemble, self.channel = settings, tile, flips, ensemble, channel
         self.forward = AutocastInferer(device, precision)
 
-    def __call__(self, inputs: torch.Tensor, network: Any, item: Item | None = None, *args: Any, **kwargs: Any) -> torch.Tensor:
+    def __call__(
+        self, inputs: torch.Tensor, network: Any, item: Item | None = None, *args: Any, **kwargs: Any
+    ) -> torch.Tensor:
         maps = self._maps(inputs, network, self.settings)
         for done, member in enumerate(self.ensemble, start=1):
             image = inputs
@@ -88,8 +90,10 @@ class TiledInferer(Inferer):
         total = torch.zeros(())
         for view in views:
             image = tile.flip(view).contiguous(memory_format=channels_last(len(axes)))
-            logits = self.forward(image, network).flip(view).contiguous()
-            total = total + torch.cat([logits[:, : settings.classes].softmax(1), logits[:, settings.classes :].sigmoid()], 1)
+            logits = self.forward(image, network)[:, : settings.out_channels].flip(view).contiguous()
+            total = total + torch.cat(
+                [logits[:, : settings.classes].softmax(1), logits[:, settings.classes :].sigmoid()], 1
+            )
         return total / len(views)
 
 

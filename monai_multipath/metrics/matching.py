@@ -43,7 +43,9 @@ def _match_boxes(found: np.ndarray, boxes: np.ndarray) -> Matching:
     centres = moments(found)[1][:, ::-1] + 0.5
     middles, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
     nearby = spatial.KDTree(centres).query_ball_point(middles, halves.max(axis=1), p=np.inf) if len(boxes) else []
-    inside = [(b, c) for b, near in enumerate(nearby) for c in near if (abs(centres[c] - middles[b]) <= halves[b]).all()]
+    inside = [
+        (b, c) for b, near in enumerate(nearby) for c in near if (abs(centres[c] - middles[b]) <= halves[b]).all()
+    ]
     rows, columns = np.array(inside, dtype=int).reshape(-1, 2).T
     paired = _pair(rows, columns, len(boxes), len(centres))
     return Matching(*paired, np.pi * halves.prod(axis=1), np.full(len(boxes), np.nan))

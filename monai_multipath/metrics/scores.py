@@ -61,8 +61,14 @@ def summarise(scores: Sequence[Score]) -> dict[str, Any]:
         "found_objects": int(tallies[:, FOUND].sum()),
         **{name: None if np.isnan(value) else float(value) for name, value in figures.items()},
         "recall_by_size": [
-            {"diameter_px": f"{low} to {high}" if high < np.inf else f"{low} and over", "objects": int(n), "recall": hits / n}
-            for (low, high), n, hits in zip(itertools.pairwise(SIZE_EDGES), true.tolist(), matched.tolist(), strict=True)
+            {
+                "diameter_px": f"{low} to {high}" if high < np.inf else f"{low} and over",
+                "objects": int(n),
+                "recall": hits / n,
+            }
+            for (low, high), n, hits in zip(
+                itertools.pairwise(SIZE_EDGES), true.tolist(), matched.tolist(), strict=True
+            )
             if n
         ],
     }

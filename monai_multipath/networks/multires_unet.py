@@ -87,7 +87,9 @@ class MultiResUNet(AnySizeNetwork):
             self.down.append(MultiResBlock(layers, channels[level], width))
             step_inputs = [channels[level + 1]] + [width] * (depth - level - 1)
             self.paths.append(nn.Sequential(*(ResidualStep(layers, count, width) for count in step_inputs)))
-            self.up.insert(0, UpLevel(layers.up(channels[level + 2], width, 2), MultiResBlock(layers, 2 * width, width)))
+            self.up.insert(
+                0, UpLevel(layers.up(channels[level + 2], width, 2), MultiResBlock(layers, 2 * width, width))
+            )
         self.middle = MultiResBlock(layers, channels[-2], features[-1])
         self.head = layers.head(channels[1], out_channels)
 

@@ -3,10 +3,12 @@
 import numpy as np
 from scipy import ndimage
 
-WEIGHT_RANGE = (0.7, 4.0)
+WEIGHT_RANGE = (0.3, 4.0)
 
 
-def depth_and_weight(labels: np.ndarray, typical_size: float, spacing: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+def depth_and_weight(
+    labels: np.ndarray, typical_size: float, spacing: tuple[float, ...]
+) -> tuple[np.ndarray, np.ndarray]:
     """Each object's distance to its own edge, scaled to peak at 1, and a loss weight that favours small objects.
 
     Args:
@@ -23,4 +25,5 @@ def depth_and_weight(labels: np.ndarray, typical_size: float, spacing: tuple[flo
         distance = ndimage.distance_transform_edt(inside, spacing)[inside]
         depth[around][inside] = distance / distance.max()
         weight[around][inside] = np.clip(np.sqrt(typical_size / len(distance)), *WEIGHT_RANGE)
-    return depth, weight
+    # Both sides of an outline weigh the same, or small objects would swell and large ones shrink.
+    return depth, ndimage.maximum_filter(weight, [2 * max(1, round(1.5 / step)) + 1 for step in spacing])

@@ -114,7 +114,9 @@ def _fit_rim(edges: _Edges, centre: np.ndarray) -> tuple[float, Dish] | None:
     for _ in range(2):
         band = np.abs(np.log(radii / radii[promise.argmax()])) < 0.17
         promise[band] = -1
-        ring, ray = np.nonzero(band[:, None] & (evidence > 0.3) & (evidence == ndimage.maximum_filter1d(evidence, 3, 0)))
+        ring, ray = np.nonzero(
+            band[:, None] & (evidence > 0.3) & (evidence == ndimage.maximum_filter1d(evidence, 3, 0))
+        )
         if len(ray) < 30:
             continue
         points = (radii[ring, None] * RAYS[ray])[np.argsort(ray, kind="stable")]

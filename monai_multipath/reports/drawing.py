@@ -44,7 +44,9 @@ def preview(picture: Picture, longest: int) -> Image.Image:
 
 def outline_layer(labels: np.ndarray, colours: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Palette indices at ``size``: each object's edge in the colour that ``colours`` lists for it."""
-    rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(size[::-1], labels.shape, strict=True))
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(size[::-1], labels.shape, strict=True)
+    )
     ids = labels.take(rows, 0).take(columns, 1).clip(0)
     edge = np.zeros(ids.shape, bool)
     for ahead, behind in ((np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])):

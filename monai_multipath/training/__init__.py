@@ -4,6 +4,7 @@ from .checkpoint import Checkpoint
 from .dataset import CropDataset, crop_loader
 from .job import Job, prepare_job
 from .loss import SegmentationLoss
+from .muon import ConvMuon
 from .options import TrainOptions
 from .progress import ProgressBar
 from .replicas import replicate
@@ -15,6 +16,7 @@ from .validation import Validation
 
 __all__ = [
     "Checkpoint",
+    "ConvMuon",
     "CropDataset",
     "EventWriter",
     "Job",

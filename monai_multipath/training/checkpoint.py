@@ -48,7 +48,9 @@ class Checkpoint:
     def save(self) -> None:
         job, weights = self.job, weights_of(self.job.network)
         if not all(value.isfinite().all() for value in weights.values()):
-            raise UserError("The weights became NaN or infinite; the last good model is intact. Lower the learning rate.")
+            raise UserError(
+                "The weights became NaN or infinite; the last good model is intact. Lower the learning rate."
+            )
         content = {"format_version": FORMAT_VERSION, "fingerprint": job.fingerprint, "state": vars(job.state)}
         _save(job.folder / RESUME_FILE, content | {"network": weights, "optimizer": self.optimizer.state_dict()})
         if job.state.epoch:
@@ -71,7 +73,9 @@ class Checkpoint:
         # A setting that only one of two releases knows is not the user's change.
         changed = [key for key, value in job.fingerprint.items() if saved["fingerprint"].get(key, value) != value]
         if changed:
-            raise UserError(f"Cannot resume {job.folder}: {changed[0]} changed since it began; start a new run, perhaps with --from.")
+            raise UserError(
+                f"Cannot resume {job.folder}: {changed[0]} changed since it began; start a new run, perhaps with --from."
+            )
         job.network.load_state_dict(saved["network"])
         self.optimizer.load_state_dict(saved["optimizer"])
         job.state = RunState(**saved["state"])

@@ -49,7 +49,11 @@ class CropDataset(Dataset[Item]):
             item = self.preparation({"name": case.name, "image": case.image, "case": case})
             # Weighting the pixels makes small objects as likely to be centred on as large ones.
             odds = (item["label"][: self.settings.classes - 1].max(axis=0) > 0.5) * item["label"][-1].astype(float) ** 2
-            chosen = np.random.default_rng(0).choice(odds.size, SPOTS_PER_IMAGE, p=odds.ravel() / odds.sum()) if odds.any() else []
+            chosen = (
+                np.random.default_rng(0).choice(odds.size, SPOTS_PER_IMAGE, p=odds.ravel() / odds.sum())
+                if odds.any()
+                else []
+            )
             spots = np.stack(np.unravel_index(np.array(chosen, int), odds.shape), axis=1)
             for part, array in zip(PARTS, (item["image"].numpy(), item["label"], spots), strict=True):
                 np.save(self._path(index, part), array)
@@ -58,7 +62,9 @@ class CropDataset(Dataset[Item]):
                 cut_outs += cut_out_colonies(picture.pixels, numbered(item["truth"].labels))
         np.save(self.folder / "cut_outs.npy", np.array(cut_outs))
         for number, case in enumerate(self.simulated_plates):
-            plate = simulate_plate(np.random.default_rng([self.seed, number, 1]), self.settings.dish_pixels or 0, clean=number % 2 == 0)
+            plate = simulate_plate(
+                np.random.default_rng([self.seed, number, 1]), self.settings.dish_pixels or 0, clean=number % 2 == 0
+            )
             Image.fromarray(np.moveaxis(plate.pixels, 0, -1)).save(case.image[0], compress_level=1)
             write_labels(case.image[0].with_suffix(".tif"), plate.labels, Picture(plate.pixels))
 

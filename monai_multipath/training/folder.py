@@ -1,15 +1,12 @@
 """The run's folder: keeping other runs safe, and making it a bundle."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import monai
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 
 from .. import __version__
 from ..core.errors import UserError
@@ -20,13 +17,10 @@ from ..networks.registry import NETWORKS
 
 RESUME_FILE = Path("models", "resume.pt")
 LAST_FILE = Path("models", "last.pt")
-LOCK_FILE = ".lock"
 
 
 def check_output_folder(folder: Path, resume: bool) -> Path:
     refuse_inside_package(folder)
-    if folder.is_file():
-        raise UserError(f"{folder} is a file; choose a folder for the run.")
     is_run = (folder / RESUME_FILE).exists()
     holds_files = any(path.is_file() and not path.name.startswith(".") for path in folder.rglob("*"))
     if is_run and not resume:
@@ -34,19 +28,6 @@ def check_output_folder(folder: Path, resume: bool) -> Path:
     if holds_files and not is_run:
         raise UserError(f"{folder} is not empty and holds no run that can be resumed; choose another folder.")
     return folder
-
-
-@contextmanager
-def claimed(folder: Path, resume: bool) -> Iterator[None]:
-    """The system frees the lock if the process is killed."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / LOCK_FILE).acquire(blocking=False)
-    except Timeout as error:
-        raise UserError(f"Another run is writing to {folder}.") from error
-    with lock:
-        check_output_folder(folder, resume)
-        yield
 
 
 def write_configs(folder: Path, settings: Settings, config: dict[str, Any], source: Path) -> None:

@@ -6,7 +6,6 @@ import math
 import os
 import time
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,14 @@ from torch import nn
 
 from ..core import ranks
 from ..core.errors import UserError, describe_invalid
+from ..core.files import dated_folder
 from ..core.installed import SAMPLE
 from ..core.running_config import bundle_root, running_workflow
 from ..core.settings import NetworkSpec, Settings
 from ..data.check import Survey, survey
 from ..data.folds import Split, hold_out, with_groups
 from ..data.layouts import Case
-from ..data.names import NameIndex
+from ..data.names import full_names
 from ..inference.model import load_model
 from ..inference.precision import choose_device
 from ..transforms.files import Item
@@ -84,18 +84,21 @@ class Job:
         return time.monotonic() - self.started
 
 
-def prepare_job(options: TrainOptions, network_id: str = "network_def") -> Job:
-    """Check the data and plan the run. The network is the config's ``network_id``, with the data's axes and channels."""
+def prepare_job(options: TrainOptions, checked: Survey | None = None) -> Job:
+    """Check the data, unless it is ``checked`` already, and plan the run.
+
+    The network is the config's ``network_def``, with the axes and channels that the data needs.
+    """
     started, parser = time.monotonic(), running_workflow().parser
     if ranks.launched_processes() != ranks.world_size():
         raise UserError("Under torchrun, add the overlay configs/multi_gpu.json after train.json.")
-    folder = ranks.on_main(lambda: check_output_folder(options.output_dir or _new_folder(), options.resume))
+    folder = ranks.on_main(lambda: check_output_folder(options.output_dir or dated_folder("runs"), options.resume))
     device = choose_device(options.device)
     parent = load_model(options.from_model) if options.from_model else None
-    spec = _network_spec(parser, network_id)
-    found = survey(options.dataset_dir or [SAMPLE], options.labels, options.masks)
+    spec = _network_spec(parser)
+    found = checked or survey(options.dataset_dir or [SAMPLE], options.labels, options.masks)
     found.require_clean()
-    excluded = _named(options.exclude, found)
+    excluded = full_names(options.exclude, (record.case.name for record in found.records))
     found = replace(found, records=[record for record in found.records if record.case.name not in excluded])
     if any(record.case.marks and record.case.marks.count is not None for record in found.records):
         raise UserError("Counts alone can score a model but not train one; add boxes, dots, polygons or masks.")
@@ -111,7 +114,12 @@ def prepare_job(options: TrainOptions, network_id: str = "network_def") -> Job:
     pace = plan_pace(options, settings, device, *(sum(pixels[case.name] for case in cases) for cases in split[:2]))
     config = json.loads(json.dumps(parser.config, default=lambda _: None))
     config |= {k: v for k, v in options.model_dump(mode="json").items() if k in config}
-    config |= {name: None for name in TrainOptions.PATHS} | {"resume": False, "groups": None}
+    config |= dict.fromkeys(TrainOptions.PATHS) | {
+        "resume": False,
+        "groups": None,
+        "exclude": [],
+        "validation_images": [],
+    }
     notes = [finding.message for finding in found.findings] + [found.summary(), split.note]
     return Job(
         options, folder, settings, network.to(device), device, split, pace,
@@ -120,16 +128,14 @@ def prepare_job(options: TrainOptions, network_id: str = "network_def") -> Job:
     )  # fmt: skip
 
 
-def _new_folder() -> Path:
-    return Path("runs", datetime.now().strftime("%Y-%m-%d_%H-%M-%S")).absolute()
-
-
-def _network_spec(parser: ConfigParser, network_id: str) -> NetworkSpec:
-    definition = parser[network_id]
-    args = {key: parser.get_parsed_content(f"{network_id}::{key}") for key in definition if not key.startswith("_")}
+def _network_spec(parser: ConfigParser) -> NetworkSpec:
+    definition = parser["network_def"]
+    args = {key: parser.get_parsed_content(f"network_def::{key}") for key in definition if not key.startswith("_")}
     module, _, name = str(definition["_target_"]).rpartition(".")
     if module and not module.startswith(("monai_multipath.networks", "monai.networks.nets")):
-        raise UserError(f"A trained bundle can hold networks of monai_multipath.networks or monai.networks.nets, not {module}.")
+        raise UserError(
+            f"A trained bundle can hold networks of monai_multipath.networks or monai.networks.nets, not {module}."
+        )
     try:
         return NetworkSpec(name=name, args=json.loads(json.dumps(args)))
     except TypeError as error:
@@ -138,17 +144,9 @@ def _network_spec(parser: ConfigParser, network_id: str) -> NetworkSpec:
         raise UserError(f"The network is not valid: {describe_invalid(error)}.") from error
 
 
-def _named(names: list[str], found: Survey) -> set[str]:
-    index = NameIndex(record.case.name for record in found.records)
-    for name in names:
-        if len(index.find(name)) != 1:
-            raise UserError(f"The name '{name}' fits {len(index.find(name))} of the labelled images.")
-    return {index.find(name)[0] for name in names}
-
-
 def _split(found: Survey, options: TrainOptions) -> Split:
     cases = [record.case for record in found.records]
-    if named := _named(options.validation_images, found):
+    if named := full_names(options.validation_images, (case.name for case in cases)):
         if len(named) == len(cases):
             raise UserError("The validation images leave none to train on.")
         return Split([c for c in cases if c.name not in named], [c for c in cases if c.name in named])

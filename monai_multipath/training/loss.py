@@ -17,9 +17,16 @@ class SegmentationLoss(nn.Module):
         depth_weight: of the depth map's cross-entropy.
     """
 
-    def __init__(self, classes: int, overlap: nn.Module, overlap_weight: float = 1.0, depth_weight: float = 3.0) -> None:
+    def __init__(
+        self, classes: int, overlap: nn.Module, overlap_weight: float = 1.0, depth_weight: float = 3.0
+    ) -> None:
         super().__init__()
-        self.classes, self.overlap, self.overlap_weight, self.depth_weight = classes, overlap, overlap_weight, depth_weight
+        self.classes, self.overlap, self.overlap_weight, self.depth_weight = (
+            classes,
+            overlap,
+            overlap_weight,
+            depth_weight,
+        )
 
     def forward(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         foreground, weight = targets[:, : self.classes - 1], targets[:, -1]

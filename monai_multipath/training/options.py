@@ -1,9 +1,9 @@
 """The settings of a training run. ``None`` means that the run chooses from the data."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from ..core.running_config import Options
 from ..core.settings import Counting, LabelKind, NormalisationMethod, Positive, Scale, Share, Side
@@ -47,11 +47,6 @@ class TrainOptions(Options):
     device: str | None = None
     precision: Precision = "auto"
     workers: NonNegativeInt | None = None
-
-    @field_validator("dataset_dir", "crop", "exclude", "validation_images", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return value if isinstance(value, list | tuple | bool) or value in (None, "null") else [value]
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

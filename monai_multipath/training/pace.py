@@ -55,6 +55,7 @@ def plan_pace(options: TrainOptions, settings: Settings, device: torch.device, p
         epochs=epochs,
         seconds=options.minutes and 60 * options.minutes,
         learning_rate=options.learning_rate or (2e-3 if options.from_model else 5e-3),
-        val_interval=options.val_interval or max(math.ceil(validation_steps / VALIDATION_SHARE / steps), (epochs or 0) // 8),
+        val_interval=options.val_interval
+        or max(math.ceil(validation_steps / VALIDATION_SHARE / steps), (epochs or 0) // 8),
         validation_steps=validation_steps,
     )

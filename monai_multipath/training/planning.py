@@ -26,7 +26,9 @@ LARGEST_NOISE_FLOOR = 50
 THICK_SLICES = 3
 
 
-def plan_model(survey: Survey, options: TrainOptions, spec: NetworkSpec, parent: Model | None) -> tuple[Settings, nn.Module]:
+def plan_model(
+    survey: Survey, options: TrainOptions, spec: NetworkSpec, parent: Model | None
+) -> tuple[Settings, nn.Module]:
     """The settings, and the network that they describe. A ``parent`` lends its input, its network and its weights."""
     records, inherited = survey.records, parent.settings if parent else None
     dims = len(records[0].shape)
@@ -45,7 +47,9 @@ def plan_model(survey: Survey, options: TrainOptions, spec: NetworkSpec, parent:
 
     spec = inherited.network if inherited else _for_thick_slices(spec, spacing)
     outputs = len(survey.class_values) + 1 + (counting == "separate")
-    spec = NetworkSpec(name=spec.name, args=spec.args | {"spatial_dims": dims, "in_channels": channels, "out_channels": outputs})
+    spec = NetworkSpec(
+        name=spec.name, args=spec.args | {"spatial_dims": dims, "in_channels": channels, "out_channels": outputs}
+    )
     network = make_network(spec)
     if parent:
         _inherit_weights(network, parent)
@@ -56,7 +60,9 @@ def plan_model(survey: Survey, options: TrainOptions, spec: NetworkSpec, parent:
 
     resize = options.resize or (inherited.resize if inherited else None)
     widest = float(np.percentile(diameters, 90)) * scale if diameters else 0
-    crop = options.crop or ([resize] if resize else [PLATE_CROP] if dish_pixels else _crop(records, scale, widest, spacing))
+    crop = options.crop or (
+        [resize] if resize else [PLATE_CROP] if dish_pixels else _crop(records, scale, widest, spacing)
+    )
     if len(crop) not in (1, dims) or (dish_pixels and len(set(crop)) > 1):
         raise UserError(f"The crop is one number{'' if dish_pixels else f' or {dims}'}, not {crop}.")
     settings = Settings(
@@ -148,7 +154,9 @@ def _normalisation(survey: Survey, options: TrainOptions, inherited: Settings | 
     return Normalisation(method=method, noise_floor=round(floor, 1))
 
 
-def _starting_thresholds(counting: str, diameter: float | None, dims: int, plates: bool, inherited: Settings | None) -> Thresholds:
+def _starting_thresholds(
+    counting: str, diameter: float | None, dims: int, plates: bool, inherited: Settings | None
+) -> Thresholds:
     if counting == "components":
         return Thresholds()
     if inherited and inherited.counting == counting:

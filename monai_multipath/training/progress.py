@@ -4,9 +4,8 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 from monai.engines import Trainer
-from tqdm import tqdm
 
-from ..core import ranks
+from ..core.terminal import progress_bar
 from .job import Job
 
 
@@ -24,11 +23,12 @@ class ProgressBar:
 
     def _open(self) -> None:
         layout = "Training {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
-        self.bar = tqdm(total=1, initial=self.job.state.progress, bar_format=layout, smoothing=0, disable=not ranks.is_main())
-        self.bar.mininterval = 0.5 if self.bar.disable or self.bar.fp.isatty() else 15
+        self.bar = progress_bar(total=1, initial=self.job.state.progress, bar_format=layout, smoothing=0, miniters=0)
 
     def _update(self, engine: Trainer) -> None:
         state = self.job.state
         best = f", best Dice {state.best_metrics['val_dice']:.3f}" if state.best_metrics else ""
-        self.bar.set_postfix_str(f"epoch {engine.state.epoch}, loss {engine.state.output['loss'].item():.3f}{best}", refresh=False)
+        self.bar.set_postfix_str(
+            f"epoch {engine.state.epoch}, loss {engine.state.output['loss'].item():.3f}{best}", refresh=False
+        )
         self.bar.update(max(0, min(state.progress, 1 - 1e-9) - self.bar.n))

@@ -8,33 +8,39 @@ from typing import Any
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
 
 from ..core import ranks
-from ..core.files import write_json
+from ..core.files import locked, write_json
 from ..core.settings import SETTINGS_FILE
 from ..core.terminal import say
 from ..inference.precision import mixed_type
 from .checkpoint import Checkpoint
 from .dataset import CropDataset
-from .folder import claimed, write_configs
+from .folder import check_output_folder, write_configs
 from .job import Job
 from .tuning import tune_thresholds
 
 
-def run_training(job: Job, dataset: CropDataset, trainer: SupervisedTrainer, evaluator: SupervisedEvaluator, events: Any) -> None:
+def run_training(
+    job: Job, dataset: CropDataset, trainer: SupervisedTrainer, evaluator: SupervisedEvaluator, events: Any
+) -> None:
     checkpoint = Checkpoint(job, trainer.optimizer)
     with ExitStack() as cleanup:
-        ranks.on_main(lambda: cleanup.enter_context(claimed(job.folder, job.options.resume)))
+        ranks.on_main(lambda: cleanup.enter_context(locked(job.folder)))
+        ranks.on_main(lambda: check_output_folder(job.folder, job.options.resume))
         checkpoint.restore()
         say("\n".join([*job.notes, *_choices(job)]))
         ranks.on_main(lambda: _begin(job, checkpoint))
         cleanup.callback(lambda: events.close())
-        if ranks.local_rank() == 0:
+        if ranks.is_main() or ranks.local_rank() == 0:
             shutil.rmtree(job.cache, ignore_errors=True)
             cleanup.callback(shutil.rmtree, job.cache, ignore_errors=True)
             dataset.prepare()
         ranks.gather(None)
         try:
             if not job.state.finished:
-                trainer.state.epoch, trainer.state.iteration = job.state.epoch, job.state.epoch * job.pace.steps_per_epoch
+                trainer.state.epoch, trainer.state.iteration = (
+                    job.state.epoch,
+                    job.state.epoch * job.pace.steps_per_epoch,
+                )
                 trainer.run()
             _finish(job, evaluator)
         except KeyboardInterrupt:

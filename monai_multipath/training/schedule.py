@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
 
 from ..core import ranks
 from ..networks.registry import BATCH_NORMS
@@ -11,6 +12,10 @@ from .job import Job
 
 WARM_UP_STEPS = 30
 COOL_DOWN_SHARE = 0.6
+# With a few crops a batch, a network learns to lean on the batch's statistics, which prediction does not have.
+# So batch norm's statistics are fixed early, and the rest of the run trains the network exactly as it predicts.
+FREEZE_NORMS_AT = float(__import__("os").environ.get("FRZ", 0.2))
+SETTLING_STEPS = 100
 # The last validation and the tuning of thresholds, in validations.
 CLOSING_COST = 3
 
@@ -28,6 +33,7 @@ class Schedule:
         self.job, self.optimizer, self.time_decay = job, optimizer, time_decay
         self.rates = [group["lr"] for group in optimizer.param_groups]
         self.norms = [module for module in job.network.modules() if isinstance(module, BATCH_NORMS)]
+        self.freezing: RemovableHandle | None = None
         self.first: tuple[int, float, float] | None = None
 
     def attach(self, engine: Engine) -> None:
@@ -36,7 +42,9 @@ class Schedule:
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._advance)
 
     def _seed(self, engine: Engine) -> None:
-        torch.manual_seed(np.random.default_rng([self.job.options.seed, engine.state.epoch, ranks.rank()]).integers(2**62))
+        torch.manual_seed(
+            np.random.default_rng([self.job.options.seed, engine.state.epoch, ranks.rank()]).integers(2**62)
+        )
 
     def _set_rate(self, engine: Engine) -> None:
         step, progress = engine.state.iteration, self.job.state.progress
@@ -48,10 +56,19 @@ class Schedule:
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * share
         for norm in self.norms:
-            # As the weights settle, the statistics that prediction uses can average over more batches.
-            norm.momentum = max(1 / step, min(0.1, 10 / step), 0.1 * share, 0.01)
+            norm.momentum = max(min(1, 4 / step), 0.04)  # The first batches must outweigh the initial values.
+
+        if self.time_decay is None and progress > FREEZE_NORMS_AT and step > SETTLING_STEPS:
+            # A hook, because the trainer switches the whole network to training mode after this event.
+            self.freezing = self.job.network.register_forward_pre_hook(self._freeze_norms)
+
+    def _freeze_norms(self, *_: object) -> None:
+        for norm in self.norms:
+            norm.training = False
 
     def _advance(self, engine: Engine) -> None:
+        if self.freezing:
+            self.freezing.remove()
         state, pace = self.job.state, self.job.pace
         if pace.epochs:
             state.progress = engine.state.iteration / (pace.epochs * pace.steps_per_epoch)

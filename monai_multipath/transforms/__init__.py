@@ -3,6 +3,7 @@
 from .augment import RandBlankd, RandLookd
 from .crops import RandWarpedCropd
 from .files import ReadImaged, ReadTruthd, SaveLabelsd
+from .measure import MeasureObjectsd
 from .targets import MakeTargetsd
 from .to_objects import ForScoringd, ToObjectsd
 from .to_working import ToWorkingGridd
@@ -10,6 +11,7 @@ from .to_working import ToWorkingGridd
 __all__ = [
     "ForScoringd",
     "MakeTargetsd",
+    "MeasureObjectsd",
     "RandBlankd",
     "RandLookd",
     "RandWarpedCropd",

@@ -80,7 +80,9 @@ class SaveLabelsd(Transform):
         data_root: the folders below it are repeated in ``output_dir``.
     """
 
-    def __init__(self, key: str, output_dir: str | Path, image_key: str = "image", data_root: str | Path | None = None) -> None:
+    def __init__(
+        self, key: str, output_dir: str | Path, image_key: str = "image", data_root: str | Path | None = None
+    ) -> None:
         self.key, self.output_dir, self.image_key, self.data_root = key, Path(output_dir), image_key, data_root
         self._sources: dict[Path, Path] = {}
 

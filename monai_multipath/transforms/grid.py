@@ -21,7 +21,9 @@ def resize(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """One channel as ``float32``, anti-aliased and without a shift or a dark border."""
     tensor = torch.from_numpy(np.array(plane, np.float32, order="C"))[None, None]
     if plane.shape != shape and len(shape) == 2:
-        tensor = F.interpolate(tensor, shape, mode="bilinear", antialias=shape[0] < plane.shape[0] or shape[1] < plane.shape[1])
+        tensor = F.interpolate(
+            tensor, shape, mode="bilinear", antialias=shape[0] < plane.shape[0] or shape[1] < plane.shape[1]
+        )
     elif plane.shape != shape:
         factors = [max(1, old // new) for old, new in zip(plane.shape, shape, strict=True)]
         coarse = [old // factor for old, factor in zip(plane.shape, factors, strict=True)]

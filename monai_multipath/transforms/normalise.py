@@ -18,7 +18,11 @@ def offset_and_unit(pixels: np.ndarray, normalisation: Normalisation) -> tuple[f
 
 def photo_range(pixels: np.ndarray) -> tuple[float, float]:
     """Black, and the distance to white."""
-    return (0.0, 255.0) if pixels.dtype == np.uint8 else (float(pixels.min()), float(pixels.max()) - float(pixels.min()) or 1.0)
+    return (
+        (0.0, 255.0)
+        if pixels.dtype == np.uint8
+        else (float(pixels.min()), float(pixels.max()) - float(pixels.min()) or 1.0)
+    )
 
 
 def against_agar(photo: np.ndarray, agar: np.ndarray) -> np.ndarray:

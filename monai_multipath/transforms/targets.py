@@ -7,9 +7,11 @@ from monai.transforms import Transform
 
 from ..core.settings import Settings
 from ..data.masks import UNKNOWN, UNRESOLVED
-from ..objects.depth import depth_and_weight
 from ..data.sizes import ball_size
+from ..objects.depth import depth_and_weight
 from .files import Item
+
+LARGE_BOX = 0.065  # Of the image's longer side.
 
 
 def target_planes(
@@ -39,7 +41,19 @@ class MakeTargetsd(Transform):
 
     def __call__(self, data: Item) -> Item:
         truth, grid = data["truth"], data["grid"]
-        label = target_planes(truth.labels, truth.class_map(), self.settings, grid.zoom, grid.to_working)
+        classes = truth.class_map()
+        labels = truth.labels if truth.boxes is None else _doubt_large_boxes(truth.labels, truth.boxes)
+        label = target_planes(labels, classes, self.settings, grid.zoom, grid.to_working)
         if self.settings.resize:  # The paper trains on hard masks.
             label[: self.settings.classes - 1] = label[: self.settings.classes - 1] > 0.5
         return data | {"label": label}
+
+
+def _doubt_large_boxes(labels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Large colonies are seldom discs, so the rest of such a box is not taught as background."""
+    labels = labels.copy()
+    for left, top, right, bottom in boxes.clip(0).astype(int):
+        if min(right - left, bottom - top) > LARGE_BOX * max(labels.shape):
+            part = labels[top:bottom, left:right]
+            part[part == 0] = UNKNOWN
+    return labels

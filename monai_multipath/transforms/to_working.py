@@ -44,7 +44,9 @@ class ToWorkingGridd(Transform):
         """The model's channels, or one channel that stands for all three of a colour model."""
         pixels, wanted = picture.pixels, self.settings.channels
         if len(picture.shape) != self.settings.spatial_dims:
-            raise UserError(f"it is {len(picture.shape)}D, of size {picture.shape}, and the model is {self.settings.spatial_dims}D")
+            raise UserError(
+                f"it is {len(picture.shape)}D, of size {picture.shape}, and the model is {self.settings.spatial_dims}D"
+            )
         if self.channel and self.channel > len(pixels):
             raise UserError(f"it has no channel {self.channel}")
         if self.channel or picture.is_grey:

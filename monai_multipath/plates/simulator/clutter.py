@@ -61,7 +61,10 @@ def _strokes(canvas: Canvas, count: int, length_mm: float, width: float, curl: f
 def add_pen(canvas: Canvas) -> None:
     """Handwriting; sharp on the lid, blurred through the agar."""
     width = canvas.between(0.25, 1.6) * canvas.mm
-    _stain(canvas, _strokes(canvas, int(canvas.random.integers(1, 5)), canvas.between(6, 25), width, 0.5, canvas.between(0.5, 7)))
+    _stain(
+        canvas,
+        _strokes(canvas, int(canvas.random.integers(1, 5)), canvas.between(6, 25), width, 0.5, canvas.between(0.5, 7)),
+    )
 
 
 def add_grid(canvas: Canvas) -> None:
@@ -85,7 +88,9 @@ def add_crumbs(canvas: Canvas) -> None:
     def draw(pen: ImageDraw.ImageDraw) -> None:
         for _ in range(canvas.how_many(canvas.between(0.5, 20))):
             x, y = 2 * canvas.somewhere()
-            pen.ellipse((x, y, x + random.uniform(0.5, 2.6), y + random.uniform(0.5, 2.6)), int(random.integers(80, 256)))
+            pen.ellipse(
+                (x, y, x + random.uniform(0.5, 2.6), y + random.uniform(0.5, 2.6)), int(random.integers(80, 256))
+            )
         for _ in range(canvas.how_many(0.7)):
             corners = random.normal(0, 1, (6, 2)) * (canvas.between(1.5, 5), canvas.between(4, 12))
             turn = random.uniform(0, np.pi)
@@ -104,14 +109,19 @@ def add_bubbles(canvas: Canvas, condensation: bool) -> None:
     ring, sides, glint = random.normal(0, 0.7), random.uniform(0.3, 1), random.uniform(0, 1.5) * canvas.chance(0.5)
     change = np.zeros_like(canvas.radius)
     for _ in range(count):
-        (row, column), radius = canvas.somewhere().tolist(), max(typical * canvas.between(0.5, 1.6), 1.5 + (not condensation))
+        (row, column), radius = (
+            canvas.somewhere().tolist(),
+            max(typical * canvas.between(0.5, 1.6), 1.5 + (not condensation)),
+        )
         if condensation and not misted[int(row), int(column)]:
             continue
         box = tuple(slice(max(0, int(c - 1.5 * radius - 2)), int(c + 1.5 * radius + 3)) for c in (row, column))
         offset = canvas.rows[box] - row + 1j * (canvas.columns[box] - column)
         edge = np.exp(-(((np.abs(offset) - radius) / max(0.7, 0.1 * radius)) ** 2))
         change[box] += edge * (ring + sides * np.cos(np.angle(offset) - canvas.light))
-        change[box] += glint * np.exp(-(np.abs(offset - 0.4 * radius * np.exp(1j * canvas.light)) ** 2) / (0.5 + radius / 6))
+        change[box] += glint * np.exp(
+            -(np.abs(offset - 0.4 * radius * np.exp(1j * canvas.light)) ** 2) / (0.5 + radius / 6)
+        )
     canvas.pixels += (change * canvas.between(0.03, 0.25))[..., None]
 
 

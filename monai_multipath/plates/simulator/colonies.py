@@ -52,7 +52,9 @@ def colony_colour(canvas: Canvas, agar: np.ndarray, radius: float) -> np.ndarray
     return (agar + towards * contrast / full).astype(np.float32)
 
 
-def grow_species(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: np.ndarray, agar: np.ndarray) -> None:
+def grow_species(
+    canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: np.ndarray, agar: np.ndarray
+) -> None:
     """Paint colonies that share one look, and label them."""
     random, chance = canvas.random, canvas.chance
     radius = float(np.median(colonies[:, 2]))
@@ -80,7 +82,9 @@ def grow_species(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colou
     if chance(0.3):  # A dense or sunken centre.
         thickness += random.uniform(-0.5, 0.7) * soft_step(random.uniform(0.15, 0.65) - out, random.uniform(0.05, 0.3))
     if chance(0.25):
-        thickness += random.uniform(-0.4, 0.8) * np.exp(-(((out - random.uniform(0.6, 0.95)) / random.uniform(0.08, 0.2)) ** 2))
+        thickness += random.uniform(-0.4, 0.8) * np.exp(
+            -(((out - random.uniform(0.6, 0.95)) / random.uniform(0.08, 0.2)) ** 2)
+        )
     if chance(0.35):
         thickness *= 1 + canvas.between(0.03, 0.2) * canvas.clouds(canvas.between(1.5, 8))
     thickness *= random.uniform(0.8, 1.15, len(colonies) + 1).astype("f")[ids]

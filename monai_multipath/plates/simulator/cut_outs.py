@@ -30,11 +30,15 @@ def cut_out_colonies(photo: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
         (row, column), reach = centres[index], REACH * radii[index]
         box = (column - reach, row - reach, column + reach, row + reach)
         square = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box), np.float32) / 255
-        cut_outs.append(square - np.median(np.concatenate([square[0], square[-1], square[:, 0], square[:, -1]]), axis=0))
+        cut_outs.append(
+            square - np.median(np.concatenate([square[0], square[-1], square[:, 0], square[:, -1]]), axis=0)
+        )
     return cut_outs
 
 
-def paste_cut_outs(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, cut_outs: Sequence[np.ndarray], agar: np.ndarray) -> None:
+def paste_cut_outs(
+    canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, cut_outs: Sequence[np.ndarray], agar: np.ndarray
+) -> None:
     """Paste colonies that are neighbours in ``cut_outs``, and so mostly of one plate, in a new colour."""
     random = canvas.random
     ids, down, across, _ = territories(canvas, colonies, 0)

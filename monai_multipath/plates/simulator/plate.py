@@ -69,7 +69,9 @@ def _grow(
 ) -> tuple[np.ndarray, np.ndarray]:
     labels, median = np.zeros(canvas.radius.shape, np.int32), agar
     kinds = 1 if clean else canvas.random.choice(3, p=[0.08, 0.7, 0.22])
-    widths = [canvas.between(0.6, 2.5) if clean or canvas.chance(0.3) else canvas.between(0.3, 12) for _ in range(kinds)]
+    widths = [
+        canvas.between(0.6, 2.5) if clean or canvas.chance(0.3) else canvas.between(0.3, 12) for _ in range(kinds)
+    ]
     for width in sorted(widths, reverse=True):
         radius, area = width * canvas.mm / 2, np.pi * width**2 / 4
         most = min(1000 if clean else MOST_COLONIES, (0.25 if clean else 0.9) * AGAR_MM2 / area)
@@ -90,7 +92,9 @@ def _grow(
 
 def _photograph(canvas: Canvas) -> np.ndarray:
     random = canvas.random
-    pixels = ndimage.gaussian_filter(canvas.pixels, canvas.between(0.3, 1.5 if canvas.chance(0.3) else 0.7), axes=(0, 1), truncate=3)
+    pixels = ndimage.gaussian_filter(
+        canvas.pixels, canvas.between(0.3, 1.5 if canvas.chance(0.3) else 0.7), axes=(0, 1), truncate=3
+    )
     grain = random.standard_normal((*pixels.shape[:2], 3 if canvas.chance(0.4) else 1), dtype=np.float32)
     pixels += canvas.between(0.001, 0.014) * grain
     if canvas.chance(0.3):  # Phones sharpen.

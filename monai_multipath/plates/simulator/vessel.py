@@ -26,7 +26,10 @@ def pour_agar(canvas: Canvas) -> np.ndarray:
 
 
 def light_unevenly(canvas: Canvas) -> None:
-    canvas.shade(canvas.between(0.01, 0.13) * canvas.clouds(40 * canvas.mm) + canvas.random.normal(0, 0.1) * (canvas.radius.clip(0, 1) ** 3 - 0.3))
+    canvas.shade(
+        canvas.between(0.01, 0.13) * canvas.clouds(40 * canvas.mm)
+        + canvas.random.normal(0, 0.1) * (canvas.radius.clip(0, 1) ** 3 - 0.3)
+    )
     if canvas.chance(0.4):
         canvas.shade(canvas.between(0.002, 0.012) * canvas.clouds(canvas.between(3, 60)))
 
@@ -48,7 +51,9 @@ def add_rim(canvas: Canvas, inner: bool) -> None:
         line = np.exp(-(((radius - float(place) - wobble) / canvas.between(0.0015, 0.009)) ** 2))
         line *= 0.7 + 0.5 * np.cos(int(random.integers(1, 7)) * angle + random.uniform(0, 7))
         if canvas.chance(0.3):  # Broken into dashes, glints or droplets.
-            line *= soft_step(np.cos(int(canvas.between(4, 120)) * angle) + speckle * random.random() - random.uniform(-1, 1), 0.2)
+            line *= soft_step(
+                np.cos(int(canvas.between(4, 120)) * angle) + speckle * random.random() - random.uniform(-1, 1), 0.2
+            )
         pixels += (float(canvas.chance(0.55)) - pixels) * (line * canvas.between(0.05, 0.4 if inner else 0.9))[:, None]
     canvas.pixels[near] = pixels
 

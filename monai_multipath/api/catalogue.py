@@ -1,0 +1,51 @@
+"""Networks by name, at the paper's size or at one that suits a CPU."""
+
+import json
+from typing import Any, Literal
+
+from ..core.errors import UserError, suggest
+from ..core.installed import CELL_BUNDLE
+from ..networks.presets import PATHWAY_PRESETS
+from ..networks.registry import NETWORKS
+
+Size = Literal["small", "paper"]
+Recipe = Literal["default", "paper"]
+PAPER_ROWS = ("UNetPlusPlus", "PlainUNet", "DenseUNet", "MultiResUNet", "MultiPathUNet-no-dropout", "MultiPathUNet")
+
+# Each within 3% of the small preset's parameters.
+SMALL: dict[str, dict[str, Any]] = {
+    "MultiPathUNet": {"pathways": "small", "dropout": 0.05},
+    "PlainUNet": {"features": [8, 16, 32, 48, 64]},
+    "UNetPlusPlus": {"features": [8, 16, 32, 56, 104]},
+    "DenseUNet": {"features": [8, 16, 24, 48, 72]},
+    "MultiResUNet": {"features": [8, 16, 32, 64, 128]},
+}
+SMALL_THREE = [[8, [8, 16]], [4, [8, 16, 32]], [2, [8, 16, 16, 24, 32, 40]]]
+
+
+def _ablations(size: Size) -> dict[str, dict[str, Any]]:
+    window, widths = PATHWAY_PRESETS[size][-1]
+    return {
+        "MultiPathUNet-no-dropout": {"dropout": 0.0},
+        "MultiPathUNet-no-layer-norm": {"layer_norm": False},
+        "MultiPathUNet-one-pathway": {"pathways": [[window, list(widths)]]},
+        "MultiPathUNet-three-pathways": {"pathways": SMALL_THREE if size == "small" else "three"},
+    }
+
+
+def network_definition(name: str, size: Size = "small", recipe: Recipe = "default") -> dict[str, Any]:
+    """A ``network_def`` for one of our networks, an ablation, or a network of ``monai.networks.nets``."""
+    if size not in ("small", "paper"):
+        raise UserError(f"The size is small or paper, not '{size}'.")
+    ablations, family = _ablations(size), name.split("-")[0]
+    if name in SMALL or name in ablations:
+        args = (SMALL[family] if size == "small" else {}) | ablations.get(name, {})
+        args |= {} if recipe == "paper" else {"norm": "batch"}
+        return {"_target_": f"monai_multipath.networks.{family}", **args}
+    if name not in NETWORKS:
+        raise UserError(f"There is no network '{name}'{suggest(name, [*NETWORKS, *ablations])}")
+    overlay = CELL_BUNDLE / "configs" / f"{name.lower()}.json"
+    if overlay.is_file():
+        return json.loads(overlay.read_bytes())["network_def"]
+    levels = {"channels": [16, 32, 64, 128], "strides": [2, 2, 2]} if name == "AttentionUnet" else {}
+    return {"_target_": f"monai.networks.nets.{name}", **levels}

@@ -1,0 +1,47 @@
+"""What each pathway contributes to a prediction, through MONAI's Grad-CAM."""
+
+import copy
+from typing import Literal
+
+import torch
+from monai.visualize import GradCAM
+from torch import nn
+from torch.nn import functional as F
+
+from ..networks import MultiPathUNet
+
+
+class _RegionScore(nn.Module):
+    """Grad-CAM explains one number: here a class's lead over the background, summed where it leads."""
+
+    def __init__(self, network: MultiPathUNet, class_index: int) -> None:
+        super().__init__()
+        self.network, self.class_index = network, class_index
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        logits = self.network(image)
+        return (logits[:, self.class_index] - logits[:, 0]).relu().flatten(1).sum(1, keepdim=True)
+
+
+def pathway_maps(
+    network: MultiPathUNet, image: torch.Tensor, class_index: int = 1, at: Literal["output", "middle"] = "output"
+) -> torch.Tensor:
+    """A map for each pathway, as (batch, pathways, *size), on one scale that peaks at 1 so that they can be compared.
+
+    Args:
+        network: is left as it is.
+        image: a batch, prepared as the network expects.
+        class_index: the class to explain.
+        at: each decoder's output, or each encoder's middle block, just before the pathways meet.
+    """
+    scorer, size = _RegionScore(copy.deepcopy(network), class_index).eval(), image.shape[2:]
+    # Padded here, so that the maps of inner layers line up with the image.
+    missing = [max(-side % step, 2 * step - side) for side, step in zip(size, network.stride, strict=True)]
+    padded = F.pad(image, [pad for extra in reversed(missing) for pad in (0, extra)], mode="replicate")
+    layer = "network.decoders.{}" if at == "output" else "network.encoders.{}.middle"
+    maps = [
+        GradCAM(scorer, layer.format(index), postprocessing=lambda cam: cam)(padded, class_idx=0)
+        for index in range(len(network.encoders))
+    ]
+    stacked = torch.cat(maps, dim=1).detach()[(..., *map(slice, size))]
+    return stacked / stacked.amax(dim=tuple(range(1, stacked.ndim)), keepdim=True).clamp(min=1e-12)

@@ -1,0 +1,72 @@
+"""Exporting a model's network, with free batch and image size."""
+
+import logging
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch.export import Dim
+
+from ..core.errors import UserError
+from ..core.files import atomic_path
+from ..networks.padding import AnySizeNetwork, Padded
+from .model import Model
+
+TRIAL_SHAPES = {
+    2: [(1, 64, 64), (3, 75, 130), (1, 17, 33), (1, 1, 1)],
+    3: [(1, 32, 32, 32), (2, 35, 51, 19), (1, 1, 1, 1)],
+}
+TOLERANCE = 1e-3
+
+
+def export_network(model: Model, path: Path) -> float:
+    """Write ``path`` only if it agrees with PyTorch at every trial size. Returns the largest difference."""
+    if path.suffix not in (".onnx", ".pt2"):
+        raise UserError(f"The name {path} must end in .onnx, or in .pt2 for a torch.export program.")
+    if path.exists():
+        raise UserError(f"{path} exists already; remove it or choose another name.")
+    settings, network = model.settings, model.network
+    dims = settings.spatial_dims
+    if not isinstance(network, AnySizeNetwork):
+        network = Padded(network, [settings.size_multiple] * dims).eval()
+    example = torch.zeros(2, settings.channels, *[(3 + axis) * settings.size_multiple + 3 for axis in range(dims)])
+    free = (dict.fromkeys((0, *range(2, dims + 2)), Dim.DYNAMIC),)
+    with atomic_path(path) as partial, warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        write = _write_onnx if path.suffix == ".onnx" else _write_program
+        exported = write(torch.export.export(network, (example,), dynamic_shapes=free), model, partial)
+        random, largest = torch.Generator().manual_seed(0), 0.0
+        for batch, *size in TRIAL_SHAPES[dims]:
+            image = torch.rand(batch, settings.channels, *size, generator=random)
+            expected = network(image)
+            difference = float((exported(image) - expected).abs().max())
+            if not difference <= TOLERANCE * max(1, float(expected.abs().max())):
+                raise UserError(
+                    f"The exported network differs from PyTorch's by {difference:.2g} at size {size}, so it was not kept."
+                )
+            largest = max(largest, difference)
+    return largest
+
+
+def _write_program(
+    program: torch.export.ExportedProgram, model: Model, path: Path
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    torch.export.save(program, path, extra_files={"settings.json": model.settings.model_dump_json()})
+    return torch.export.load(path).module()
+
+
+def _write_onnx(
+    program: torch.export.ExportedProgram, model: Model, path: Path
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    import onnxruntime
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    converted = torch.onnx.export(program, input_names=["image"], output_names=["logits"], verbose=False)
+    assert converted is not None
+    converted.model.metadata_props["settings"] = model.settings.model_dump_json()
+    for node in converted.model.graph:
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    converted.save(path, external_data=False)
+    session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+    return lambda image: torch.from_numpy(session.run(None, {"image": image.numpy()})[0])

@@ -1,0 +1,55 @@
+"""Which plates need a person's look."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from .dish import Dish
+
+OVERGROWN = "overgrown"
+SMALLEST_DISH = 500
+WIDEST_COLONY = 0.2  # Of the dish's diameter.
+
+
+@dataclass(frozen=True)
+class Surface:
+    """Shares of the agar."""
+
+    growth: float
+    unresolved: float
+    """Growth that is no counted colony, or one too wide to be a single colony."""
+    glare: float
+    grainy: float
+    off_colour: float
+
+
+def survey_surface(
+    image: np.ndarray, growth: np.ndarray, counted: np.ndarray, burnt: np.ndarray, agar: np.ndarray
+) -> Surface:
+    """From the network's input and, on the same grid, masks of growth, counted colonies, burnt-out pixels and agar.
+
+    A lawn that covers most of a plate passes for its agar, so two of the figures do not rely on the network.
+    """
+    grey = image.mean(axis=0)
+    detail = np.abs(ndimage.uniform_filter(grey, 2) - ndimage.uniform_filter(grey, 7))
+    bare = agar & ~ndimage.maximum_filter(growth, 7)
+    grainy = bare & (ndimage.uniform_filter((detail > 0.03).astype(np.float32), 15) > 0.4)
+    off_colour = bare & ~burnt & (np.abs(image).max(axis=0) > 0.9)
+    masks = (growth, growth & ~counted, burnt & ~growth, grainy, off_colour)
+    return Surface(*(float((mask & agar).sum() / max(1, agar.sum())) for mask in masks))
+
+
+def plate_flags(dish: Dish | None, shape: tuple[int, ...], surface: Surface) -> list[str]:
+    overgrown = surface.growth > 0.55 or surface.unresolved > 0.1 or surface.grainy + surface.growth > 0.6
+    raised = {
+        "no dish found": dish is None,
+        "agar cut off by the frame": dish is not None and dish.cuts_agar(shape),
+        "several dishes, one counted": dish is not None and dish.has_neighbour,
+        "low resolution": dish is not None and dish.diameter < SMALLEST_DISH,
+        OVERGROWN: overgrown,
+        "confluent growth": not overgrown and (surface.growth > 0.3 or surface.unresolved > 0.02),
+        "uneven surface, perhaps a lawn": not overgrown and (surface.grainy > 0.2 or surface.off_colour > 0.15),
+        "heavy glare": surface.glare > 0.01,
+    }
+    return [flag for flag, applies in raised.items() if applies]

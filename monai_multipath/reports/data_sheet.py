@@ -1,0 +1,59 @@
+"""The page of ``check``: findings, sizes and each image with its labels."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from ..core.terminal import with_progress
+from ..data.check import Survey
+from ..data.images import read_image
+from ..data.masks import UNKNOWN
+from ..data.sizes import ball_diameter
+from ..objects.slabs import sums_by_label
+from ..objects.truth import load_truth
+from .drawing import DOUBTFUL, GOOD
+from .folder import staged_results
+from .page import Section, card, size_bins, write_page
+from .spool import spool
+
+MOST_IMAGES = 200
+
+
+def write_data_sheet(found: Survey, folder: Path) -> Path:
+    shown = found.records[:: -(-len(found.records) // MOST_IMAGES) or 1]
+    kind = "instances" if found.labels == "classes" and found.class_values == [1] else found.labels
+    with staged_results(folder, ["report.html"]) as staging:
+        cards, sizes = [], Counter[int]()
+        for record in with_progress(shown, "Drawing"):
+            picture = read_image(record.case.image)
+            truth = load_truth(record.case, picture, kind, found.class_values)
+            layers = []
+            if truth.labels is not None:
+                layers = [
+                    ((truth.labels == UNKNOWN).astype(np.int8), np.array([DOUBTFUL])),
+                    (truth.labels, np.full(truth.count, GOOD)),
+                ]
+                pixels = sums_by_label(truth.labels.clip(0))
+                sizes += size_bins(ball_diameter(pixels[pixels > 0], truth.labels.ndim))
+            cards.append(
+                spool(staging, card(record.case.name, f"{truth.count} objects", (), picture, layers, images=len(shown)))
+            )
+        rows = [
+            {"kind": "problem" if finding.is_problem else "note", "finding": finding.message}
+            for finding in found.findings
+        ]
+        summary = found.summary() + (
+            f" {len(shown)} of the images are drawn." if len(shown) < len(found.records) else ""
+        )
+        legend = {GOOD: "label (a fitted disc for a box or dot)", DOUBTFUL: "marked but not outlined, so left out"}
+        write_page(
+            staging / "report.html",
+            "Data check",
+            summary,
+            cards,
+            [Section("Findings", rows, "" if rows else "None.")],
+            legend,
+            {"px": sizes},
+        )
+    return folder / "report.html"

@@ -1,0 +1,50 @@
+"""The same held-out images as each network segments them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .. import api
+from ..data.images import read_image
+from ..objects.truth import load_truth
+from ..reports.drawing import MISSED, with_outlines
+from .runs import Run
+
+SIDE = 400
+
+
+def example_rows(first_fold: Sequence[Run]) -> list[dict[str, np.ndarray]]:
+    """The held-out images with the fewest, the median and the most objects, cut to the part round a middle object."""
+    data = first_fold[0].data
+    held_out = {case.name for case in data.splits[0].held_out}
+    records = sorted((r for r in data.survey.records if r.case.name in held_out), key=data.survey.object_count)
+    rows = []
+    for index in sorted({0, len(records) // 2, len(records) - 1}):
+        case = records[index].case
+        picture = read_image(case.image)
+        truth = load_truth(case, picture, data.survey.labels, data.survey.class_values).labels
+        assert truth is not None
+        window = _window(truth)
+        part = replace(picture, pixels=picture.pixels[(slice(None), *window)])
+        row = {
+            case.name: with_outlines(part, np.zeros_like(truth[window]), SIDE),
+            "Truth": with_outlines(part, truth[window], SIDE, MISSED),
+        }
+        rows.append(
+            row
+            | {
+                run.network: with_outlines(part, api.segment(picture, run.model).labels[window], SIDE)
+                for run in first_fold
+            }
+        )
+    return rows
+
+
+def _window(labels: np.ndarray) -> tuple[slice, ...]:
+    objects = np.argwhere(labels > 0)
+    if labels.ndim == 3 or not len(objects):
+        return (slice(None),) * labels.ndim
+    side = max(256, min(labels.shape) // 3)
+    starts = np.clip(objects[len(objects) // 2] - side // 2, 0, np.maximum(np.array(labels.shape) - side, 0))
+    return tuple(slice(start, start + side) for start in starts)

@@ -1,0 +1,107 @@
+"""The study's plan: one crop, batch and step count for all networks, fixed at the first start."""
+
+import hashlib
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
+
+from ..core.errors import UserError
+from ..core.files import write_json
+from ..core.settings import Strict
+from ..inference.precision import AutocastInferer, choose_device
+from ..training.pace import plan_pace
+from ..training.planning import working_pixels
+from .costs import Cost, measure_cost
+from .data_sets import DataSet, planned_settings, recipe_options
+from .options import StudyOptions
+
+PLAN_FILE = "study.json"
+DEFAULT_MINUTES = 60
+FEWEST_STEPS = 10
+# Loading crops and the optimiser add this share to a step.
+STEP_OVERHEAD = 1.2
+SECONDS_PER_MEGAPIXEL = 0.25
+
+
+class DataPlan(Strict):
+    crop: list[int]
+    batch_size: int
+    epochs: int
+    steps_per_epoch: int
+    costs: dict[str, Cost]
+    seconds_per_fold: dict[str, float]
+
+
+class Plan(Strict):
+    request: dict[str, JsonValue]
+    data: dict[str, DataPlan]
+
+
+def plan_study(sets: list[DataSet], options: StudyOptions, folder: Path, processes: int) -> Plan:
+    """The plan in ``folder`` if it is for the same request, or a new one."""
+    request = options.model_dump(mode="json", exclude={"data", "device"}) | {"data": {s.name: _digest(s) for s in sets}}
+    path = folder / PLAN_FILE
+    if path.exists():
+        plan = Plan.model_validate_json(path.read_bytes())
+        if changed := [key for key in request if plan.request.get(key, request[key]) != request[key]]:
+            raise UserError(f"{folder} holds a comparison with other {changed[0]}; choose another folder.")
+        return plan
+    if any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise UserError(f"{folder} is not empty; choose another folder.")
+    drafts = {data.name: _draft(data, options) for data in sets}
+    overhead = options.folds * sum(sum(draft["overheads"].values()) for draft in drafts.values())
+    one_step = options.folds * STEP_OVERHEAD * sum(c.step_seconds for d in drafts.values() for c in d["costs"].values())
+    steps = max(FEWEST_STEPS, int((60 * (options.minutes or DEFAULT_MINUTES) * processes - overhead) / one_step))
+    plan = Plan(request=request, data={name: _with_length(draft, steps, options) for name, draft in drafts.items()})
+    write_json(path, plan.model_dump())
+    return plan
+
+
+def _digest(data: DataSet) -> str:
+    content = [
+        [r.image_digest + r.label_digest for r in data.survey.records],
+        [[c.name for c in s.held_out] for s in data.splits],
+    ]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def _draft(data: DataSet, options: StudyOptions) -> dict[str, Any]:
+    inferer = AutocastInferer(
+        choose_device(options.device), "float32" if options.protocol == "paper" else options.precision
+    )
+    own = [planned_settings(data, network, options) for network in options.networks]
+    crop = max(own, key=lambda settings: settings.size_multiple).crop
+    pixels = sum(working_pixels(record, own[0]) for record in data.survey.records)
+    held_out = pixels / options.folds
+    pace = plan_pace(
+        recipe_options(data, options), own[0].model_copy(update={"crop": crop}), inferer.device, pixels - held_out, 0
+    )
+    costs = {
+        network: measure_cost(settings.model_copy(update={"crop": crop}), pace.batch_size, inferer)
+        for network, settings in zip(options.networks, own, strict=True)
+    }
+    # Beside training, a run prepares the data once and predicts a fold's worth of it about four times.
+    native = sum(math.prod(record.shape) for record in data.survey.records) / options.folds
+    scoring = 4 * SECONDS_PER_MEGAPIXEL * native / 1e6 + 2 * data.survey_seconds + 2
+    steps_to_predict = held_out / (pace.batch_size * math.prod(crop)) / 3
+    overheads = {network: scoring + 4 * steps_to_predict * cost.step_seconds for network, cost in costs.items()}
+    return {"crop": crop, "pace": pace, "costs": costs, "overheads": overheads}
+
+
+def _with_length(draft: dict[str, Any], steps: int, options: StudyOptions) -> DataPlan:
+    per_epoch = draft["pace"].steps_per_epoch
+    epochs = options.epochs or (draft["pace"].epochs if options.protocol == "paper" and not options.minutes else 0)
+    if not epochs:
+        per_epoch = min(steps, per_epoch if options.protocol == "paper" else 20)
+        epochs = steps // per_epoch
+    seconds = {
+        n: draft["overheads"][n] + epochs * per_epoch * STEP_OVERHEAD * c.step_seconds
+        for n, c in draft["costs"].items()
+    }
+    return DataPlan(
+        crop=draft["crop"], batch_size=draft["pace"].batch_size, epochs=epochs, steps_per_epoch=per_epoch,
+        costs=draft["costs"], seconds_per_fold=seconds,
+    )  # fmt: skip

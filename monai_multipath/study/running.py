@@ -1,0 +1,59 @@
+"""Running a comparison, in one process or in many that share a folder."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..api.catalogue import network_definition
+from ..core import ranks
+from ..core.installed import refuse_inside_package
+from ..core.terminal import muted, say
+from .data_sets import load_data_sets
+from .options import StudyOptions
+from .plan import plan_study
+from .report import write_study
+from .runs import Run
+
+
+def compare(data: str | Path | Sequence[str | Path], out: str | Path, **settings: Any) -> list[dict[str, Any]]:
+    """Cross-validate networks on the same folds, seeds, recipe and steps; call it again to resume.
+
+    Processes take runs by locking them, so ``torchrun`` spreads a study over devices and machines with a shared
+    folder. The last to finish writes the report and returns the rows of ``results.csv``; the others return none.
+    """
+    options, folder, processes = StudyOptions.checked(data=data, **settings), Path(out), ranks.launched_processes()
+    for network in options.networks:
+        network_definition(network, options.size)
+    refuse_inside_package(folder)
+    with ranks.working_alone():
+        sets = load_data_sets(options)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            plan = plan_study(sets, options, folder, processes)
+        runs = [
+            Run(folder, s, network, fold) for s in sets for fold in range(options.folds) for network in options.networks
+        ]
+        left = sum(plan.data[run.data.name].seconds_per_fold[run.network] for run in runs if not run.is_done)
+        say(
+            f"{sum(not run.is_done for run in runs)} of {len(runs)} runs to do, which will take about {max(1, round(left / processes / 60))} minutes."
+        )
+        for data_set in sets:
+            each = plan.data[data_set.name]
+            say(
+                f"{data_set.name}: {data_set.survey.summary()} {each.epochs * each.steps_per_epoch} steps a run. {data_set.splits[0].note}"
+            )
+        say(f"Watch them with: tensorboard --logdir {folder / 'runs'}")
+        for number, run in enumerate(runs, start=1):
+            run.scores.mkdir(parents=True, exist_ok=True)
+            with suppress(Timeout), FileLock(run.scores / ".lock").acquire(blocking=False):
+                if not run.is_done:
+                    say(f"Run {number} of {len(runs)}: {run.network} on {run.data.name}, fold {run.fold + 1}")
+                    with muted():
+                        run.carry_out(plan.data[run.data.name], options)
+        if not all(run.is_done for run in runs):
+            return []
+        with FileLock(folder / ".lock"):
+            return write_study(runs, plan, options, folder)
