@@ -17,10 +17,10 @@ SMALL: dict[str, dict[str, Any]] = {
     "MultiPathUNet": {"pathways": "small", "dropout": 0.05},
     "PlainUNet": {"features": [8, 16, 32, 48, 64]},
     "UNetPlusPlus": {"features": [8, 16, 32, 56, 104]},
-    "DenseUNet": {"features": [8, 16, 24, 48, 72]},
+    "DenseUNet": {"features": [8, 16, 24, 48, 66]},
     "MultiResUNet": {"features": [8, 16, 32, 64, 128]},
 }
-SMALL_THREE = [[8, [8, 16]], [4, [8, 16, 32]], [2, [8, 16, 16, 24, 32, 40]]]
+SMALL_THREE = [[8, [8, 16]], [4, [8, 16, 24]], [2, [8, 16, 16, 24, 32, 44]]]
 
 
 def _ablations(size: Size) -> dict[str, dict[str, Any]]:

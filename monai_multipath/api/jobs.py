@@ -38,7 +38,7 @@ def train(
         network: one of ours, an ablation or a MONAI network, by name. The default is the Multi-Path U-Net.
         size: of that network; by default the paper's under the paper's recipe, otherwise small.
         recipe: ours or the paper's.
-        plates: the images are Petri dishes. A model that starts ``from_model`` knows this already.
+        plates: the images are Petri dishes. Needed only with masks, and without ``from_model``.
         checked: what :func:`check` returned for ``data``, to save checking it again.
     """
     from ..training import TrainOptions  # TensorBoard is slow to import, and only training needs it.
@@ -61,13 +61,13 @@ def train(
 
 
 def predict(images: Paths, model: Paths, out: PathLike, **options: Any) -> list[dict[str, Any]]:
-    """Find, count and measure the objects in files and folders; several models are averaged. Returns ``counts.csv``'s rows."""
+    """Find, count and measure the objects in files and folders. Returns ``counts.csv``'s rows."""
     options |= {"dataset_dir": images, "model": model, "output_dir": out}
     return run_config([CELL_BUNDLE / "configs/inference.json"], PredictOptions, options)
 
 
 def count(photos: Paths, out: PathLike, model: Paths = "colonies", **options: Any) -> list[dict[str, Any]]:
-    """Count the colonies on plate photos; with a ``plates`` sheet, also work out CFU/mL. Returns ``counts.csv``'s rows."""
+    """Count the colonies on plate photos, and CFU/mL from a ``plates`` sheet. Returns ``counts.csv``'s rows."""
     options |= {"dataset_dir": photos, "model": model, "output_dir": out}
     return run_config([COLONY_BUNDLE / "configs/inference.json"], PredictOptions, options)
 

@@ -90,7 +90,7 @@ def run_report(
         def add() -> None:
             item = evaluator.state.batch | evaluator.state.output
             entries[item["name"]] = report.add(item, staging)
-            evaluator.state.output = None  # A mosaic's arrays must not outlive it.
+            evaluator.state.batch = evaluator.state.output = None  # A mosaic's arrays must not outlive it.
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Data iterator can not provide")  # Every image may fail.

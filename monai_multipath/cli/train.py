@@ -16,7 +16,7 @@ def train(
         bool, Option("--resume", help="Continue the run in --out, or start it if there is none.")
     ] = False,
     labels: Labels = None,
-    plates: Annotated[bool, Option("--plates", help="The images are Petri dishes.")] = False,
+    plates: Annotated[bool, Option("--plates", help="The images are Petri dishes; needed only with masks.")] = False,
     network: Annotated[str | None, Option(help="One of ours or of MONAI's, by name.")] = None,
     size: Size = None,
     recipe: Recipe = None,

@@ -50,7 +50,7 @@ class Normalisation(Strict):
 
 class Thresholds(Strict):
     foreground: Share = 0.5
-    prominence: Share = 0.1
+    prominence: Share = 0.15
     """Two peaks of the depth map are two objects if the map dips this far below the lower between them."""
     min_size: Annotated[int, Field(ge=0)] = 0
     """In pixels at the working scale."""

@@ -90,7 +90,7 @@ def _decode(path: Path, as_labels: bool) -> Picture:
 
 
 def label_file_name(name: str, spatial_dims: int) -> str:
-    """Labels keep the image's whole name, so ``a.png`` and ``a.jpg`` stay apart, and a format that holds its geometry."""
+    """The image's whole name, so ``a.png`` and ``a.jpg`` stay apart, in a format that holds its geometry."""
     suffix = suffix_of(Path(name))
     if suffix in (*NIFTI, ".nrrd", ".mha"):
         return name

@@ -18,7 +18,7 @@ def signature(pixels: np.ndarray) -> np.ndarray:
     # The middle only: photos from one rig share their frame and rim.
     middle = grey[tuple(slice(side // 5, side - side // 5) for side in grey.shape)]
     small = np.array(Image.fromarray(middle - middle.min()).resize((SIDE, SIDE), Image.Resampling.BOX))
-    detail = ndimage.laplace(small).ravel()
+    detail = ndimage.gaussian_laplace(small - small.mean(), 0.8).ravel()
     return detail / (np.linalg.norm(detail) or 1)
 
 

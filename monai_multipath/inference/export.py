@@ -43,7 +43,7 @@ def export_network(model: Model, path: Path) -> float:
             difference = float((exported(image) - expected).abs().max())
             if not difference <= TOLERANCE * max(1, float(expected.abs().max())):
                 raise UserError(
-                    f"The exported network differs from PyTorch's by {difference:.2g} at size {size}, so it was not kept."
+                    f"The export differs from PyTorch by {difference:.2g} at size {size}, so it was not kept."
                 )
             largest = max(largest, difference)
     return largest

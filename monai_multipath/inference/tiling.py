@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -38,6 +39,7 @@ class TiledInferer(Inferer):
         flips: average over all mirror images.
         ensemble: more models to average with.
         channel: as given to ``ToWorkingGridd``, which a member with another scale runs for itself.
+        fixed_weights: the networks do not change between calls, so each is streamlined only once.
     """
 
     def __init__(
@@ -49,12 +51,14 @@ class TiledInferer(Inferer):
         flips: bool = False,
         ensemble: Sequence[Model] = (),
         channel: int | None = None,
+        fixed_weights: bool = False,
     ) -> None:
         for member in ensemble:
             if _outputs(member.settings) != _outputs(settings):
                 raise UserError(f"The model {member.name} has other axes, classes or outputs than the first model.")
         self.settings, self.tile, self.flips, self.ensemble, self.channel = settings, tile, flips, ensemble, channel
         self.forward = AutocastInferer(device, precision)
+        self.streamline = cache(streamline) if fixed_weights else streamline
 
     def __call__(
         self, inputs: torch.Tensor, network: Any, item: Item | None = None, *args: Any, **kwargs: Any
@@ -71,7 +75,7 @@ class TiledInferer(Inferer):
     @torch.no_grad()
     def _maps(self, inputs: torch.Tensor, network: nn.Module, settings: Settings) -> torch.Tensor:
         dims, multiple, like_crops = settings.spatial_dims, settings.size_multiple, depends_on_tile(network)
-        fast = streamline(network, dims, self.forward.device)
+        fast = self.streamline(network, dims, self.forward.device)
         fast = fast if isinstance(fast, AnySizeNetwork) else Padded(fast, [multiple] * dims)
         tiles = settings.crop if like_crops and not self.tile else [self.tile or TILE[dims]] * dims
         spans = [

@@ -22,7 +22,8 @@ def depth_and_weight(
             continue
         around = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)
         inside = labels[around] == label
-        distance = ndimage.distance_transform_edt(inside, spacing)[inside]
+        # The edge lies half a pixel short of the nearest pixel outside, which matters for the smallest objects.
+        distance = ndimage.distance_transform_edt(inside, spacing)[inside] - min(spacing) / 2
         depth[around][inside] = distance / distance.max()
         weight[around][inside] = np.clip(np.sqrt(typical_size / len(distance)), *WEIGHT_RANGE)
     # Both sides of an outline weigh the same, or small objects would swell and large ones shrink.

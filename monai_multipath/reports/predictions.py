@@ -121,7 +121,7 @@ class PredictionReport:
             copy_parts((entry.objects for entry in done), file)
         total, flagged = sum(entry.row["count"] for entry in done), sum(bool(entry.flags) for entry in done)
         things = "colonies" if self.settings.dish_pixels else "objects"
-        summary = f"{total:,} {things} in {len(done)} images, counted by the model {self.model_name}; {flagged} flagged for a look."
+        summary = f"The model {self.model_name} counted {total:,} {things} in {len(done)} images; {flagged} flagged."
         sections, lines = [], []
         if self.sheet:
             samples = sample_rows(self.sheet, {e.row["image"]: (e.row["count"], e.flags) for e in done}, self.countable)

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..api.catalogue import network_definition
-from ..core.installed import CELL_BUNDLE, COLONY_BUNDLE
+from ..core.installed import CELL_BUNDLE
 from ..core.settings import NetworkSpec, Settings
 from ..data.check import Survey, survey
 from ..data.folds import Split, make_folds, ungrouped, with_groups
-from ..data.images import read_image
-from ..plates.dish import find_dish
 from ..training import TrainOptions
 from ..training.planning import plan_model
 from .options import StudyOptions
@@ -26,7 +24,6 @@ class DataSet:
     survey: Survey
     survey_seconds: float
     splits: list[Split]
-    is_plates: bool
 
 
 def load_data_sets(options: StudyOptions) -> list[DataSet]:
@@ -49,13 +46,12 @@ def _load(name: str, folder: Path, options: StudyOptions) -> DataSet:
         if options.protocol == "paper"
         else cases
     )
-    is_plates = all(case.marks and find_dish(read_image(case.image).pixels) for case in cases[:3])
-    return DataSet(name, folder, found, seconds, make_folds(cases, options.folds, options.seed), is_plates)
+    return DataSet(name, folder, found, seconds, make_folds(cases, options.folds, options.seed))
 
 
-def recipe_options(data: DataSet, options: StudyOptions) -> TrainOptions:
+def recipe_options(options: StudyOptions) -> TrainOptions:
     """The options that ``train`` ends up with, for planning ahead of it."""
-    files = [(COLONY_BUNDLE if data.is_plates else CELL_BUNDLE) / "configs/train.json"]
+    files = [CELL_BUNDLE / "configs/train.json"]
     files += [CELL_BUNDLE / "configs/paper.json"] if options.protocol == "paper" else []
     values = {key: value for file in files for key, value in json.loads(file.read_bytes()).items()}
     return TrainOptions.checked(**{key: value for key, value in values.items() if key in TrainOptions.model_fields})
@@ -64,4 +60,4 @@ def recipe_options(data: DataSet, options: StudyOptions) -> TrainOptions:
 def planned_settings(data: DataSet, network: str, options: StudyOptions, **changes: Any) -> Settings:
     definition = network_definition(network, options.size, options.recipe)
     spec = NetworkSpec(name=definition.pop("_target_").rpartition(".")[2], args=definition)
-    return plan_model(data.survey, recipe_options(data, options).model_copy(update=changes), spec, None)[0]
+    return plan_model(data.survey, recipe_options(options).model_copy(update=changes), spec, None)[0]

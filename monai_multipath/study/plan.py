@@ -77,7 +77,7 @@ def _draft(data: DataSet, options: StudyOptions) -> dict[str, Any]:
     pixels = sum(working_pixels(record, own[0]) for record in data.survey.records)
     held_out = pixels / options.folds
     pace = plan_pace(
-        recipe_options(data, options), own[0].model_copy(update={"crop": crop}), inferer.device, pixels - held_out, 0
+        recipe_options(options), own[0].model_copy(update={"crop": crop}), inferer.device, pixels - held_out, 0
     )
     costs = {
         network: measure_cost(settings.model_copy(update={"crop": crop}), pace.batch_size, inferer)

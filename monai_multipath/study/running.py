@@ -1,5 +1,6 @@
 """Running a comparison, in one process or in many that share a folder."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,9 +12,9 @@ from ..api.catalogue import network_definition
 from ..core import ranks
 from ..core.installed import refuse_inside_package
 from ..core.terminal import muted, say
-from .data_sets import load_data_sets
+from .data_sets import DataSet, load_data_sets
 from .options import StudyOptions
-from .plan import plan_study
+from .plan import Plan, plan_study
 from .report import write_study
 from .runs import Run
 
@@ -36,15 +37,7 @@ def compare(data: str | Path | Sequence[str | Path], out: str | Path, **settings
         runs = [
             Run(folder, s, network, fold) for s in sets for fold in range(options.folds) for network in options.networks
         ]
-        left = sum(plan.data[run.data.name].seconds_per_fold[run.network] for run in runs if not run.is_done)
-        say(
-            f"{sum(not run.is_done for run in runs)} of {len(runs)} runs to do, which will take about {max(1, round(left / processes / 60))} minutes."
-        )
-        for data_set in sets:
-            each = plan.data[data_set.name]
-            say(
-                f"{data_set.name}: {data_set.survey.summary()} {each.epochs * each.steps_per_epoch} steps a run. {data_set.splits[0].note}"
-            )
+        _announce(runs, plan, sets, processes)
         say(f"Watch them with: tensorboard --logdir {folder / 'runs'}")
         for number, run in enumerate(runs, start=1):
             run.scores.mkdir(parents=True, exist_ok=True)
@@ -57,3 +50,12 @@ def compare(data: str | Path | Sequence[str | Path], out: str | Path, **settings
             return []
         with FileLock(folder / ".lock"):
             return write_study(runs, plan, options, folder)
+
+
+def _announce(runs: list[Run], plan: Plan, sets: list[DataSet], processes: int) -> None:
+    left = [plan.data[run.data.name].seconds_per_fold[run.network] for run in runs if not run.is_done]
+    minutes = math.ceil(sum(left) / processes / 60)
+    say(f"{len(left)} of {len(runs)} runs to do, which will take about {minutes} minutes.")
+    for data in sets:
+        steps = plan.data[data.name].epochs * plan.data[data.name].steps_per_epoch
+        say(f"{data.name}: {data.survey.summary()} {steps} steps a run. {data.splits[0].note}")

@@ -47,7 +47,8 @@ class Run:
             choosing = {"exclude": others, "groups": options.groups, "val_interval": max(1, plan.epochs // 2)}
             shared["precision"] = options.precision
         api.train(
-            self.data.folder, self.model, self.network, options.size, options.recipe, self.data.is_plates, self.data.survey,
+            self.data.folder, self.model, self.network, options.size, options.recipe,
+            checked=self.data.survey,
             resume=True, seed=options.seed, simulated_share=0, **shared, **choosing,
             **plan.model_dump(include={"crop", "batch_size", "epochs", "steps_per_epoch"}),
         )  # fmt: skip

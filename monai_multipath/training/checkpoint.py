@@ -73,9 +73,7 @@ class Checkpoint:
         # A setting that only one of two releases knows is not the user's change.
         changed = [key for key, value in job.fingerprint.items() if saved["fingerprint"].get(key, value) != value]
         if changed:
-            raise UserError(
-                f"Cannot resume {job.folder}: {changed[0]} changed since it began; start a new run, perhaps with --from."
-            )
+            raise UserError(f"Cannot resume {job.folder}: {changed[0]} changed since it began; start a new run.")
         job.network.load_state_dict(saved["network"])
         self.optimizer.load_state_dict(saved["optimizer"])
         job.state = RunState(**saved["state"])

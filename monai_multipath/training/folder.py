@@ -12,7 +12,7 @@ from .. import __version__
 from ..core.errors import UserError
 from ..core.files import write_bytes, write_json
 from ..core.installed import CELL_BUNDLE, refuse_inside_package
-from ..core.settings import WEIGHTS_FILE, Settings
+from ..core.settings import Settings
 from ..networks.registry import NETWORKS
 
 RESUME_FILE = Path("models", "resume.pt")
@@ -65,6 +65,6 @@ def _metadata(template: dict[str, Any], settings: Settings) -> dict[str, Any]:
         "pytorch_version": torch.__version__.split("+")[0],
         "numpy_version": np.__version__,
         "required_packages_version": {"monai-multipath": __version__},
-        "description": f"A trained {settings.network.name}. Its weights are {WEIGHTS_FILE.as_posix()}; training.json tells how it was trained.",
+        "description": f"A trained {settings.network.name}. Its training.json tells how it was trained.",
         "data_source": "The data set that the run was given.",
     }

@@ -21,7 +21,7 @@ class ConvMuon(Optimizer):
     """
 
     def __init__(
-        self, params: Iterable[torch.Tensor], lr: float = 5e-3, momentum: float = 0.9, weight_decay: float = 0.05
+        self, params: Iterable[torch.Tensor], lr: float = 7e-3, momentum: float = 0.9, weight_decay: float = 0.05
     ) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 

@@ -54,7 +54,7 @@ def plan_pace(options: TrainOptions, settings: Settings, device: torch.device, p
         steps_per_epoch=steps,
         epochs=epochs,
         seconds=options.minutes and 60 * options.minutes,
-        learning_rate=options.learning_rate or (2e-3 if options.from_model else 5e-3),
+        learning_rate=options.learning_rate or (3e-3 if options.from_model else 7e-3),
         val_interval=options.val_interval
         or max(math.ceil(validation_steps / VALIDATION_SHARE / steps), (epochs or 0) // 8),
         validation_steps=validation_steps,

@@ -16,10 +16,12 @@ from ..inference.model import Model, make_network
 from ..networks.presets import resolve_pathways
 from ..networks.registry import size_multiple
 from ..objects.discs import fit_discs
+from ..plates.dish import find_dish
 from .options import TrainOptions
 
 # Objects are brought into this range of diameters: smaller ones lose their outline, larger ones waste time.
 WORKING_DIAMETERS = (10, 22)
+DISH_PIXELS = 1024
 COLONY_DIAMETER = 16
 PLATE_CROP = 160
 LARGEST_NOISE_FLOOR = 50
@@ -32,7 +34,7 @@ def plan_model(
     """The settings, and the network that they describe. A ``parent`` lends its input, its network and its weights."""
     records, inherited = survey.records, parent.settings if parent else None
     dims = len(records[0].shape)
-    dish_pixels = options.dish_pixels or (inherited.dish_pixels if inherited else None)
+    dish_pixels = options.dish_pixels or (inherited.dish_pixels if inherited else _dish_pixels(records))
     if (inherited and inherited.spatial_dims != dims) or (dish_pixels and dims != 2):
         raise UserError(f"The data is {dims}D and the model is not.")
     counting = options.counting or ("components" if survey.labels == "classes" else "separate")
@@ -89,6 +91,15 @@ def working_pixels(record: Record, settings: Settings) -> float:
     if side := settings.resize or settings.dish_pixels:
         return float(side**settings.spatial_dims)
     return float(np.prod(record.shape)) * settings.scale**settings.spatial_dims
+
+
+def _dish_pixels(records: Sequence[Record]) -> int | None:
+    """Photos with boxes, dots or polygons that show a dish are plates."""
+    plates = all(
+        record.case.marks and len(record.shape) == 2 and find_dish(read_image(record.case.image).pixels)
+        for record in records[:3]
+    )
+    return DISH_PIXELS if plates else None
 
 
 def _diameters(records: Sequence[Record]) -> list[float]:

@@ -95,7 +95,8 @@ def _choices(job: Job) -> list[str]:
         f"Images:   {len(job.split.kept)} to train on{simulated}; {len(job.split.held_out)} to validate on",
         f"Input:    channels {settings.channels}, normalisation {settings.normalisation.method}, "
         + (f"resize {settings.resize}" if settings.resize else size),
-        f"Network:  {settings.network.name}, {parameters:,} parameters, counting {settings.counting}, {precision} on {job.device}",
+        f"Network:  {settings.network.name}, {parameters:,} parameters, "
+        f"counting {settings.counting}, {precision} on {job.device}",
         f"Schedule: {length} of {pace.steps_per_epoch} steps, batch size {pace.batch_size}, "
         f"crop {' x '.join(map(str, settings.crop))}, learning rate {pace.learning_rate:g}",
     ]

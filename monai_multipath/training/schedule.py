@@ -1,10 +1,11 @@
 """The run's clock, and the learning rate that follows it."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from torch.optim import Optimizer
-from torch.utils.hooks import RemovableHandle
 
 from ..core import ranks
 from ..networks.registry import BATCH_NORMS
@@ -14,7 +15,7 @@ WARM_UP_STEPS = 30
 COOL_DOWN_SHARE = 0.6
 # With a few crops a batch, a network learns to lean on the batch's statistics, which prediction does not have.
 # So batch norm's statistics are fixed early, and the rest of the run trains the network exactly as it predicts.
-FREEZE_NORMS_AT = float(__import__("os").environ.get("FRZ", 0.2))
+FREEZE_NORMS_AT = 0.15
 SETTLING_STEPS = 100
 # The last validation and the tuning of thresholds, in validations.
 CLOSING_COST = 3
@@ -26,14 +27,13 @@ class Schedule:
     Args:
         job: the run.
         optimizer: whose rate is set.
-        time_decay: ``k`` of the paper's ``rate / (1 + k * step)``. By default the rate warms up, holds, and falls to zero.
+        time_decay: ``k`` of the paper's ``rate / (1 + k * step)``. By default the rate rises, holds and falls to 0.
     """
 
     def __init__(self, job: Job, optimizer: Optimizer, time_decay: float | None = None) -> None:
         self.job, self.optimizer, self.time_decay = job, optimizer, time_decay
         self.rates = [group["lr"] for group in optimizer.param_groups]
         self.norms = [module for module in job.network.modules() if isinstance(module, BATCH_NORMS)]
-        self.freezing: RemovableHandle | None = None
         self.first: tuple[int, float, float] | None = None
 
     def attach(self, engine: Engine) -> None:
@@ -58,17 +58,12 @@ class Schedule:
         for norm in self.norms:
             norm.momentum = max(min(1, 4 / step), 0.04)  # The first batches must outweigh the initial values.
 
-        if self.time_decay is None and progress > FREEZE_NORMS_AT and step > SETTLING_STEPS:
-            # A hook, because the trainer switches the whole network to training mode after this event.
-            self.freezing = self.job.network.register_forward_pre_hook(self._freeze_norms)
-
-    def _freeze_norms(self, *_: object) -> None:
-        for norm in self.norms:
-            norm.training = False
+        # A parent was trained with its statistics fixed, and would be thrown by any others.
+        settled = self.job.options.from_model or (progress > FREEZE_NORMS_AT and step > SETTLING_STEPS)
+        while settled and self.time_decay is None and self.norms:
+            _freeze(self.norms.pop())
 
     def _advance(self, engine: Engine) -> None:
-        if self.freezing:
-            self.freezing.remove()
         state, pace = self.job.state, self.job.pace
         if pace.epochs:
             state.progress = engine.state.iteration / (pace.epochs * pace.steps_per_epoch)
@@ -85,3 +80,9 @@ class Schedule:
         validation = state.validation_seconds or self.job.pace.validation_steps * (now - began) / (step - first_step)
         end = seconds - min(CLOSING_COST * validation, 0.3 * seconds)
         return min(1.0, before + (1 - before) * (now - began) / max(end - began, 1e-9))
+
+
+def _freeze(norm: Any) -> None:
+    """The trainer switches the whole network to training mode before every step."""
+    norm.training = False
+    norm.train = lambda mode=True: None

@@ -18,7 +18,7 @@ from ..transforms.grid import resize
 from ..transforms.to_objects import objects_on_image
 
 FOREGROUNDS = (0.4, 0.5, 0.6, 0.7)
-PROMINENCES = (0.05, 0.075, 0.1, 0.15, 0.22)
+PROMINENCES = (0.06, 0.1, 0.15, 0.2, 0.28)
 CONFIDENCES = (0.35, 0.45, 0.55, 0.65)
 SIZE_FACTORS = (0.5, 1, 2, 3)
 # A gain of fewer objects than this is taken for luck.
@@ -26,7 +26,7 @@ LUCK = 3
 
 
 def tune_thresholds(evaluator: SupervisedEvaluator, settings: Settings) -> Thresholds:
-    """The foreground threshold with the best Dice, and the others with the best F1 less a quarter of the count error."""
+    """The foreground threshold with the best Dice; the others with the best F1 less a quarter of the count error."""
     start = settings.thresholds
     dices: list[list[float]] = []
     tallies: dict[Thresholds, list[list[float]]] = defaultdict(list)

@@ -18,7 +18,7 @@ class RandBlankd(RandomizableTransform):
     Labelled images all show objects, so the network would otherwise never see what an empty field looks like.
     """
 
-    def __init__(self, settings: Settings, prob: float = 0.06) -> None:
+    def __init__(self, settings: Settings, prob: float = 0.1) -> None:
         applies = settings.spatial_dims == 2 and settings.normalisation.method == "percentile"
         super().__init__(prob if applies else 0)
         self.normalisation, self.classes = settings.normalisation, settings.classes

@@ -63,4 +63,4 @@ class MeasureObjectsd(Transform):
         burnt = np.median(pixels[:, at[0], at[1]], axis=0) > black + 0.96 * span
         burnt &= burnt[agar].sum() < agar.sum() / 2  # Agar lit from behind can be white all over.
         growth = data["pred"][0, 1, ::2, ::2].numpy() > 0.5
-        return survey_surface(data["image"][:, ::2, ::2].float().numpy(), growth, counted, burnt, agar)
+        return survey_surface(data["image"][0, :, ::2, ::2].float().numpy(), growth, counted, burnt, agar)

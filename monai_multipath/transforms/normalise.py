@@ -9,7 +9,7 @@ VALUE_RANGE = (-2.0, 4.0)
 
 
 def offset_and_unit(pixels: np.ndarray, normalisation: Normalisation) -> tuple[float, float]:
-    """What to subtract and divide by. A blank image's range is all noise, which the floor keeps from being stretched."""
+    """What to subtract and divide by. The floor keeps a blank image's noise from being stretched."""
     if normalisation.method == "zscore":
         return float(pixels.mean(dtype=np.float64)), float(pixels.std(dtype=np.float64)) or 1.0
     low, high, noise = levels_of(pixels)

@@ -14,7 +14,9 @@ from .normalise import VALUE_RANGE, against_agar, offset_and_unit, photo_range
 
 
 class ToWorkingGridd(Transform):
-    """Give ``image`` the model's channels, brightness and scale; keep the original as ``picture``, with its ``grid`` and ``dish``.
+    """Give ``image`` the model's channels, brightness and scale.
+
+    The original is kept as ``picture``, with its ``grid`` and ``dish``.
 
     Args:
         settings: the model's.

@@ -16,7 +16,7 @@ MOST_PER_PLATE = 24
 
 
 def cut_out_colonies(photo: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
-    """Squares round free-standing colonies of an 8-bit RGB photo, ``REACH`` radii each way, less their agar's colour."""
+    """Squares round lone colonies of an 8-bit RGB photo, ``REACH`` radii each way, less their agar's colour."""
     sizes, centres, _ = moments(labels)
     radii = np.sqrt(sizes / np.pi)
     if len(sizes) < 2:

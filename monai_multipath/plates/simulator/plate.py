@@ -17,7 +17,7 @@ MOST_COLONIES = 1500
 
 
 class SimulatedPlate(NamedTuple):
-    """An 8-bit (3, rows, columns) photo, its labels, each pixel's share of the rim's radius and the dish's usual colour."""
+    """An 8-bit (3, rows, columns) photo, its labels, each pixel's radius (1 on the rim) and the median colour."""
 
     pixels: np.ndarray
     labels: np.ndarray
@@ -47,7 +47,7 @@ def simulate_plate(
     agar = vessel.pour_agar(canvas)
     mess = 0 if clean else 1 if window else 2.5
     vessel.add_rim(canvas, inner=True)
-    for add, probability in ((clutter.add_print, 0.22), (clutter.add_pen, 0.12), (clutter.add_grid, 0.03)):
+    for add, probability in ((clutter.add_print, 0.27), (clutter.add_pen, 0.12), (clutter.add_grid, 0.04)):
         if canvas.chance(mess * probability):
             add(canvas)
     if canvas.chance(mess * 0.08):

@@ -35,7 +35,7 @@ def light_unevenly(canvas: Canvas) -> None:
 
 
 def add_rim(canvas: Canvas, inner: bool) -> None:
-    """Concentric lines whose brightness varies round the dish. Inner ones, such as the stacking ring, lie under colonies."""
+    """Concentric lines whose brightness varies round the dish. Inner ones lie under colonies."""
     random = canvas.random
     low, high = (canvas.agar_edge - 0.09, canvas.agar_edge) if inner else (canvas.agar_edge, 1)
     near = (canvas.radius > low - 0.08) & (canvas.radius < high + 0.08)

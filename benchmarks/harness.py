@@ -1,0 +1,74 @@
+"""What the benchmarks share: running the real commands, and reporting a figure beside its target."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Usage(NamedTuple):
+    seconds: float
+    gigabytes: float
+
+
+def arguments(description: str | None, *parts: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="The folder that holds the data sets.")
+    parser.add_argument("--out", type=Path, required=True, help="Finished trainings in it are not repeated.")
+    if parts:
+        parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    given = parser.parse_args()
+    given.out.mkdir(parents=True, exist_ok=True)
+    info = Path("/proc/cpuinfo")
+    cpu = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    print(f"{cpu[1] if cpu else platform.processor()}, {os.cpu_count()} cores", flush=True)
+    return given
+
+
+def measured(*command: Any) -> Usage:
+    """The wall time and peak memory of a command."""
+    with tempfile.TemporaryFile("w+") as log:
+        began = time.monotonic()
+        process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(log.read())
+    return Usage(time.monotonic() - began, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
+
+
+def ours(*words: Any) -> Usage:
+    return measured(sys.executable, "-m", "monai_multipath.cli", *words)
+
+
+def train(data: Path, run: Path, *options: Any) -> dict[str, Any]:
+    """Returns the run's record."""
+    record = run / "training.json"
+    if not record.exists() or "seconds_taken" not in read_json(record):
+        ours("train", data, "--out", run, "--resume", *options)
+    return read_json(record)
+
+
+def evaluate(data: Path, model: Path | str, out: Path, *options: Any) -> dict[str, Any]:
+    ours("evaluate", data, "--model", model, "--out", out, *options)
+    return read_json(out / "metrics.json")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def show(name: str, value: float, at_least: float | None = None, at_most: float | None = None) -> None:
+    verdict = ""
+    if at_least is not None:
+        verdict = f"at least {at_least:g}: {'met' if value >= at_least else 'MISSED'}"
+    if at_most is not None:
+        verdict = f"at most {at_most:g}: {'met' if value <= at_most else 'MISSED'}"
+    print(f"{name:72}{value:10.4g}  {verdict}", flush=True)

@@ -1,0 +1,35 @@
+import socket
+
+import pytest
+import torch
+from hypothesis import settings
+from support import write_cells
+
+from monai_multipath import api
+
+settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def no_network(monkeypatch):
+    connect = socket.socket.connect
+
+    def local_only(self, address):
+        assert self.family == socket.AF_UNIX or address[0] in ("127.0.0.1", "::1"), f"Tried to reach {address}"
+        return connect(self, address)
+
+    monkeypatch.setattr(socket.socket, "connect", local_only)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return write_cells(tmp_path_factory.mktemp("data"), pairs=True)
+
+
+@pytest.fixture(scope="session")
+def model(data, tmp_path_factory):
+    """Trained just long enough to separate the made-up cells."""
+    folder = tmp_path_factory.mktemp("model") / "run"
+    return api.train(data, folder, epochs=3, steps_per_epoch=50, crop=48, batch_size=4)

@@ -1,0 +1,94 @@
+"""Small made-up data, and ways to run the product as users do."""
+
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from skimage import draw
+
+from monai_multipath.cli import main
+from monai_multipath.core.installed import CELL_BUNDLE
+
+CONFIGS = CELL_BUNDLE / "configs"
+QUICK = {"epochs": 1, "steps_per_epoch": 2, "batch_size": 2, "crop": 32}
+
+
+def cells(seed=0, shape=(64, 80), radius=6, pairs=False):
+    """An 8-bit image of bright discs on a loose grid, and their ids. With ``pairs``, some touch."""
+    random = np.random.default_rng(seed)
+    labels = np.zeros(shape, np.uint16)
+    pitch = int(4 * radius + 2)
+    for corner in np.ndindex(*(side // pitch for side in shape)):
+        centre = (np.array(corner) + 0.5) * pitch + random.uniform(-1.5, 1.5, len(shape))
+        way = random.normal(size=len(shape))
+        for step in (-0.8, 0.8) if pairs and random.random() < 0.5 else (0,):
+            offsets = np.indices(shape).T - centre - step * radius * way / np.linalg.norm(way)
+            labels[(radius > np.linalg.norm(offsets, axis=-1).T) & (labels == 0)] = labels.max() + 1
+    return (30 + 150 * (labels > 0) + random.normal(0, 3, shape)).astype(np.uint8), labels
+
+
+def discs(shape, centres, radius):
+    labels = np.zeros(shape, np.int32)
+    for label, centre in enumerate(centres, start=1):
+        labels[draw.disk(centre, radius, shape=shape)] = label
+    return labels
+
+
+def save(path, array, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (array if isinstance(array, Image.Image) else Image.fromarray(array)).save(path, **options)
+    return path
+
+
+def write_cells(folder, count=6, first_seed=0, **options):
+    for index in range(count):
+        image, labels = cells(first_seed + index, **options)
+        save(folder / f"images/{index}.png", image)
+        save(folder / f"labels/{index}.png", labels)
+    return folder
+
+
+def rows(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def cli(*arguments):
+    """Run our command line in this process. Returns 0, another exit status, or the error message."""
+    try:
+        main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code
+    return 0
+
+
+def flags(options):
+    return [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
+
+
+def start(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment, **options
+    )
+
+
+def finish(process):
+    output = process.communicate(timeout=280)[0]
+    assert process.returncode == 0, output
+    return output
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)
+
+
+def same_weights(one, other):
+    one, other = weights(one), weights(other)
+    return one.keys() == other.keys() and all(torch.equal(one[name], other[name]) for name in one)

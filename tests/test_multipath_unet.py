@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from monai_multipath.inference import pathway_maps
+from monai_multipath.inference.streamline import streamline
+from monai_multipath.networks import MultiPathUNet, place_pathways
+
+
+def small(**options):
+    torch.manual_seed(0)
+    return MultiPathUNet(2, 1, 2, "small", **options)
+
+
+def record(modules):
+    seen = {}
+    for name, module in modules.items():
+        module.register_forward_hook(lambda _, inputs, output, name=name: seen.update({name: (inputs, output)}))
+    return seen
+
+
+def test_interconnection_follows_equations_1_to_3():
+    network = small().eval()
+    gain, bias = (nn.init.normal_(p).detach().numpy()[:, None, None] for p in network.interconnection.norm.parameters())
+    seen = record({f"{part}{i}": m for part in ("encoders", "decoders") for i, m in enumerate(getattr(network, part))})
+    with torch.no_grad():
+        network(torch.randn(2, 1, 48, 64))
+    for example in range(2):
+        maps = [feature.numpy() for i in range(2) for feature in seen[f"encoders{i}"][1][-1][example]]
+        mean = sum(maps) / len(maps)
+        deviation = np.sqrt(sum((feature - mean) ** 2 for feature in maps) / len(maps))
+        for i in range(2):  # Every decoder starts from all the channels.
+            expected = gain / deviation * (np.stack(maps) - mean) + bias
+            np.testing.assert_allclose(seen[f"decoders{i}"][0][0][example], expected, atol=2e-3)
+
+
+def test_dropout_removes_whole_channels_where_the_paper_says():
+    network = small(dropout=0.5).train()
+    places = {"interconnection": network.interconnection}
+    for i in range(2):
+        places |= {f"down{i}.{n}": level for n, level in enumerate(network.encoders[i].levels)}
+        places |= {f"up{i}.{n}": level.up for n, level in enumerate(network.decoders[i].levels)}
+    elsewhere = {f"middle{i}": e.middle for i, e in enumerate(network.encoders)} | dict(enumerate(network.decoders))
+    seen = record(places | elsewhere)
+    network(torch.randn(4, 1, 64, 64))
+    assert len(places) == sum(isinstance(module, nn.Dropout2d) for module in network.modules()) == 13
+    for name in places:
+        zeros = (seen[name][1] == 0).flatten(2).float().mean(2)
+        assert ((zeros == 1) | (zeros < 0.01)).all() and 0.2 < zeros.mean() < 0.8, name
+    assert not any((seen[name][1] == 0).flatten(2).all(2).any() for name in elsewhere)
+
+
+def test_incoherent_pathways_show_strides_and_a_set_that_works():
+    with pytest.raises(ValueError, match=r"\(16, 16\).*\(8, 8\).*would work.*2 widths.*4 widths"):
+        MultiPathUNet(pathways=[(4, (8, 8)), (2, (8, 8, 8))])
+
+
+def test_windows_may_differ_by_axis():
+    network = MultiPathUNet(3, 1, 4, [{"window": (4, 4, 1), "widths": (4,)}, ((2, 2, 1), (4, 8))], "relu", "batch")
+    seen = record({"bottom": network.interconnection})
+    assert network(torch.randn(1, 1, 20, 24, 5)).shape == (1, 4, 20, 24, 5)
+    assert seen["bottom"][1].shape == (1, 12, 5, 6, 5)
+
+
+def test_the_three_pathway_preset_works():
+    with torch.device("meta"):
+        network = MultiPathUNet(pathways="three")
+        assert len(network.encoders) == 3 and network(torch.empty(1, 3, 70, 9)).shape == (1, 2, 70, 9)
+
+
+@pytest.mark.parametrize("norm", ["batch", ("instance", {"affine": True})])
+def test_streamlining_keeps_the_logits(norm):
+    network, image = small(norm=norm), torch.randn(2, 1, 40, 50)
+    network(image + 1)
+    fast = streamline(network, 2, torch.device("cpu"))
+    assert not any(isinstance(module, nn.BatchNorm2d) for module in fast.modules())
+    torch.testing.assert_close(fast(image), network.eval()(image), atol=1e-3, rtol=1e-3)
+
+
+def test_pathways_sit_on_their_own_devices():
+    network = place_pathways(small(), ["cpu", "meta"])
+    # Fake tensors can leave the meta device, and refuse to mix devices as real GPUs do.
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        seen = record(dict(enumerate(network.encoders)))
+        assert network(torch.empty(1, 1, 32, 32)).device.type == "cpu"
+        assert [seen[i][1][0].device.type for i in range(2)] == ["cpu", "meta"]
+
+
+def test_a_pathway_that_the_head_ignores_gets_no_attribution():
+    network = small().eval()
+    with torch.no_grad():
+        network.head.weight[:, :8] = 0
+        network.head.weight[1, 8:], network.head.bias[1] = 1, 5
+    maps = pathway_maps(network, torch.randn(1, 1, 37, 50))
+    assert maps.shape == (1, 2, 37, 50) and maps[0, 0].max() == 0 and maps[0, 1].max() == 1
+    assert pathway_maps(network, torch.randn(1, 1, 37, 50), at="middle").shape == maps.shape

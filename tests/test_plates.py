@@ -1,0 +1,92 @@
+"""Dishes, the simulator and ``count``. Drawn plates check the plumbing; they prove no accuracy."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+from support import cli, discs, flags, rows, save
+
+from monai_multipath import api
+from monai_multipath.core.settings import Settings
+from monai_multipath.objects.measuring import moments
+from monai_multipath.plates.dish import find_dish
+from monai_multipath.plates.simulator import cut_out_colonies, simulate_plate
+
+AGAR, COLONY = np.array([140, 25, 30]), np.array([225, 220, 205])
+
+
+def plate(count=30, seed=0, lawn=0.0):
+    """A dish 900 px wide, so 0.1 mm a pixel, with colonies 2 mm wide, and look-alikes on the bench."""
+    random = np.random.default_rng(seed)
+    spots = [(r, c) for r in range(150, 900, 45) for c in range(200, 950, 45) if np.hypot(r - 500, c - 560) < 380]
+    centres = random.permutation(spots)[:count] + random.integers(-8, 9, (count, 2))
+    radius = np.hypot(*(np.indices((1000, 1100)) - np.array([500, 560])[:, None, None]))
+    photo = np.select([radius[..., None] < edge for edge in (425, 440, 450)], [AGAR, 90, 170], 40).astype(float)
+    photo[discs(radius.shape, [*centres, (40, 50), (950, 1040)], 10) > 0] = COLONY
+    if lawn:
+        grain, patches = (ndimage.gaussian_filter(random.normal(size=radius.shape), size) for size in (2, 25))
+        covered = (patches < np.quantile(patches[radius < 425], lawn)) & (radius < 425)
+        photo[covered] = COLONY - 12 + 8 * grain[covered, None] / grain.std()
+    photo = ndimage.gaussian_filter(photo, (1, 1, 0)) + random.normal(0, 1.5, photo.shape)
+    return photo.clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_dish_is_found_on_simulated_plates(seed):
+    simulated = simulate_plate(np.random.default_rng(seed), 400)
+    rim = np.rint(find_dish(simulated.pixels).outline()).astype(int).clip(0, 459)
+    assert simulated.radius[tuple(rim.T)] == pytest.approx(1, abs=0.04)
+
+
+def test_the_simulator_is_seeded_and_its_labels_lie_on_the_agar():
+    one, again = (simulate_plate(np.random.default_rng(5), 500, clean=True) for _ in range(2))
+    np.testing.assert_array_equal(one.pixels, again.pixels)
+    assert 15 < one.labels.max() <= 1000 and one.radius[tuple(moments(one.labels)[1].astype(int).T)].max() < 1
+    cut_outs = cut_out_colonies(one.pixels, one.labels)
+    windows = [simulate_plate(np.random.default_rng(seed), 1024, 64, cut_outs) for seed in range(60)]
+    assert cut_outs and 0 < sum(window.labels.any() for window in windows) < 60
+
+
+def test_from_photos_to_cfu_per_ml(tmp_path):
+    photos, out = tmp_path / "photos", tmp_path / "out"
+    for name, photo in {"a": plate(135), "b": plate(14, 1), "empty": plate(0), "lawn": plate(0, lawn=0.85)}.items():
+        save(photos / f"{name}.jpg", photo, quality=92)
+    sheet = "Image;Sample;Dilution;Volume\na;=milk;1:100;1\nb;=milk;0,001;1\nempty;water;1;0,1\nlawn;soil;10^-1;1\n"
+    (tmp_path / "plates.csv").write_text(sheet)
+    assert cli("count", photos, "--out", out, "--plates", tmp_path / "plates.csv") == 0
+    a, b, empty, lawn = rows(out / "counts.csv")
+    assert [(row["count"], row["class"], row["flags"]) for row in (a, b, empty)] == [
+        ("135", "40 to 299", ""), ("14", "under 40", ""), ("0", "under 40", ""),
+    ]  # fmt: skip
+    assert (float(a["mean_diameter"]), a["unit"]) == (pytest.approx(2, rel=0.1), "mm")
+    assert "overgrown" in lawn["flags"] and lawn["class"] == "300 and over"
+    assert [(row["sample"], row["cfu_per_ml"], row["qualifier"]) for row in rows(out / "samples.csv")] == [
+        ("'=milk", "14000", ""), ("water", "10", "less than"), ("soil", "3000", "too numerous to count"),
+    ]  # fmt: skip
+
+
+def test_the_camera_and_the_framing():
+    photo = plate()
+    larger = api.segment(np.array(Image.fromarray(photo).resize((2400, 1900))), "colonies", dish_mm=45)
+    assert (larger.count, larger.flags) == (30, []) and np.median(larger.objects["diameter"]) == pytest.approx(
+        1, rel=0.1
+    )
+    assert api.segment(photo[75:], "colonies").flags == []
+    assert api.segment(photo[250:], "colonies").flags == ["agar cut off by the frame"]
+    close_up = api.segment(photo[300:700, 360:760], "colonies")
+    assert close_up.flags == ["no dish found"] and close_up.unit == "px" and close_up.count > 3
+
+
+def test_a_laboratory_adapts_the_model_from_our_own_rois(tmp_path):
+    data = tmp_path / "data"
+    for seed in range(2):
+        save(data / f"images/{seed}.jpg", plate(20, seed))
+    api.count(data / "images", tmp_path / "counted", rois=True)
+    shutil.copytree(tmp_path / "counted/rois", data / "rois")
+    quick = {"epochs": 1, "steps_per_epoch": 3, "crop": 64}
+    assert cli("train", data, "--from", "colonies", "--out", tmp_path / "run", *flags(quick)) == 0
+    assert Settings.load(tmp_path / "run").dish_pixels == 1024
+    assert json.loads((tmp_path / "run/training.json").read_text())["val_f1"] > 0.9

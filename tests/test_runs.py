@@ -1,0 +1,131 @@
+"""A run is never lost or spoiled."""
+
+import errno
+import json
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from monai import bundle
+from support import CONFIGS, QUICK, cells, cli, flags, same_weights, save, start, weights
+
+from monai_multipath import api
+from monai_multipath.core.files import locked
+from monai_multipath.metrics import ForegroundDice
+from monai_multipath.training import SegmentationLoss
+
+# This network has dropout, so torch's random numbers matter too; the norms freeze after step 100.
+LONGER = QUICK | {"epochs": 6, "steps_per_epoch": 20, "network": "MultiPathUNet"}
+THREE = QUICK | {"epochs": 3, "val_interval": 1}
+
+
+def start_training(data, folder, **options):
+    return start("-m", "monai_multipath.cli", "train", data, "--out", folder, "--resume", *flags(LONGER | options))
+
+
+def wait_for(path, process):
+    while not path.exists():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.005)
+
+
+def test_kill_and_ctrl_c_then_resume_give_the_same_weights_bit_for_bit(tmp_path, data):
+    unbroken, broken = api.train(data, tmp_path / "unbroken", **LONGER), tmp_path / "broken"
+    process = start_training(data, broken)
+    wait_for(broken / "models/model.pt", process)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL and 1 <= weights(broken / "models/resume.pt")["state"]["epoch"] < 6
+    (broken / "models/last.pt").unlink()
+    process = start_training(data, broken, workers=1)  # Workers are spawned, and change nothing.
+    wait_for(broken / ".cache-0/cut_outs.npy", process)
+    wait_for(broken / "models/last.pt", process)
+    done = (broken / "models/last.pt").stat().st_mtime_ns
+    while (broken / "models/last.pt").stat().st_mtime_ns == done:
+        time.sleep(0.005)
+    process.send_signal(signal.SIGINT)
+    output = process.communicate()[0]
+    assert process.returncode == 130 and "--resume" in output and "Traceback" not in output
+    assert api.segment(cells()[0], broken).labels.shape == (64, 80)
+    api.train(data, broken, resume=True, **LONGER)
+    assert all(same_weights(unbroken / "models" / name, broken / "models" / name) for name in ("last.pt", "model.pt"))
+    assert (unbroken / "configs/settings.json").read_text() == (broken / "configs/settings.json").read_text()
+
+
+def fail_at_step(monkeypatch, step, outcome):
+    forward, calls = SegmentationLoss.forward, []
+
+    def failing(self, *inputs):
+        calls.append(1)
+        return outcome(forward(self, *inputs)) if len(calls) == step else forward(self, *inputs)
+
+    monkeypatch.setattr(SegmentationLoss, "forward", failing)
+
+
+def test_ctrl_c_in_the_first_epoch_leaves_a_model(tmp_path, data, monkeypatch):
+    fail_at_step(monkeypatch, 2, lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        api.train(data, tmp_path, **THREE)
+    assert api.segment(cells()[0], tmp_path).labels.shape == (64, 80)
+
+
+def test_a_non_finite_loss_stops_and_keeps_the_last_good_model(tmp_path, data, monkeypatch):
+    fail_at_step(monkeypatch, 3, lambda loss: loss * torch.nan)
+    with pytest.raises(api.UserError, match="nan at step 3"):
+        api.train(data, tmp_path, **THREE)
+    assert all(value.isfinite().all() for value in weights(tmp_path / "models/model.pt").values())
+
+
+def test_a_full_disk_stops_with_the_cause_and_the_run_resumes(tmp_path, data, monkeypatch):
+    write = Path.write_bytes
+
+    def fill_up(path, content):
+        if (tmp_path / "models/model.pt").exists():
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill_up)
+        assert "No space left" in cli("train", data, "--out", tmp_path, *flags(QUICK | {"epochs": 2}))
+    assert same_weights(tmp_path / "models/model.pt", tmp_path / "models/last.pt")
+    assert cli("train", data, "--out", tmp_path, "--resume", *flags(QUICK | {"epochs": 2})) == 0
+
+
+def test_a_worse_model_never_replaces_a_better_one_even_after_resuming(tmp_path, data, monkeypatch):
+    scores = iter([0.9, float("nan"), 0.1])
+    monkeypatch.setattr(ForegroundDice, "compute", lambda _: next(scores))
+    fail_at_step(monkeypatch, 3, lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        api.train(data, tmp_path / "run", counting="components", **THREE)
+    best = shutil.copy(tmp_path / "run/models/model.pt", tmp_path)
+    api.train(data, tmp_path / "run", counting="components", resume=True, **THREE)
+    assert same_weights(best, tmp_path / "run/models/model.pt")
+    assert not same_weights(best, tmp_path / "run/models/last.pt")
+
+
+@pytest.mark.filterwarnings("ignore:parsing config_file")
+def test_patience_stops_a_run_whose_loss_does_not_fall(tmp_path, data, monkeypatch):
+    monkeypatch.setattr(SegmentationLoss, "forward", lambda _, logits, targets: logits.sum() * 0 + 1)
+    options = QUICK | {"epochs": 9, "train#handlers#1#patience": 2}
+    bundle.run(config_file=str(CONFIGS / "train.json"), dataset_dir=str(data), output_dir=str(tmp_path), **options)
+    assert json.loads((tmp_path / "training.json").read_text())["epochs_done"] == 3
+
+
+def test_other_runs_and_changes_are_noticed(tmp_path, data):
+    data, run = shutil.copytree(data, tmp_path / "data"), tmp_path / "run"
+    command = ["train", data, "--out", run, *flags(QUICK)]
+    with locked(run):
+        assert "Another run" in cli(*command)
+    assert cli(*command, "--resume") == 0
+    before = (run / "models/model.pt").read_bytes()
+    assert "already holds a run" in cli(*command)
+    assert "seed changed" in cli(*command, "--resume", "--seed", 1)
+    assert cli(*command, "--resume") == 0
+    save(data / "images/0.png", cells(99)[0])
+    assert "the data changed" in cli(*command, "--resume")
+    (run / "models/resume.pt").unlink()
+    assert "not empty" in cli(*command, "--resume")
+    assert (run / "models/model.pt").read_bytes() == before and not list(run.glob(".cache*"))
