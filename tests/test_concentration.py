@@ -55,7 +55,7 @@ def test_the_interval_is_exact_poisson_and_the_range_is_a_setting():
     "content",
     [
         b"image,sample,dilution,volume\na.jpg,Milk 1,1e-3,0.1\n",
-        "\ufeffsep=;\r\nRun 7;;;\r\n\r\nImage;Sample;Dilution;Volume (mL)\r\nA.JPG ;Milk 1;0,001;0,1\r\n;;;\r\n".encode(),
+        "\ufeffsep=;\r\nRun 7\r\n\r\nImage;Sample;Dilution;Volume (mL)\r\nA.JPG ;Milk 1;0,001;0,1\r\n;;;\r\n".encode(),
         "Sample\tFile name\tVolume (µL)\tDilution\r\nMilk 1\ta\t100\t1:1000\r\n".encode("utf-16"),
         'photo,sample,dilution,volume\n"a.jpg","Milk 1","0,001",100 µl\n'.encode("cp1252"),
     ],

@@ -24,7 +24,7 @@ def run_config(
         parts: pieces of config from our own code that replace the files'.
     """
     kind.checked(**options)
-    overrides = {name: Verbatim(value) for name, value in options.items()} | dict(parts or {})
+    overrides: dict[str, Any] = {name: Verbatim(value) for name, value in options.items()} | dict(parts or {})
     with _quiet("monai.bundle.workflows"), _quiet("ignite"), unwrapped_errors():
         workflow = ConfigWorkflow([str(file) for file in files], logging_file=False, workflow_type=None, **overrides)
         workflow.initialize()

@@ -146,7 +146,7 @@ def _record(case: Case) -> Record:
 
 
 def _digest(array: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array)).hexdigest() + str(array.shape)
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).data).hexdigest() + str(array.shape)
 
 
 def _require_same_grid(image_path: Path, image: Picture, mask_path: Path, mask: Picture) -> None:

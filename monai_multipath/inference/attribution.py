@@ -43,5 +43,5 @@ def pathway_maps(
         GradCAM(scorer, layer.format(index), postprocessing=lambda cam: cam)(padded, class_idx=0)
         for index in range(len(network.encoders))
     ]
-    stacked = torch.cat(maps, dim=1).detach()[(..., *map(slice, size))]
+    stacked = torch.cat(maps, dim=1).detach()[tuple(map(slice, (len(image), len(maps), *size)))]
     return stacked / stacked.amax(dim=tuple(range(1, stacked.ndim)), keepdim=True).clamp(min=1e-12)

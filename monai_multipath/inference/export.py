@@ -13,7 +13,7 @@ from ..core.files import atomic_path
 from ..networks.padding import AnySizeNetwork, Padded
 from .model import Model
 
-TRIAL_SHAPES = {
+TRIAL_SHAPES: dict[int, list[tuple[int, ...]]] = {
     2: [(1, 64, 64), (3, 75, 130), (1, 17, 33), (1, 1, 1)],
     3: [(1, 32, 32, 32), (2, 35, 51, 19), (1, 1, 1, 1)],
 }

@@ -52,7 +52,7 @@ def score_image(objects: Objects, truth: Truth, classes: int) -> tuple[Score, Ma
 def summarise(scores: Sequence[Score]) -> dict[str, Any]:
     """The data set's figures; ``None`` for those that its truth cannot give."""
     tallies = np.array([score.tally for score in scores], dtype=float)
-    figures = {"dice": np.mean([score.dice for score in scores])}
+    figures = {"dice": float(np.mean([score.dice for score in scores]))}
     figures |= {name: statistic(tallies) for name, statistic in STATISTICS.items()}
     true, matched = sum((s.by_size for s in scores if s.by_size is not None), np.zeros((2, len(SIZE_EDGES) - 1), int))
     return {

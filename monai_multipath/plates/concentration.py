@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Context
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from scipy.special import gammaincinv
 
@@ -11,7 +11,8 @@ Qualifier = Literal["", "estimated", "less than", "too numerous to count"]
 COUNTABLE = (10, 300)
 
 
-class PlateCount(NamedTuple):
+@dataclass(frozen=True)
+class PlateCount:
     count: int
     sample_millilitres: float
     overgrown: bool = False

@@ -31,7 +31,7 @@ def measure_cost(settings: Settings, batch_size: int, inferer: AutocastInferer) 
     dims = settings.spatial_dims
     with torch.device("meta"):
         gflop = forward_gflop(make_network(settings.network), (1, settings.channels, *[FLOP_SIDES[dims]] * dims))
-    network, times = make_network(settings.network).to(inferer.device), []
+    network, times = make_network(settings.network).to(inferer.device), list[float]()
     batch = torch.randn(batch_size, settings.channels, *settings.crop)
     while len(times) < 2 or (len(times) < 5 and sum(times) < 3):
         began = time.perf_counter()

@@ -42,7 +42,9 @@ class Plan(Strict):
 
 def plan_study(sets: list[DataSet], options: StudyOptions, folder: Path, processes: int) -> Plan:
     """The plan in ``folder`` if it is for the same request, or a new one."""
-    request = options.model_dump(mode="json", exclude={"data", "device"}) | {"data": {s.name: _digest(s) for s in sets}}
+    request: dict[str, Any] = options.model_dump(mode="json", exclude={"data", "device"}) | {
+        "data": {s.name: _digest(s) for s in sets}
+    }
     path = folder / PLAN_FILE
     if path.exists():
         plan = Plan.model_validate_json(path.read_bytes())

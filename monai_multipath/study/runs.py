@@ -39,7 +39,7 @@ class Run:
         """Train, or go on training, then score the fold by our counting and by the paper's."""
         split = self.data.splits[self.fold]
         held_out, kept = [case.name for case in split.held_out], {case.name for case in split.kept}
-        shared = options.model_dump(include={"masks", "device"}) | {"labels": self.data.survey.labels}
+        shared: dict[str, Any] = options.model_dump(include={"masks", "device"}) | {"labels": self.data.survey.labels}
         if options.protocol == "paper":
             choosing: dict[str, Any] = {"validation_images": held_out}
         else:

@@ -47,14 +47,7 @@ class CropDataset(Dataset[Item]):
         cut_outs = []
         for index, case in enumerate(with_progress(self.data, "Preparing")):
             item = self.preparation({"name": case.name, "image": case.image, "case": case})
-            # Weighting the pixels makes small objects as likely to be centred on as large ones.
-            odds = (item["label"][: self.settings.classes - 1].max(axis=0) > 0.5) * item["label"][-1].astype(float) ** 2
-            chosen = (
-                np.random.default_rng(0).choice(odds.size, SPOTS_PER_IMAGE, p=odds.ravel() / odds.sum())
-                if odds.any()
-                else []
-            )
-            spots = np.stack(np.unravel_index(np.array(chosen, int), odds.shape), axis=1)
+            spots = _spots(item["label"], self.settings.classes)
             for part, array in zip(PARTS, (item["image"].numpy(), item["label"], spots), strict=True):
                 np.save(self._path(index, part), array)
             picture = item["picture"]
@@ -81,6 +74,15 @@ class CropDataset(Dataset[Item]):
         item = {part: np.load(self._path(index, part), mmap_mode="r") for part in PARTS}
         self.transform.set_random_state(int(random.integers(2**32)))
         return self.transform(item)
+
+
+def _spots(label: np.ndarray, classes: int) -> np.ndarray:
+    """Places on objects to centre crops on. The loss's weights make small objects as likely as large ones."""
+    odds = (label[: classes - 1].max(axis=0) > 0.5) * label[-1].astype(float) ** 2
+    if not odds.any():
+        return np.zeros((0, odds.ndim), int)
+    chosen = np.random.default_rng(0).choice(odds.size, SPOTS_PER_IMAGE, p=odds.ravel() / odds.sum())
+    return np.stack(np.unravel_index(chosen, odds.shape), axis=1)
 
 
 @lru_cache(maxsize=2)

@@ -42,7 +42,7 @@ def paste_cut_outs(
     """Paste colonies that are neighbours in ``cut_outs``, and so mostly of one plate, in a new colour."""
     random = canvas.random
     ids, down, across, _ = territories(canvas, colonies, 0)
-    first = random.integers(len(cut_outs))
+    first = int(random.integers(len(cut_outs)))
     looks = np.stack([cut_outs[(first + step) % len(cut_outs)] for step in range(4)])
     typical = looks[:, SIDE // 3 : -SIDE // 3, SIDE // 3 : -SIDE // 3].mean(axis=(1, 2))
     thickness = np.einsum("nyxc,nc->nyx", looks, typical) / (typical**2).sum(axis=1).clip(1e-3)[:, None, None]
