@@ -34,6 +34,17 @@ def test_the_default_command_trains_on_the_sample_and_takes_paths_as_typed(tmp_p
     assert sum(path.stat().st_size for path in SAMPLE.rglob("*")) < 3_000_000
 
 
+def test_monais_command_line_shows_one_plain_sentence(tmp_path):
+    process = start(
+        "-m", "monai.bundle", "run", "training", "--config_file", CONFIGS / "train.json", "--epohcs", 3, cwd=tmp_path
+    )
+    output = process.communicate()[0]
+    assert (
+        output.endswith("Error: There is no setting 'epohcs'; did you mean 'epochs'?\n") and "Traceback" not in output
+    )
+    assert process.returncode == 1 and not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

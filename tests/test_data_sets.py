@@ -165,6 +165,13 @@ def test_annotations_give_the_same_objects(tmp_path, form):
     assert form != "rois" or (truth.labels == labels).all()
 
 
+def test_half_a_box_is_not_taken_for_a_dot(tmp_path):
+    save(tmp_path / "images/a.png", IMAGE)
+    (tmp_path / "a.csv").write_text("image,x,y,width\na.png,5,5,10\n")
+    with pytest.raises(UserError, match=r"line 2.*height"):
+        api.check(tmp_path)
+
+
 def test_nnunet_channels_and_geometry(tmp_path):
     volume, labels = cells(shape=(30, 30, 56))
     for name, array in {"imagesTr/a_0000": volume, "imagesTr/a_0001": volume // 2, "labelsTr/a": labels}.items():

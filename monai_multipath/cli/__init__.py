@@ -1,5 +1,6 @@
 """The ``monai-multipath`` command. Heavy imports wait until a command runs, so that ``--help`` answers at once."""
 
+import io
 import sys
 
 import typer
@@ -27,6 +28,8 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack the letters of a file's name.
     try:
         app(arguments, prog_name="monai-multipath")
     except Exception as error:

@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from pydoc import locate
+from types import TracebackType
 from typing import Any, ClassVar, Self, get_args, get_origin
 
 from monai.bundle import ConfigWorkflow
 from pydantic import ValidationError, ValidationInfo, field_validator
 
-from .errors import UserError, describe_invalid, suggest
+from .errors import UserError, describe_invalid, plain_cause, suggest
 from .settings import Strict
 
 # Keys that MONAI itself reads, so that nothing in a config needs to refer to them.
@@ -55,6 +56,8 @@ class Options(Strict):
         """Read the running config's options, after refusing every key that would have no effect."""
         workflow = running_workflow()
         parser = workflow.parser
+        if _on_monais_command_line():
+            sys.excepthook = _show_plainly
         if workflow.init_id not in parser and workflow.init_id != "initialize":
             raise UserError(f"The stray word '{workflow.init_id}' belongs to no setting; quote paths with spaces.")
         _refuse_unused_keys(parser.config, {*cls.model_fields, *MONAI_KEYS, workflow.run_id, workflow.init_id})
@@ -84,9 +87,21 @@ class Options(Strict):
         return [value] if takes_list and not isinstance(value, list | tuple | None) else value
 
 
+def _on_monais_command_line() -> bool:
+    return Path(sys.argv[0]).parts[-3:] == ("monai", "bundle", "__main__.py")
+
+
+def _show_plainly(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    """MONAI would bury our one sentence in the middle of several tracebacks."""
+    if cause := plain_cause(error):
+        print(f"Error: {cause}", file=sys.stderr)
+    elif kind is not KeyboardInterrupt:
+        sys.__excepthook__(kind, error, traceback)
+
+
 def _paths_as_typed(names: tuple[str, ...]) -> dict[str, str]:
     """MONAI's command line turns ``2024_01`` into a number and cuts ``plate#1``; take paths from the source."""
-    if Path(sys.argv[0]).parts[-3:] != ("monai", "bundle", "__main__.py"):
+    if not _on_monais_command_line():
         return {}
     typed = {}
     for word, following in zip(sys.argv, [*sys.argv[1:], "--"], strict=True):

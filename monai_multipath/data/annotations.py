@@ -125,7 +125,7 @@ def _add_row(marks: Marks, row: Row) -> None:
     x, y = (row.number(name) for name in names)
     if cells.get("right") or cells.get("bottom"):
         box = (x, y, row.number("right"), row.number("bottom"))
-    elif {"width", "height"} <= set(cells) and (cells["width"] or cells["height"]):
+    elif cells.get("width") or cells.get("height"):
         width, height = row.number("width"), row.number("height")
         x, y = (x - width / 2, y - height / 2) if centred else (x, y)
         box = (x, y, x + width, y + height)

@@ -17,23 +17,12 @@ NIFTI = (".nii.gz", ".nii")
 ITK = tuple(medical_files.ITK_FORMATS)
 DICOM = (".dcm", ".dicom", ".ima")
 LOSSY = (".jpg", ".jpeg", ".jfif", ".heic", ".heif")
-VENDOR = (
-    ".czi",
-    ".nd2",
-    ".lif",
-    ".oib",
-    ".oif",
-    ".oir",
-    ".vsi",
-    ".ims",
-    ".zvi",
-    ".dng",
-    ".cr2",
-    ".cr3",
-    ".nef",
-    ".arw",
-)
-IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".bmp", ".webp", *LOSSY, *NIFTI, *ITK, *DICOM, *VENDOR)
+# Known only so that they are refused by name, not passed over.
+UNREAD = (
+    ".czi", ".nd2", ".lif", ".oib", ".oif", ".oir", ".vsi", ".ims", ".zvi", ".svs", ".ndpi", ".mrxs", ".lsm",
+    ".dng", ".cr2", ".cr3", ".nef", ".arw", ".gif", ".avif", ".jp2", ".jxl",
+)  # fmt: skip
+IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".png", ".bmp", ".webp", *LOSSY, *NIFTI, *ITK, *DICOM, *UNREAD)
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
@@ -78,8 +67,8 @@ def read_image(source: Path | Sequence[Path], as_labels: bool = False) -> Pictur
 
 def _decode(path: Path, as_labels: bool) -> Picture:
     suffix = suffix_of(path)
-    if suffix in VENDOR:
-        raise UserError(f"{suffix[1:].upper()} is a vendor's format; convert it to OME-TIFF, for example with Fiji")
+    if suffix in UNREAD:
+        raise UserError(f"we do not read {suffix[1:].upper()}; convert it to OME-TIFF or PNG, for example with Fiji")
     if suffix in NIFTI:
         return medical_files.read_nifti(path)
     if path.is_dir() or suffix in ITK or is_dicom(path):

@@ -30,6 +30,8 @@ class Row:
         return UserError(f"{self.where}: {problem}.")
 
     def number(self, column: str) -> float:
+        if column not in self.cells:
+            raise self.error(f"the table needs a column '{column}' too")
         text = re.sub(r"(?<=\d)[ '’](?=\d{3})", "", self.cells[column])
         if GROUPED.fullmatch(text) and self.decimal_mark not in text:
             raise self.error(f"the {column} '{text}' could be thousands or a decimal; write it without separators")
@@ -91,7 +93,7 @@ def read_table(
 
 
 def _tidy(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", cell).replace("\u200b", "").replace("−", "-").split())
+    return " ".join(re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", cell)).replace("−", "-").split())
 
 
 def _plain(heading: str) -> str:

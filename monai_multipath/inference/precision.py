@@ -62,7 +62,5 @@ class AutocastInferer(Inferer):
         self, inputs: torch.Tensor, network: Callable[..., torch.Tensor], *args: Any, **kwargs: Any
     ) -> torch.Tensor:
         inputs = inputs.to(self.device, torch.float32)
-        if self.dtype is not None:
-            inputs = inputs.contiguous(memory_format=channels_last(inputs.ndim - 2))
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
-            return network(inputs).float()
+            return network(inputs).float().contiguous()

@@ -94,7 +94,7 @@ class TiledInferer(Inferer):
         total = torch.zeros(())
         for view in views:
             image = tile.flip(view).contiguous(memory_format=channels_last(len(axes)))
-            logits = self.forward(image, network)[:, : settings.out_channels].flip(view).contiguous()
+            logits = self.forward(image, network)[:, : settings.out_channels].flip(view)
             total = total + torch.cat(
                 [logits[:, : settings.classes].softmax(1), logits[:, settings.classes :].sigmoid()], 1
             )

@@ -18,7 +18,7 @@ from torch import nn
 from ..core import ranks
 from ..core.errors import UserError, describe_invalid
 from ..core.files import dated_folder
-from ..core.installed import SAMPLE
+from ..core.installed import CELL_BUNDLE, SAMPLE
 from ..core.running_config import bundle_root, running_workflow
 from ..core.settings import NetworkSpec, Settings
 from ..data.check import Survey, survey
@@ -37,7 +37,7 @@ from .state import RunState
 SIMULATED_VALIDATION = 8
 MOST_VALIDATION_IMAGES = 40
 # These may change between a run and its resumption.
-INCIDENTAL = ("dataset_dir", "output_dir", "from_model", "resume", "workers", "device", "bundle_root", "_meta_")
+INCIDENTAL = ("dataset_dir", "output_dir", "from_model", "resume", "workers", "device", "bundle_root", "run", "_meta_")
 
 
 @dataclass(eq=False)
@@ -162,7 +162,13 @@ def _split(found: Survey, options: TrainOptions) -> Split:
 def _fingerprint(config: dict[str, Any], found: Survey, split: Split, settings: Settings) -> dict[str, str]:
     digests = "".join(record.image_digest + record.label_digest for record in found.records)
     parts = {"the data": hashlib.sha256(digests.encode()).hexdigest()}
-    parts |= {key: json.dumps(value, sort_keys=True) for key, value in config.items() if key not in INCIDENTAL}
+    # Only what differs from the installed config is spelled out, so that a later release can resume the run.
+    usual = ConfigParser.load_config_file(CELL_BUNDLE / "configs/train.json")
+    parts |= {
+        key: "default" if value == usual.get(key) else json.dumps(value, sort_keys=True)
+        for key, value in config.items()
+        if key not in INCIDENTAL
+    }
     return parts | {
         "the validation images": json.dumps([case.name for case in split.held_out]),
         "the model's settings": settings.model_dump_json(),

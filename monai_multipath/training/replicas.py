@@ -10,7 +10,8 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..core import ranks
-from ..inference.precision import channels_last, mixed_type
+from ..inference.precision import channels_last
+from ..networks.registry import depends_on_tile
 from .job import Job
 
 # Compiling takes a minute or two.
@@ -21,7 +22,7 @@ def replicate(job: Job, distributed: bool = False) -> Any:
     """Wrap ``job.network``, which keeps the weights that are validated and saved."""
     network: Any = job.network
     on_gpu = job.device.type == "cuda"
-    if on_gpu or mixed_type(job.device, job.options.precision):
+    if on_gpu or not depends_on_tile(network):  # On a CPU, instance norm trains slowly in this layout.
         network.to(memory_format=channels_last(job.settings.spatial_dims))
     if distributed and ranks.world_size() > 1:
         network = DistributedDataParallel(network, device_ids=[job.device] if on_gpu else None)
