@@ -32,5 +32,4 @@ if "paper" in given.parts:
     )
     show("Paper overlay at 512 x 512: loss of steps 1 and 2", first)
     show("Paper overlay at 512 x 512: loss of steps 3 and 4", last, at_most=first)
-    show("Paper overlay: seconds", usage.seconds)
     show("Paper overlay: GB", usage.gigabytes)

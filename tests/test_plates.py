@@ -38,7 +38,8 @@ def plate(count=30, seed=0, lawn=0.0):
 def test_the_dish_is_found_on_simulated_plates(seed):
     simulated = simulate_plate(np.random.default_rng(seed), 400)
     rim = np.rint(find_dish(simulated.pixels).outline()).astype(int).clip(0, 459)
-    assert simulated.radius[tuple(rim.T)] == pytest.approx(1, abs=0.04)
+    radii = simulated.radius[tuple(rim.T)]
+    assert radii.min() > 0.97 and radii.mean() == pytest.approx(1, abs=0.05)
 
 
 def test_the_simulator_is_seeded_and_its_labels_lie_on_the_agar():

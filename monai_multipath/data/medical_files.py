@@ -17,10 +17,10 @@ ITK_FORMATS = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImag
 
 
 def read_nifti(path: Path) -> Picture:
-    image: Any = nibabel.load(path)
+    image: Any = nibabel.load(path, mmap=False)
     shape = (*image.shape, 1)[:3]
     check_size(shape, math.prod(image.shape[3:]))
-    pixels = np.moveaxis(np.array(image.dataobj).reshape(*shape, -1), -1, 0)
+    pixels = np.moveaxis(np.asarray(image.dataobj).reshape(*shape, -1), -1, 0)
     return _picture(pixels, image.affine, NIFTI_UNITS.get(image.header.get_xyzt_units()[0], ""))
 
 

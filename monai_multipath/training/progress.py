@@ -20,6 +20,11 @@ class ProgressBar:
         engine.add_event_handler(Events.STARTED, self._open)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._update)
         engine.add_event_handler(Events.COMPLETED, lambda: self.bar.close())
+        engine.add_event_handler(Events.EXCEPTION_RAISED, self._close_and_raise)
+
+    def _close_and_raise(self, _: Engine, error: BaseException) -> None:
+        self.bar.close()
+        raise error
 
     def _open(self) -> None:
         layout = "Training {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
