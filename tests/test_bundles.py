@@ -88,6 +88,13 @@ def test_monais_own_checks_pass(which, model, data, tmp_path, monkeypatch):
         assert all(torch.equal(loaded[name], expected[name]) for name in expected)
 
 
+def test_a_bare_config_parser_builds_the_trainer(data, tmp_path):
+    parser = bundle.ConfigParser()
+    parser.read_config(CONFIGS / "train.json")
+    parser.update({"dataset_dir": str(data), "output_dir": str(tmp_path), "epochs": 7})
+    assert parser.get_parsed_content("train::trainer").state.max_epochs == 7
+
+
 def test_a_run_works_moved_read_only_and_without_its_data(tmp_path):
     images, masks = zip(*(cells(seed) for seed in range(3)), strict=True)
     run = api.train_on_arrays(images, masks, tmp_path / "run", **QUICK)

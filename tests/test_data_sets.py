@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 import roifile
 import tifffile
+from monai import bundle
 from PIL import Image
-from support import cells, cli, discs, save, write_cells
+from scipy import ndimage
+from support import CONFIGS, QUICK, cells, cli, discs, flags, same_weights, save, write_cells
 
 from monai_multipath import api
 from monai_multipath.core.errors import UserError
+from monai_multipath.core.settings import Settings
 from monai_multipath.data.folds import hold_out, make_folds, with_groups
 from monai_multipath.data.images import read_image
 from monai_multipath.data.layouts import Case
@@ -212,3 +215,49 @@ def test_few_sequences_are_split_into_blocks_with_a_gap():
     for kept, held_out, note in make_folds(cases, 5, seed=0):
         assert "blocks" in note and len(kept) > 50
         assert min(abs(k.frame - h.frame) for k in kept for h in held_out if k.group == h.group) == 3
+
+
+def write_layout(folder, layout):
+    """Four labelled images. Returns the true number of objects."""
+    total = 0
+    for index in range(4):
+        image, labels = cells(index, (30, 30, 56) if layout == "nnunet" else (64, 80))
+        boxes = ndimage.find_objects(labels)
+        if layout == "nnunet":
+            arrays = {f"imagesTr/{index}_0000": image, f"imagesTr/{index}_0001": ~image, f"labelsTr/{index}": labels}
+            for name, array in arrays.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                nibabel.save(nibabel.Nifti1Image(array, np.eye(4)), folder / f"{name}.nii.gz")
+            (folder / "dataset.json").write_text("{}")
+        elif layout == "partial gold":
+            save(folder / f"01/t{5 * index:03}.tif", image)
+            save(folder / f"01_GT/TRA/man_track{5 * index:03}.tif", ndimage.grey_erosion(labels, 5))
+            save(folder / f"01_GT/SEG/man_seg{5 * index:03}.tif", labels := labels * (labels < 4))
+        else:
+            save(folder / f"images/{index}.png", image)
+            (folder / "labels").mkdir(exist_ok=True)
+            middles = [((x.start + x.stop) / 2, (y.start + y.stop) / 2) for y, x in boxes]
+            if layout == "boxes":
+                lines = [f"0 {x / 80} {y / 64} 0.2 0.25" for x, y in middles]
+                (folder / f"labels/{index}.txt").write_text("\n".join(lines))
+            elif layout == "dots":
+                (folder / f"labels/{index}.csv").write_text("\n".join(["X,Y", *(f"{x},{y}" for x, y in middles)]))
+            else:
+                save(folder / f"labels/{index}_mask.png", (labels > 0)[..., None] * np.uint8([0, 200, 0]))
+        total += labels.max()
+    return total
+
+
+@pytest.mark.filterwarnings("ignore:parsing config_file")
+@pytest.mark.parametrize("layout", ["boxes", "dots", "colour masks", "partial gold", "nnunet"])
+def test_layouts_train_alike_by_command_line_and_bundle(tmp_path, layout):
+    data, ours, monais = tmp_path / "data", tmp_path / "ours", tmp_path / "monais"
+    total = write_layout(data, layout)
+    assert cli("train", data, "--out", ours, *flags(QUICK)) == 0
+    bundle.run(
+        "training", config_file=str(CONFIGS / "train.json"), dataset_dir=str(data), output_dir=str(monais), **QUICK
+    )
+    assert Settings.load(ours) == Settings.load(monais)
+    assert same_weights(ours / "models/model.pt", monais / "models/model.pt")
+    assert layout == "nnunet" or 10 <= Settings.load(ours).object_diameter <= 17
+    assert api.evaluate(data, ours, tmp_path / "scores")["true_objects"] == total

@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from monai.data import list_data_collate
 from PIL import Image, ImageOps
-from support import cells, finish, save, start
+from support import QUICK, cells, cli, finish, save, start
 
+from monai_multipath import api
 from monai_multipath.core.errors import UserError
 from monai_multipath.data.folders import find_images
 from monai_multipath.data.images import read_image, write_labels
@@ -188,6 +189,15 @@ def test_itk_formats_and_dicom_series_keep_geometry(tmp_path):
     series = read_image(find_images([tmp_path / "scans"])["series"])
     np.testing.assert_array_equal(series.pixels[0], stored)
     np.testing.assert_allclose(series.affine, [[-0.5, 0, 0, -1], [0, -0.5, 0, -2], [0, 0, 3, 0], [0, 0, 0, 1]])
+
+    volumes, masks = zip(*(cells(seed, (26, 26, 26)) for seed in range(2)), strict=True)
+    model = api.train_on_arrays(volumes, masks, tmp_path / "run", counting="components", **QUICK)
+    inputs = [tmp_path / name for name in ("scans", "a.nrrd", "a.mha")]
+    assert cli("predict", *inputs, "--model", model, "--out", tmp_path / "out") == 0
+    for name, affine in {"series.nii.gz": series.affine, "a.nrrd": OBLIQUE, "a.mha": OBLIQUE}.items():
+        written = read_image(tmp_path / "out/labels" / name)
+        assert written.shape == stored.shape
+        np.testing.assert_allclose(written.affine, affine, atol=1e-5)
 
 
 def test_transforms_collate_across_formats_and_refuse_collisions(tmp_path):

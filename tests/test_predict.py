@@ -132,6 +132,7 @@ def test_a_rerun_replaces_our_files_and_never_the_users(tmp_path, model):
     assert "edited" in cli("predict", folder, "--model", model, "--out", folder, "--rois")
     assert (folder / "rois/a.png.zip").read_text() == "corrected"
     labelled = write_cells(tmp_path / "labelled", 2)
+    assert "another command" in cli("evaluate", labelled, "--model", model, "--out", folder)
     assert "other labels" in cli("predict", labelled / "images", "--model", model, "--out", labelled)
 
 

@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from support import cells, cli, rows, write_cells
+from scipy import ndimage
+from support import cells, cli, rows, save, write_cells
 
 from monai_multipath import api, study
 from monai_multipath.reports.typeset import latex, markdown
@@ -60,3 +61,15 @@ def test_the_interval_of_a_worked_example():
 def test_names_stay_text_in_tables():
     table = [{"a_b|c": r"\input{x} 5%"}]
     assert r"\textbackslash{}input\{x\} 5\%" in latex(table, "") and r"| a\_b\|c |" in markdown(table)
+
+
+def test_boxes_give_counts_and_no_dice(tmp_path):
+    lines = ["image,x,y,width,height"]
+    for index in range(4):
+        image, labels = cells(index)
+        save(tmp_path / f"data/images/{index}.png", image)
+        lines += [f"{index}.png,{x.start},{y.start},13,13" for y, x in ndimage.find_objects(labels)]
+    (tmp_path / "data/boxes.csv").write_text("\n".join(lines))
+    study.compare(tmp_path / "data", tmp_path / "out", networks="UNet", folds=2, minutes=0.01)
+    (row,) = rows(tmp_path / "out/results.csv")
+    assert row["dice"] == "" and 0 <= float(row["f1"]) <= 1 and len(rows(tmp_path / "out/tables/table4.csv")) == 2

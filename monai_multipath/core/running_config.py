@@ -12,31 +12,47 @@ from dataclasses import dataclass
 from pathlib import Path
 from pydoc import locate
 from types import TracebackType
-from typing import Any, ClassVar, Self, get_args, get_origin
+from typing import Any, ClassVar, Self, TypeVar, get_args, get_origin
 
-from monai.bundle import ConfigWorkflow
+from monai.bundle import ConfigParser, ConfigWorkflow
 from pydantic import ValidationError, ValidationInfo, field_validator
 
 from .errors import UserError, describe_invalid, plain_cause, suggest
 from .settings import Strict
 
+T = TypeVar("T")
 # Keys that MONAI itself reads, so that nothing in a config needs to refer to them.
 MONAI_KEYS = {"_meta_", "imports", "initialize", "finalize", "run", "training", "evaluating", "inference"}
 MONAI_KEYS |= {"bundle_root", "network_def", "run_name", "experiment_name", "tracking_uri", "save_execute_config"}
 
 
-def running_workflow() -> ConfigWorkflow:
+def _on_stack(kind: type[T]) -> T | None:
     frame = inspect.currentframe()
     while frame is not None:
-        if isinstance(workflow := frame.f_locals.get("self"), ConfigWorkflow):
-            return workflow
+        if isinstance(caller := frame.f_locals.get("self"), kind):
+            return caller
         frame = frame.f_back
-    raise UserError("Run this config with `python -m monai.bundle run` or a monai.bundle.ConfigWorkflow.")
+    return None
+
+
+def running_parser() -> ConfigParser:
+    parser = _on_stack(ConfigParser)
+    if parser is None:
+        raise UserError("This part of a bundle's config can only be built by MONAI's config parser.")
+    return parser
+
+
+def running_bundle() -> Path | None:
+    """The folder of the bundle whose config is running. A bare ``ConfigParser`` does not know it."""
+    workflow = _on_stack(ConfigWorkflow)
+    return workflow.config_root_path.resolve().parent if workflow else None
 
 
 def bundle_root() -> Path:
-    """The folder of the bundle whose config is running."""
-    return running_workflow().config_root_path.resolve().parent
+    folder = running_bundle()
+    if folder is None:
+        raise UserError("Set bundle_root, or run this config with a monai.bundle.ConfigWorkflow.")
+    return folder
 
 
 @dataclass(frozen=True)
@@ -54,13 +70,13 @@ class Options(Strict):
     @classmethod
     def from_config(cls) -> Self:
         """Read the running config's options, after refusing every key that would have no effect."""
-        workflow = running_workflow()
-        parser = workflow.parser
+        parser, workflow = running_parser(), _on_stack(ConfigWorkflow)
         if _on_monais_command_line():
             sys.excepthook = _show_plainly
-        if workflow.init_id not in parser and workflow.init_id != "initialize":
+        if workflow and workflow.init_id not in parser and workflow.init_id != "initialize":
             raise UserError(f"The stray word '{workflow.init_id}' belongs to no setting; quote paths with spaces.")
-        _refuse_unused_keys(parser.config, {*cls.model_fields, *MONAI_KEYS, workflow.run_id, workflow.init_id})
+        steps = (workflow.run_id, workflow.init_id) if workflow else ()
+        _refuse_unused_keys(parser.config, {*cls.model_fields, *MONAI_KEYS, *steps})
         given = {name: parser.get_parsed_content(name) for name in cls.model_fields if name in parser}
         given = {name: value.value if isinstance(value, Verbatim) else value for name, value in given.items()}
         return cls.checked(**given | _paths_as_typed(cls.PATHS))

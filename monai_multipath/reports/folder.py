@@ -59,6 +59,8 @@ def _ours(folder: Path) -> set[str]:
 
 def _refuse_overwriting(folder: Path, names: list[str]) -> None:
     ours, labels = _ours(folder), folder / "labels"
+    if others := ours & {"counts.csv", "metrics.json"} - set(names):
+        raise UserError(f"{folder} holds another command's results, such as {others.pop()}; choose another folder.")
     for name in names:
         if (folder / name).exists() and name not in ours:
             raise UserError(

@@ -19,7 +19,7 @@ from ..core import ranks
 from ..core.errors import UserError, describe_invalid
 from ..core.files import dated_folder
 from ..core.installed import CELL_BUNDLE, SAMPLE
-from ..core.running_config import bundle_root, running_workflow
+from ..core.running_config import running_bundle, running_parser
 from ..core.settings import NetworkSpec, Settings
 from ..data.check import Survey, survey
 from ..data.folds import Split, hold_out, with_groups
@@ -89,7 +89,7 @@ def prepare_job(options: TrainOptions, checked: Survey | None = None) -> Job:
 
     The network is the config's ``network_def``, with the axes and channels that the data needs.
     """
-    started, parser = time.monotonic(), running_workflow().parser
+    started, parser = time.monotonic(), running_parser()
     if ranks.launched_processes() != ranks.world_size():
         raise UserError("Under torchrun, add the overlay configs/multi_gpu.json after train.json.")
     folder = ranks.on_main(lambda: check_output_folder(options.output_dir or dated_folder("runs"), options.resume))
@@ -124,7 +124,7 @@ def prepare_job(options: TrainOptions, checked: Survey | None = None) -> Job:
     return Job(
         options, folder, settings, network.to(device), device, split, pace,
         share if options.simulated_share is None else options.simulated_share, [note for note in notes if note],
-        bundle_root(), config, _fingerprint(config, found, split, settings), started,
+        running_bundle() or CELL_BUNDLE, config, _fingerprint(config, found, split, settings), started,
     )  # fmt: skip
 
 
