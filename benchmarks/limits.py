@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from harness import arguments, ours, show
+from harness import Usage, arguments, ours, show
 
 given = arguments(__doc__, "image", "folder", "training")
 sources = sorted((given.data / "bbbc039/train/images").glob("*.tif"))
@@ -26,6 +26,13 @@ def mosaic(side: int) -> np.ndarray:
     return pixels
 
 
+def show_growth(title: str, usages: list[Usage]) -> None:
+    """Ten times the images may take ten times as long, but hardly more memory."""
+    first, last = usages[0], usages[-1]
+    show(f"{title}: seconds", last.seconds, at_most=10 * first.seconds if usages[1:] else None)
+    show(f"{title}: GB", last.gigabytes, at_most=1.1 * first.gigabytes if usages[1:] else None)
+
+
 if "image" in given.parts:
     usages = []
     for side in (1000, 3162, 10_000):
@@ -42,16 +49,7 @@ if "folder" in given.parts:
         for number in range(count):
             tifffile.imwrite(folder / f"{number}.tif", tifffile.imread(sources[number % len(sources)])[:256, :256])
         usages.append(ours("predict", folder, "--model", "nuclei", "--out", fresh("folder-out")))
-        show(
-            f"{count} images of 256 x 256: seconds",
-            usages[-1].seconds,
-            at_most=10 * usages[0].seconds if usages[1:] else None,
-        )
-        show(
-            f"{count} images of 256 x 256: GB",
-            usages[-1].gigabytes,
-            at_most=1.1 * usages[0].gigabytes if usages[1:] else None,
-        )
+        show_growth(f"{count} images of 256 x 256", usages)
     show("Their report: MB", (given.out / "folder-out/report.html").stat().st_size / 1e6)
 
 if "training" in given.parts:
@@ -68,13 +66,4 @@ if "training" in given.parts:
         usages.append(
             ours("train", folder, "--out", folder / "run", "--epochs", 1, "--steps-per-epoch", 30, "--validate-on", 0)
         )
-        show(
-            f"30 steps on {count} images: seconds",
-            usages[-1].seconds,
-            at_most=10 * usages[0].seconds if usages[1:] else None,
-        )
-        show(
-            f"30 steps on {count} images: GB",
-            usages[-1].gigabytes,
-            at_most=1.1 * usages[0].gigabytes if usages[1:] else None,
-        )
+        show_growth(f"30 steps on {count} images", usages)
