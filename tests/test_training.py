@@ -1,5 +1,6 @@
 """What a run chooses and what it optimises."""
 
+import copy
 import json
 
 import numpy as np
@@ -11,7 +12,9 @@ from support import QUICK, cells, cli, flags, weights, write_cells
 from monai_multipath import api
 from monai_multipath.core.settings import Settings
 from monai_multipath.inference.precision import mixed_type
+from monai_multipath.networks import MultiPathUNet
 from monai_multipath.training import ConvMuon, SegmentationLoss
+from monai_multipath.training.frozen_norms import freeze_norms
 from monai_multipath.transforms import RandWarpedCropd
 
 
@@ -98,3 +101,18 @@ def test_bfloat16_is_chosen_only_where_the_cpu_has_it(monkeypatch, native):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
     assert mixed_type(torch.device("cpu")) == (torch.bfloat16 if native else None)
+
+
+def test_frozen_norms_give_the_outputs_and_gradients_of_prediction_mode():
+    torch.manual_seed(0)
+    plain = MultiPathUNet(2, 1, 2, "small", norm="batch", dropout=0.0).double()
+    image = torch.randn(2, 1, 32, 32, dtype=torch.float64)
+    plain(3 * image + 1)  # Moves the statistics off their initial values.
+    frozen = copy.deepcopy(plain)
+    freeze_norms(frozen)
+    outputs = [network(image) for network in (plain.eval(), frozen.train())]
+    for output in outputs:
+        output.square().sum().backward()
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*([weight.grad for weight in network.parameters()] for network in (plain, frozen)))
+    torch.testing.assert_close(plain.state_dict(), frozen.state_dict())

@@ -3,11 +3,10 @@
 import copy
 
 import torch
-from monai.networks.blocks import Convolution
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from ..networks.registry import BATCH_NORMS
+from ..networks.registry import BATCH_NORMS, convolutions_with_norms
 from .precision import channels_last
 
 
@@ -25,14 +24,24 @@ class ChannelsLastInstanceNorm(nn.Module):
 def streamline(network: nn.Module, spatial_dims: int, device: torch.device) -> nn.Module:
     """Fold batch norm into the convolutions and switch to channels-last layout."""
     network = copy.deepcopy(network).eval().requires_grad_(False)
-    for block in list(network.modules()):
-        if not isinstance(block, Convolution) or not hasattr(block, "adn"):
-            continue
-        conv, after = block.get_submodule("conv"), block.get_submodule("adn")
-        name, first = next(after.named_children(), ("", None))
-        if isinstance(first, BATCH_NORMS) and first.track_running_stats and isinstance(conv, nn.modules.conv._ConvNd):
-            block.conv = fuse_conv_bn_eval(conv, first, transpose=conv.transposed)
-            delattr(after, name)
-        elif isinstance(first, nn.InstanceNorm2d | nn.InstanceNorm3d) and not first.track_running_stats:
-            setattr(after, name, ChannelsLastInstanceNorm(first))
+    for block, conv, norm in convolutions_with_norms(network):
+        if isinstance(norm, BATCH_NORMS) and norm.track_running_stats:
+            block.conv, block.adn[0] = fuse_conv_bn_eval(conv, norm, transpose=conv.transposed), nn.Identity()
+        elif isinstance(norm, nn.InstanceNorm2d | nn.InstanceNorm3d) and not norm.track_running_stats:
+            block.adn[0] = ChannelsLastInstanceNorm(norm)
     return network.to(device, memory_format=channels_last(spatial_dims))  # type: ignore[call-overload]
+
+
+class StreamlinedCopies:
+    """Streamlines a network again only when its weights have changed."""
+
+    def __init__(self, device: torch.device, fixed_weights: bool) -> None:
+        self.device, self.fixed_weights = device, fixed_weights
+        self._made: dict[nn.Module, tuple[torch.Tensor, nn.Module]] = {}
+
+    def __call__(self, network: nn.Module, spatial_dims: int) -> nn.Module:
+        tensors = () if self.fixed_weights else (*network.parameters(), *network.buffers())
+        weights = torch.cat([torch.zeros(0), *(tensor.detach().flatten().cpu() for tensor in tensors)])
+        if network not in self._made or not torch.equal(weights, self._made[network][0]):
+            self._made[network] = weights, streamline(network, spatial_dims, self.device)
+        return self._made[network][1]

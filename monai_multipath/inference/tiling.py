@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -19,7 +18,7 @@ from ..transforms.files import Item
 from ..transforms.grid import resize
 from .model import Model
 from .precision import AutocastInferer, Precision, channels_last
-from .streamline import streamline
+from .streamline import StreamlinedCopies
 
 TILE = {2: 1152, 3: 128}
 HALO = {2: 64, 3: 16}
@@ -39,7 +38,7 @@ class TiledInferer(Inferer):
         flips: average over all mirror images.
         ensemble: more models to average with.
         channel: as given to ``ToWorkingGridd``, which a member with another scale runs for itself.
-        fixed_weights: the networks do not change between calls, so each is streamlined only once.
+        fixed_weights: the networks do not change between calls, so their weights need no check.
     """
 
     def __init__(
@@ -58,7 +57,7 @@ class TiledInferer(Inferer):
                 raise UserError(f"The model {member.name} has other axes, classes or outputs than the first model.")
         self.settings, self.tile, self.flips, self.ensemble, self.channel = settings, tile, flips, ensemble, channel
         self.forward = AutocastInferer(device, precision)
-        self.streamline = cache(streamline) if fixed_weights else streamline
+        self.streamline = StreamlinedCopies(device, fixed_weights)
 
     def __call__(
         self, inputs: torch.Tensor, network: Any, item: Item | None = None, *args: Any, **kwargs: Any
@@ -75,7 +74,7 @@ class TiledInferer(Inferer):
     @torch.no_grad()
     def _maps(self, inputs: torch.Tensor, network: nn.Module, settings: Settings) -> torch.Tensor:
         dims, multiple, like_crops = settings.spatial_dims, settings.size_multiple, depends_on_tile(network)
-        fast = self.streamline(network, dims, self.forward.device)
+        fast = self.streamline(network, dims)
         fast = fast if isinstance(fast, AnySizeNetwork) else Padded(fast, [multiple] * dims)
         tiles = settings.crop if like_crops and not self.tile else [self.tile or TILE[dims]] * dims
         spans = [

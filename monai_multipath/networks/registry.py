@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from monai.networks import eval_mode, nets
+from monai.networks.blocks import Convolution
 from torch import nn
 
 from .dense_unet import DenseUNet
@@ -59,3 +60,13 @@ def size_multiple(network: nn.Module, in_channels: int, spatial_dims: int) -> in
 def depends_on_tile(network: nn.Module) -> bool:
     """Instance and group norm see the whole tile, so such a network must predict on tiles like its crops."""
     return any(isinstance(module, _TILE_WIDE_NORMS) for module in network.modules())
+
+
+def convolutions_with_norms(network: nn.Module) -> list[tuple[Any, Any, Any]]:
+    """Each of MONAI's convolution blocks that goes on after its convolution: the block and its first two layers."""
+    blocks: list[Any] = [block for block in network.modules() if isinstance(block, Convolution)]
+    return [
+        (block, block.conv, block.adn[0])
+        for block in blocks
+        if len(getattr(block, "adn", ())) and isinstance(block.conv, nn.modules.conv._ConvNd)
+    ]

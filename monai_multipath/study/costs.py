@@ -9,6 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from ..core.settings import Settings, Strict
 from ..inference.model import make_network
 from ..inference.precision import AutocastInferer
+from ..training.frozen_norms import freeze_norms
+from ..training.replicas import choose_layout
 
 FLOP_SIDES = {2: 512, 3: 64}
 
@@ -32,6 +34,8 @@ def measure_cost(settings: Settings, batch_size: int, inferer: AutocastInferer) 
     with torch.device("meta"):
         gflop = forward_gflop(make_network(settings.network), (1, settings.channels, *[FLOP_SIDES[dims]] * dims))
     network, times = make_network(settings.network).to(inferer.device), list[float]()
+    choose_layout(network, inferer.device, dims)
+    freeze_norms(network)  # As in most of a run.
     batch = torch.randn(batch_size, settings.channels, *settings.crop)
     while len(times) < 2 or (len(times) < 5 and sum(times) < 3):
         began = time.perf_counter()

@@ -66,7 +66,8 @@ class Job:
     @property
     def simulated_validation(self) -> list[Case]:
         """One or two real plates are too few to choose an epoch or thresholds for a model of all laboratories."""
-        wanted = SIMULATED_VALIDATION if self.simulated_share and not self.options.from_model else 0
+        adapting = self.options.from_model and self.simulated_share <= 0.5
+        wanted = SIMULATED_VALIDATION if self.simulated_share and not adapting else 0
         return [
             Case(f"simulated {n}", (self.cache / f"plate{n}.png",), self.cache / f"plate{n}.tif")
             for n in range(min(wanted, math.ceil(self.pace.rough_steps / 500)))

@@ -22,8 +22,7 @@ def replicate(job: Job, distributed: bool = False) -> Any:
     """Wrap ``job.network``, which keeps the weights that are validated and saved."""
     network: Any = job.network
     on_gpu = job.device.type == "cuda"
-    if on_gpu or not depends_on_tile(network):  # On a CPU, instance norm trains slowly in this layout.
-        network.to(memory_format=channels_last(job.settings.spatial_dims))
+    choose_layout(network, job.device, job.settings.spatial_dims)
     if distributed and ranks.world_size() > 1:
         network = DistributedDataParallel(network, device_ids=[job.device] if on_gpu else None)
     steps = (job.pace.epochs or 0) * job.pace.steps_per_epoch
@@ -31,6 +30,11 @@ def replicate(job: Job, distributed: bool = False) -> Any:
     if on_gpu and is_long and importlib.util.find_spec("triton") and shutil.which("cc"):
         network = torch.compile(network)
     return network
+
+
+def choose_layout(network: Any, device: torch.device, spatial_dims: int) -> None:
+    if device.type == "cuda" or not depends_on_tile(network):  # On a CPU, instance norm trains slowly in this layout.
+        network.to(memory_format=channels_last(spatial_dims))
 
 
 def share_buffers(network: nn.Module) -> None:

@@ -1,7 +1,5 @@
 """The run's clock, and the learning rate that follows it."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from ignite.engine import Engine, Events
@@ -9,6 +7,7 @@ from torch.optim import Optimizer
 
 from ..core import ranks
 from ..networks.registry import BATCH_NORMS
+from .frozen_norms import freeze_norms
 from .job import Job
 
 WARM_UP_STEPS = 30
@@ -60,8 +59,9 @@ class Schedule:
 
         # A parent was trained with its statistics fixed, and would be thrown by any others.
         settled = self.job.options.from_model or (progress > FREEZE_NORMS_AT and step > SETTLING_STEPS)
-        while settled and self.time_decay is None and self.norms:
-            _freeze(self.norms.pop())
+        if settled and self.time_decay is None and self.norms:
+            freeze_norms(self.job.network)
+            self.norms = []
 
     def _advance(self, engine: Engine) -> None:
         state, pace = self.job.state, self.job.pace
@@ -80,9 +80,3 @@ class Schedule:
         validation = state.validation_seconds or self.job.pace.validation_steps * (now - began) / (step - first_step)
         end = seconds - min(CLOSING_COST * validation, 0.3 * seconds)
         return min(1.0, before + (1 - before) * (now - began) / max(end - began, 1e-9))
-
-
-def _freeze(norm: Any) -> None:
-    """The trainer switches the whole network to training mode before every step."""
-    norm.training = False
-    norm.train = lambda mode=True: None

@@ -1,5 +1,6 @@
 """Choosing the thresholds on the validation images."""
 
+import copy
 import itertools
 from collections import defaultdict
 
@@ -11,6 +12,7 @@ from ..core.settings import Settings, Thresholds
 from ..data.masks import UNKNOWN
 from ..metrics.matching import match_objects
 from ..metrics.tallies import STATISTICS, TRUE
+from ..objects.basins import Basins, flood
 from ..objects.slabs import sums_by_label
 from ..objects.truth import without_unknown
 from ..transforms.files import Item
@@ -34,8 +36,9 @@ def tune_thresholds(evaluator: SupervisedEvaluator, settings: Settings) -> Thres
         maps = evaluator.inferer(item["image"][None], evaluator.network)[0].numpy()
         if item["truth"].boxes is None:
             dices.append(_dices(maps, item))
+        basins = flood(maps[1] > start.foreground, maps[2])
         for prominence in {*PROMINENCES, start.prominence}:
-            for candidate, tally in _tallies(maps, item, settings, prominence).items():
+            for candidate, tally in _tallies(maps, copy.deepcopy(basins), item, settings, prominence).items():
                 tallies[candidate].append(tally)
     shares = ranks.gather((dices, tallies))
     pooled = {c: np.concatenate([share[c] for _, share in shares]) for c in sorted(tallies, key=str)}
@@ -57,11 +60,15 @@ def _dices(maps: np.ndarray, item: Item) -> list[float]:
     return [(2 * (mask & true).sum() + 1) / (mask.sum() + true.sum() + 1) for mask in found]
 
 
-def _tallies(maps: np.ndarray, item: Item, settings: Settings, prominence: float) -> dict[Thresholds, list[float]]:
+def _tallies(
+    maps: np.ndarray, basins: Basins, item: Item, settings: Settings, prominence: float
+) -> dict[Thresholds, list[float]]:
     """Size and confidence only remove objects, so one matching serves all their values."""
     start, truth = settings.thresholds, item["truth"]
     loose = Thresholds(foreground=start.foreground, prominence=prominence)
-    objects = objects_on_image(maps, item["grid"], item["dish"], settings.model_copy(update={"thresholds": loose}))
+    objects = objects_on_image(
+        maps, item["grid"], item["dish"], settings.model_copy(update={"thresholds": loose}), basins
+    )
     found = without_unknown(objects.labels, truth)
     sizes = sums_by_label(found)[1:] * item["grid"].zoom.prod()
     confidence, sizes = objects.confidence[: len(sizes)][sizes > 0], sizes[sizes > 0]

@@ -24,4 +24,9 @@ def simulated_crop(random: np.random.Generator, settings: Settings, cut_outs: Se
     if random.random() < 0.9:  # The rest are photos in which no dish was found.
         image *= plate.radius < DISH_MARGIN * random.uniform(0.96, 1.08)
     label = target_planes(plate.labels, plate.labels > 0, settings, np.ones(2))
+    if settings.counting == "separate":
+        # Where a colony's middle lies beyond the window, its depth cannot be told from the part that is drawn.
+        peaks = label[-2] == 1
+        peaks[1:-1, 1:-1] = False
+        label[-1, np.isin(plate.labels, plate.labels[peaks])] = 0
     return {"image": torch.from_numpy(image), "label": torch.from_numpy(label).float()}

@@ -5,6 +5,7 @@ import torch
 from monai.transforms import Transform
 
 from ..core.settings import Settings
+from ..objects.basins import Basins
 from ..objects.measuring import moments
 from ..objects.separating import Objects, find_objects
 from ..objects.slabs import sums_by_label
@@ -16,7 +17,9 @@ from .grid import Grid, resize
 RIM_TOLERANCE = 1.01
 
 
-def objects_on_image(maps: np.ndarray, grid: Grid, dish: Dish | None, settings: Settings) -> Objects:
+def objects_on_image(
+    maps: np.ndarray, grid: Grid, dish: Dish | None, settings: Settings, basins: Basins | None = None
+) -> Objects:
     thresholds = settings.thresholds
     if settings.counting == "components":
         if maps.shape[1:] != grid.image_shape or grid.orientation is not None:
@@ -28,7 +31,7 @@ def objects_on_image(maps: np.ndarray, grid: Grid, dish: Dish | None, settings: 
         if dish:
             objects.keep(dish.radius_at(*moments(objects.labels)[1].T) < RIM_TOLERANCE)
         return objects
-    objects = find_objects(maps, "separate", thresholds)
+    objects = find_objects(maps, "separate", thresholds, basins)
     if dish:
         centres = (moments(objects.labels)[1] + 0.5) / grid.zoom + [side.start for side in grid.window]
         objects.keep(dish.radius_at(*centres.T) < RIM_TOLERANCE)

@@ -9,7 +9,8 @@ from scipy import ndimage
 
 from .canvas import Canvas, soft_step
 
-LETTERS = list(string.ascii_uppercase + 3 * string.digits + "abcdegopqx.:/-  ")
+SIGNS = {"A": string.ascii_uppercase, "a": string.ascii_lowercase, "9": string.digits}
+PHRASES = ("AAA ", "Aaa: ", "Aaa. ", "99:99 ", "99.99.99 ", "9999/99 ", "A9999 ", "99-9 ", "A.A. ")
 INKS = np.array([(0.05, 0.05, 0.07), (0.1, 0.1, 0.15), (0.1, 0.15, 0.55), (0.7, 0.1, 0.1), (0.1, 0.4, 0.2)])
 
 
@@ -20,31 +21,45 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 def _stain(canvas: Canvas, cover: np.ndarray) -> None:
     ink = INKS[canvas.random.integers(2 if canvas.chance(0.6) else len(INKS))].astype(np.float32)
-    cover = cover * canvas.between(0.15, 1)
+    cover = cover * canvas.random.uniform(0.15, 0.9)
     if canvas.chance(0.12):
         canvas.paint(0.9, cover * 0.6)  # Moulded or printed in white.
     else:
         canvas.pixels *= 1 - cover.clip(0, 1)[..., None] * (1 - ink)
 
 
-def add_print(canvas: Canvas) -> None:
-    """Lines of type, solid or from a dot-matrix printer, seen from either side."""
-    random = canvas.random
-    dotted, height = canvas.chance(0.6), canvas.between(1.8, 7) * canvas.mm
-    size = int(random.integers(8, 13)) if dotted else 28
-    sheet = Image.new("L", (10 * size, 4 * size))
+def _type_sheet(random: np.random.Generator, size: int, dotted: bool) -> np.ndarray:
+    """Words, dates and times. A printer gives every sign the same room, so the dots of a colon stand alone."""
+    sheet = Image.new("L", (12 * size, 4 * size))
     pen = ImageDraw.Draw(sheet)
     pen.fontmode = "1" if dotted else "L"
-    text = "\n".join("".join(random.choice(LETTERS, 16)) for _ in range(random.integers(1, 4)))
-    pen.text((0, 0), text, 255, _font(size), spacing=1, stroke_width=0 if dotted else int(random.integers(2)))
-    origin, angle, pitch = canvas.somewhere(), random.uniform(0, 2 * np.pi), height / size
+    advance, bold = size * random.uniform(0.6, 0.95), 0 if dotted else int(random.integers(2))
+    for line in range(random.integers(1, 4)):
+        for place, kind in enumerate("".join(random.choice(PHRASES, 4))[:20]):
+            sign = str(random.choice(list(SIGNS.get(kind, kind))))
+            at = (round((place + 0.5) * advance), round(line * 1.15 * size))
+            pen.text(at, sign, 255, _font(size), "ma", stroke_width=bold)
+    cover = np.asarray(sheet, np.float32) / 255
+    return cover.repeat(2, 0).repeat(2, 1) if dotted and random.random() < 0.25 else cover
+
+
+def add_print(canvas: Canvas) -> None:
+    """Lines of type, solid or from a dot-matrix printer, seen from either side."""
+    random, dotted = canvas.random, canvas.chance(0.75)
+    sheet = _type_sheet(random, int(random.integers(8, 12)) if dotted else 28, dotted)
+    pitch = canvas.mm * (canvas.between(0.2, 0.6) if dotted else canvas.between(1.8, 7) / 28)
+    origin, angle, squeeze = canvas.somewhere(), random.uniform(0, 2 * np.pi), random.uniform(0.7, 1.3)
     turned = (canvas.rows - origin[0] + 1j * (canvas.columns - origin[1])) * np.exp(1j * angle) / pitch
-    down, along = turned.real + 1.2 * size, turned.imag * random.choice([-1, 1]) * random.uniform(0.8, 1.3) + 5 * size
-    cover = ndimage.map_coordinates(np.asarray(sheet, np.float32) / 255, [down, along], order=0 if dotted else 1)
+    down, along = turned.real + 0.35 * len(sheet), turned.imag * random.choice([-1, 1]) * squeeze + sheet.shape[1] / 2
     if dotted:
-        from_dot = np.hypot(down - np.rint(down), along - np.rint(along))
-        cover *= soft_step(random.uniform(0.35, 0.7) - from_dot, 0.6 / pitch)
-    _stain(canvas, ndimage.gaussian_filter(cover, canvas.between(0.4, 2), truncate=3) * 1.3)
+        along += random.uniform(0, 0.25) * canvas.clouds(2 * pitch)  # Drops of ink stray.
+        from_dot = np.hypot(down - np.rint(down), (along - np.rint(along)) / squeeze)
+        cover = ndimage.map_coordinates(sheet, [down, along], order=0)
+        cover *= soft_step(random.uniform(0.33, 0.62) - from_dot, 0.5 / pitch)
+    else:
+        cover = ndimage.map_coordinates(sheet, [down, along], order=1)
+    blur = canvas.between(0.3, 0.7 if canvas.chance(0.6) else 2)
+    _stain(canvas, ndimage.gaussian_filter(cover, blur, truncate=3) * 1.3)
 
 
 def _strokes(canvas: Canvas, count: int, length_mm: float, width: float, curl: float, blur: float) -> np.ndarray:

@@ -129,7 +129,7 @@ def _glints(canvas: Canvas, down: np.ndarray, across: np.ndarray, size: np.ndarr
     glints = np.zeros_like(down)
     for angle in canvas.light + np.array([0, *random.uniform(0, 2 * np.pi, random.choice([0, 0, 1, 3]))]):
         sine, cosine = float(np.sin(angle)), float(np.cos(angle))
-        along, beside = down * sine + across * cosine - random.uniform(0.1, 0.85), down * cosine - across * sine
+        along, beside = down * sine + across * cosine - random.uniform(0.1, 0.97), down * cosine - across * sine
         glints += np.exp(-((along / canvas.between(0.7, 2)) ** 2 + (beside / canvas.between(0.7, 2.5)) ** 2) / width**2)
     return glints
 

@@ -47,13 +47,15 @@ def simulate_plate(
     agar = vessel.pour_agar(canvas)
     mess = 0 if clean else 1 if window else 2.5
     vessel.add_rim(canvas, inner=True)
-    for add, probability in ((clutter.add_print, 0.27), (clutter.add_pen, 0.12), (clutter.add_grid, 0.04)):
+    for add, probability in ((clutter.add_print, 0.33), (clutter.add_pen, 0.12), (clutter.add_grid, 0.04)):
         if canvas.chance(mess * probability):
             add(canvas)
     if canvas.chance(mess * 0.08):
         clutter.add_glare(canvas)
     labels, median = _grow(canvas, agar, cut_outs, clean, lawns=window is not None)
     vessel.add_rim(canvas, inner=False)
+    if canvas.chance(mess * 0.5):
+        vessel.add_mouldings(canvas)
     for add, probability in ((clutter.add_scratches, 0.2), (clutter.add_crumbs, 0.3), (clutter.add_reflection, 0.15)):
         if canvas.chance(mess * probability):
             add(canvas)

@@ -4,7 +4,7 @@ import colorsys
 
 import numpy as np
 
-from .canvas import Canvas, soft_step
+from .canvas import DISH_MM, Canvas, soft_step
 
 AGARS = np.array(
     [(0.55, 0.04, 0.06), (0.45, 0.2, 0.12), (0.7, 0.6, 0.35), (0.85, 0.8, 0.55), (0.5, 0.5, 0.4), (0.25, 0.23, 0.15),
@@ -56,6 +56,27 @@ def add_rim(canvas: Canvas, inner: bool) -> None:
             )
         pixels += (float(canvas.chance(0.55)) - pixels) * (line * canvas.between(0.05, 0.4 if inner else 0.9))[:, None]
     canvas.pixels[near] = pixels
+
+
+def add_mouldings(canvas: Canvas) -> None:
+    """Stacking ribs, lugs and mould marks near the wall. Their round, glinting ends look like colonies."""
+    random = canvas.random
+    place = random.uniform(canvas.agar_edge - 0.1, 1)
+    near = np.abs(canvas.radius - place) < 0.04
+    if not near.any():
+        return
+    millimetres = DISH_MM / 2
+    period, half_width = canvas.between(8, 40), canvas.between(0.2, 0.9)
+    half_length = period * random.uniform(0.25, 0.47) if canvas.chance(0.7) else random.uniform(0, 0.6)
+    along = (canvas.angle[near] * millimetres + random.uniform(0, period)) % period - period / 2
+    offset = (canvas.radius[near] - place) * millimetres + 1j * (along - along.clip(-half_length, half_length))
+    beyond = (np.abs(offset) - half_width) * canvas.mm
+    outline, at_end = np.exp(-((beyond / canvas.between(0.6, 1.5)) ** 2)), np.abs(offset.imag) > 0
+    body = soft_step(-beyond, 0.7) * (random.uniform(0, 0.4) + random.uniform(0, 0.6) * at_end)
+    pixels, tone = canvas.pixels[near], float(canvas.chance(0.5))
+    pixels += (tone - pixels) * (np.maximum(outline, body) * canvas.between(0.1, 0.7))[:, None]
+    glints = outline * at_end * np.cos(int(random.integers(1, 5)) * np.angle(offset) + canvas.light).clip(0) ** 4
+    canvas.pixels[near] = pixels + (1 - pixels) * (glints * random.uniform(-0.7, 1)).clip(0)[:, None]
 
 
 def add_bench(canvas: Canvas) -> None:
