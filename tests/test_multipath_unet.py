@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from monai_multipath.inference import pathway_maps
-from monai_multipath.inference.streamline import streamline
+from monai_multipath.inference.streamline import StreamlinedCopies, streamline
 from monai_multipath.networks import MultiPathUNet, place_pathways
 
 
@@ -95,3 +95,12 @@ def test_a_pathway_that_the_head_ignores_gets_no_attribution():
     maps = pathway_maps(network, torch.randn(1, 1, 37, 50))
     assert maps.shape == (1, 2, 37, 50) and maps[0, 0].max() == 0 and maps[0, 1].max() == 1
     assert pathway_maps(network, torch.randn(1, 1, 37, 50), at="middle").shape == maps.shape
+
+
+def test_a_streamlined_copy_is_kept_until_the_weights_change():
+    network, copies = MultiPathUNet(2, 1, 2, "small", norm="batch"), StreamlinedCopies(torch.device("cpu"), False)
+    first = copies(network, 2)
+    assert copies(network, 2) is first
+    network.head.bias.data += 1
+    image = torch.rand(1, 1, 32, 32)
+    torch.testing.assert_close(copies(network, 2)(image), first(image) + 1)

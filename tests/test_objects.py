@@ -39,6 +39,19 @@ def test_touching_objects_come_apart_whatever_the_slabs(monkeypatch, shape, slab
     assert match_objects(objects.labels, labels).jaccard.min() > 0.75
 
 
+def test_a_shallow_dip_divides_small_objects_but_not_large_ones():
+    def two_humps(radius):
+        rows, columns = np.indices((4 * radius, 6 * radius)) / radius - np.array([2, 3])[:, None, None]
+        inside = np.hypot(rows, columns / 2) < 1
+        depth = 0.9 - 0.15 * np.abs(np.abs(columns) - 1) - 0.3 * np.abs(rows)
+        return np.stack([~inside, inside, depth]).astype(np.float16)
+
+    def counts(**more):
+        return [len(find_objects(two_humps(r), "separate", Thresholds(prominence=0.1, **more))) for r in (6, 30)]
+
+    assert (counts(), counts(usual_size=300)) == ([2, 2], [2, 1])
+
+
 def test_measurements_of_a_known_ellipse():
     rows, columns = np.indices((60, 90))
     labels = ((((rows - 25) / 10) ** 2 + ((columns - 40) / 30) ** 2) <= 1).astype(np.int32)

@@ -81,6 +81,12 @@ def test_the_camera_and_the_framing():
     assert close_up.flags == ["no dish found"] and close_up.unit == "px" and close_up.count > 3
 
 
+def test_a_noisy_photo_is_not_an_overgrown_plate():
+    noisy = plate() + np.random.default_rng(0).normal(0, 14, (1000, 1100, 1))
+    result = api.segment(noisy.clip(0, 255).astype(np.uint8), "colonies")
+    assert result.count == 30 and "overgrown" not in result.flags
+
+
 def test_a_laboratory_adapts_the_model_from_our_own_rois(tmp_path):
     data = tmp_path / "data"
     for seed in range(2):

@@ -14,8 +14,9 @@ from support import CONFIGS, QUICK, cells, cli, flags, same_weights, save, start
 
 from monai_multipath import api
 from monai_multipath.core.files import locked
+from monai_multipath.core.settings import Settings, Thresholds
 from monai_multipath.metrics import ForegroundDice
-from monai_multipath.training import SegmentationLoss
+from monai_multipath.training import CropDataset, SegmentationLoss
 
 # This network has dropout, so torch's random numbers matter too; the norms freeze after step 100.
 LONGER = QUICK | {"epochs": 6, "steps_per_epoch": 20, "network": "MultiPathUNet"}
@@ -129,3 +130,21 @@ def test_other_runs_and_changes_are_noticed(tmp_path, data):
     (run / "models/resume.pt").unlink()
     assert "not empty" in cli(*command, "--resume")
     assert (run / "models/model.pt").read_bytes() == before and not list(run.glob(".cache*"))
+
+
+def test_a_fine_tuning_resumes_after_its_parent_got_new_thresholds(tmp_path, data, model):
+    parent = shutil.copytree(model, tmp_path / "parent")
+    run = api.train(data, tmp_path / "run", from_model=parent, **QUICK)
+    before, settings = weights(run / "models/model.pt"), Settings.load(parent)
+    settings.model_copy(update={"thresholds": Thresholds(prominence=0.33)}).save(parent)
+    api.train(data, run, from_model=parent, resume=True, **QUICK)
+    torch.testing.assert_close(weights(run / "models/model.pt"), before)
+
+
+def test_an_error_in_a_crop_reaches_the_caller(tmp_path, data, monkeypatch):
+    def fail(*_):
+        raise OSError("the disk went away")
+
+    monkeypatch.setattr(CropDataset, "__getitem__", fail)
+    with pytest.raises(OSError, match="went away"):
+        api.train(data, tmp_path / "run", **QUICK)

@@ -1,10 +1,11 @@
-"""Networks by name, at the paper's size or at one that suits a CPU."""
+"""Recipes and networks by name, at the paper's size or at one that suits a CPU."""
 
 import json
+from pathlib import Path
 from typing import Any, Literal
 
 from ..core.errors import UserError, suggest
-from ..core.installed import CELL_BUNDLE
+from ..core.installed import CELL_BUNDLE, COLONY_BUNDLE
 from ..networks.presets import PATHWAY_PRESETS
 from ..networks.registry import NETWORKS
 
@@ -21,6 +22,12 @@ SMALL: dict[str, dict[str, Any]] = {
     "MultiResUNet": {"features": [8, 16, 32, 64, 128]},
 }
 SMALL_THREE = [[8, [8, 16]], [4, [8, 16, 24]], [2, [8, 16, 16, 24, 32, 44]]]
+
+
+def recipe_files(recipe: Recipe, plates: bool = False) -> list[Path]:
+    """The training config, and the recipe's overlay if it has one."""
+    config = (COLONY_BUNDLE if plates else CELL_BUNDLE) / "configs/train.json"
+    return [config, CELL_BUNDLE / "configs/paper.json"] if recipe == "paper" else [config]
 
 
 def _ablations(size: Size) -> dict[str, dict[str, Any]]:

@@ -12,7 +12,7 @@ from ..data.check import Survey, survey
 from ..data.layouts import MaskQuality
 from ..inference.model import load_model
 from ..reports.data_sheet import write_data_sheet
-from .catalogue import Recipe, Size, network_definition
+from .catalogue import Recipe, Size, network_definition, recipe_files
 from .options import EvaluateOptions, PredictOptions
 from .workflows import run_config
 
@@ -47,9 +47,7 @@ def train(
         raise UserError(f"The recipe is default or paper, not '{recipe}'.")
     if options.get("from_model") and (network or size):
         raise UserError("A model that is fine-tuned keeps its network; leave network and size out.")
-    configs = (COLONY_BUNDLE if plates else CELL_BUNDLE) / "configs"
-    files = [configs / "train.json"]
-    files += [CELL_BUNDLE / "configs/paper.json"] if recipe == "paper" else []
+    files = recipe_files(recipe, plates)
     files += [CELL_BUNDLE / "configs/multi_gpu.json"] if ranks.launched_processes() > 1 else []
     parts: dict[str, Any] = {"job::checked": checked} if checked else {}
     usual_size: Size = "paper" if recipe == "paper" else "small"

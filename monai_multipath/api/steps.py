@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ignite.engine import Events
-from monai.engines import SupervisedEvaluator
+from monai.engines import IterationEvents, SupervisedEvaluator
 
 from ..core import ranks
 from ..core.errors import UserError
@@ -16,6 +16,7 @@ from ..core.settings import Settings, Thresholds
 from ..core.terminal import say
 from ..data.check import Survey, survey
 from ..data.folders import find_images
+from ..data.images import ITK, suffix_of
 from ..inference.model import Model, load_model
 from ..plates.sheet import read_sheet
 from ..reports.evaluation import EvaluationReport
@@ -23,6 +24,8 @@ from ..reports.folder import staged_results
 from ..reports.predictions import PredictionReport
 from ..transforms.files import Item
 from .options import EvaluateOptions, ModelOptions, PredictOptions
+
+READ_AHEAD_BYTES = 64_000_000  # Two mosaics must not be in memory at once.
 
 
 def load_models(options: ModelOptions, bundle_root: Path) -> list[Model]:
@@ -85,6 +88,13 @@ def run_report(
     stream: Any = evaluator.data_loader
     entries: dict[str, Any] = {}
     with staged_results(folder, report.files()) as staging:
+
+        @evaluator.on(IterationEvents.FORWARD_COMPLETED)
+        def read_ahead() -> None:
+            item = evaluator.state.batch
+            written_by_itk = suffix_of(Path(item["name"])) in ITK  # Its lazy loading must stay in one thread.
+            if item["picture"].pixels.nbytes < READ_AHEAD_BYTES and not written_by_itk:
+                stream.read_ahead()
 
         @evaluator.on(Events.ITERATION_COMPLETED)
         def add() -> None:

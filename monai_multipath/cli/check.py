@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, echo
 
 from .options import Labels, Masks
+from .start_up import heavy_imports
 
 
 def check(
@@ -13,7 +14,8 @@ def check(
     masks: Masks = None,
 ) -> None:
     """List all of a data set's problems and draw its labels."""
-    from .. import api
+    with heavy_imports():
+        from .. import api
 
     found = api.check(data, out, labels, masks or "silver")
     for finding in found.findings:

@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from .options import Data, Device, Groups, Labels, Masks, Out, Precision, Seed, Size, given
+from .start_up import heavy_imports
 
 
 def compare(
@@ -27,6 +28,7 @@ def compare(
 ) -> None:
     """Cross-validate networks on the same folds. Run it again to resume."""
     arguments = given(locals())
-    from .. import study
+    with heavy_imports():
+        from .. import study
 
     study.compare(**arguments)

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .options import Counting, Device, Flips, Geojson, Out, Precision, Rois, given
+from .start_up import heavy_imports
 
 
 def count(
@@ -22,6 +23,7 @@ def count(
 ) -> None:
     """Count the colonies on plate photos."""
     arguments = given(locals())
-    from .. import api
+    with heavy_imports():
+        from .. import api
 
     api.count(**arguments)

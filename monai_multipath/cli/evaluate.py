@@ -17,6 +17,7 @@ from .options import (
     Tile,
     given,
 )
+from .start_up import heavy_imports
 
 
 def evaluate(
@@ -36,6 +37,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled images."""
     arguments = given(locals())
-    from .. import api
+    with heavy_imports():
+        from .. import api
 
     api.evaluate(**arguments)

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .options import Channel, Counting, Device, Diameter, Flips, Geojson, Models, Out, Precision, Rois, Tile, given
+from .start_up import heavy_imports
 
 
 def predict(
@@ -23,6 +24,7 @@ def predict(
 ) -> None:
     """Find, count and measure the objects in images."""
     arguments = given(locals())
-    from .. import api
+    with heavy_imports():
+        from .. import api
 
     api.predict(**arguments)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from .options import Counting, Data, Device, Groups, Labels, Masks, Out, Precision, Recipe, Seed, Size, given
+from .start_up import heavy_imports
 
 
 def train(
@@ -46,6 +47,7 @@ def train(
 ) -> None:
     """Train a model on labelled images. What is left out is chosen from the data."""
     arguments = given(locals())
-    from .. import api
+    with heavy_imports():
+        from .. import api
 
     api.train(**arguments)

@@ -10,7 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, f
 from .errors import UserError, describe_invalid
 from .files import write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Version 1 differs only in lacking `thresholds.usual_size`, whose default keeps its predictions.
+READABLE_VERSIONS = (1, FORMAT_VERSION)
 SETTINGS_FILE = Path("configs", "settings.json")
 WEIGHTS_FILE = Path("models", "model.pt")
 
@@ -52,13 +54,15 @@ class Thresholds(Strict):
     foreground: Share = 0.5
     prominence: Share = 0.15
     """Two peaks of the depth map are two objects if the map dips this far below the lower between them."""
+    usual_size: Annotated[int, Field(ge=1)] | None = None
+    """In pixels. The map of a larger object is bumpier, so the dip must grow with its width."""
     min_size: Annotated[int, Field(ge=0)] = 0
     """In pixels at the working scale."""
     confidence: Share = 0
 
 
 class Settings(Strict):
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     network: NetworkSpec
     spatial_dims: Literal[2, 3]
     channels: Annotated[int, Field(ge=1, le=256)]
@@ -112,12 +116,12 @@ class Settings(Strict):
             version = content["format_version"]
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{path} is not a JSON object that states its format_version.") from error
-        if version != FORMAT_VERSION:
+        if version not in READABLE_VERSIONS:
             raise UserError(
-                f"{path} has format version {version!r} and this release reads version {FORMAT_VERSION}; "
+                f"{path} has format version {version!r} and this release reads up to {FORMAT_VERSION}; "
                 "upgrade monai-multipath."
             )
         try:
-            return cls.model_validate(content)
+            return cls.model_validate(content | {"format_version": FORMAT_VERSION})
         except ValidationError as error:
             raise UserError(f"{path} is not valid: {describe_invalid(error)}.") from error

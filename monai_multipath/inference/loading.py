@@ -1,6 +1,7 @@
 """Feeding whole images, one at a time, to MONAI's evaluator."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -28,13 +29,26 @@ class ImageStream:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
         self.failures: dict[str, str] = {}
+        self._reader = ThreadPoolExecutor(1)
+        self._next: Future[Item] | None = None
+        self._index = -1
+
+    def read_ahead(self) -> None:
+        """Start on the next image in a thread, for the core that finding and writing objects leaves idle."""
+        if self._index + 1 < len(self.dataset):
+            self._next = self._reader.submit(self.dataset.__getitem__, self._index + 1)
 
     def __iter__(self) -> Iterator[Item]:
         for index, entry in enumerate(with_progress(self.dataset.data, "Predicting")):
+            self._index = index
             try:
-                yield self.dataset[index]
+                yield self._take()
             except RuntimeError as error:
                 cause = plain_cause(error)
                 if not isinstance(cause, UserError):
                     raise
                 self.failures[entry["name"]] = str(cause)
+
+    def _take(self) -> Item:
+        ahead, self._next = self._next, None
+        return ahead.result() if ahead else self.dataset[self._index]

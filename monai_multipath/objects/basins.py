@@ -1,12 +1,16 @@
 """The basins of a depth map, and joining those that no real dip divides."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 from skimage import segmentation
 
+from ..core.settings import Thresholds
 from .slabs import relabel, slabs, sums_by_label
+
+CLEAR_DIP = 0.35  # It divides objects of any size.
 
 
 @dataclass(frozen=True)
@@ -18,15 +22,17 @@ class Basins:
     saddles: np.ndarray
     """Rows of two touching basins and the highest pass between them, highest first."""
 
-    def joined(self, prominence: float) -> tuple[np.ndarray, np.ndarray]:
+    def joined(self, thresholds: Thresholds) -> tuple[np.ndarray, np.ndarray]:
         """Turn ``labels`` into the objects' labels, in place. Returns them and the height of each object's peak."""
-        roots, new_ids = np.unique(self._roots(prominence), return_inverse=True)
+        roots, new_ids = np.unique(self._roots(thresholds), return_inverse=True)
         relabel(self.labels, new_ids.astype(np.int32))
         return self.labels, self.peaks[roots[1:]].astype(float)
 
-    def _roots(self, prominence: float) -> np.ndarray:
+    def _roots(self, thresholds: Thresholds) -> np.ndarray:
         """For each basin, the basin with the highest peak among those it is joined to."""
         parent, peak = list(range(len(self.peaks))), self.peaks.tolist()
+        size, prominence = sums_by_label(self.labels).tolist(), thresholds.prominence
+        usual_size = thresholds.usual_size or math.inf
         pairs = self.saddles[:, :2].astype(int).T.tolist()
         for lower, higher, saddle in zip(*pairs, self.saddles[:, 2].tolist(), strict=True):
             while parent[lower] != lower:
@@ -35,8 +41,10 @@ class Basins:
                 parent[higher] = higher = parent[parent[higher]]
             if peak[lower] > peak[higher]:
                 lower, higher = higher, lower
-            if peak[lower] - saddle < prominence:
-                parent[lower] = higher
+            dip, together = peak[lower] - saddle, size[lower] + size[higher]
+            needed = max(prominence, min(CLEAR_DIP, prominence * math.sqrt(together / usual_size)))
+            if dip < needed and lower != higher:
+                parent[lower], size[higher] = higher, together
         roots = np.array(parent)
         while (roots != roots[roots]).any():
             roots = roots[roots]

@@ -15,9 +15,9 @@ def moments(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     count, dims = int(labels.max()) + 1, labels.ndim
     sizes, sums, products = np.zeros(count), np.zeros((count, dims)), np.zeros((count, dims, dims))
     for slab in slabs(labels.shape):
-        where = np.nonzero(labels[slab] > 0)
-        ids = labels[slab][where].astype(np.intp)
-        points = [axis.astype(float) for axis in where]
+        inside = labels[slab] > 0
+        ids = labels[slab][inside].astype(np.intp)
+        points = [axis.astype(float) for axis in np.unravel_index(np.flatnonzero(inside), inside.shape)]
         points[0] += slab.start
         sizes += np.bincount(ids, minlength=count)
         for i in range(dims):
@@ -50,7 +50,7 @@ def measure_objects(objects: Objects, picture: Picture, spacing: tuple[float, ..
         "major_axis": 2 * np.sqrt((dims + 2) * variances[:, -1]),
         "minor_axis": 2 * np.sqrt((dims + 2) * variances[:, 0]),
         "eccentricity": np.sqrt(1 - variances[:, 0] / variances[:, -1]),
-        "mean_intensity": np.mean([sums_by_label(labels, channel)[1:] for channel in picture.pixels], axis=0) / pixels,
+        "mean_intensity": sums_by_label(labels, *picture.pixels)[1:] / len(picture.pixels) / pixels,
         "touches_edge": np.isin(ids, at_edge).astype(int),
         "confidence": objects.confidence,
     }

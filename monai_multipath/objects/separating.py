@@ -36,7 +36,7 @@ def find_objects(maps: np.ndarray, counting: Counting, thresholds: Thresholds, b
     ``basins`` saves flooding the same maps again, and is used up.
     """
     if counting == "separate":
-        labels, peaks = (basins or flood(maps[1] > thresholds.foreground, maps[2])).joined(thresholds.prominence)
+        labels, peaks = (basins or flood(maps[1] > thresholds.foreground, maps[2])).joined(thresholds)
         sizes = sums_by_label(labels)[1:]
         confidence = np.sqrt(peaks * sums_by_label(labels, maps[1])[1:] / sizes)
         objects = Objects(labels, confidence, np.ones(len(sizes), int))

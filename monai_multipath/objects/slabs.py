@@ -14,12 +14,13 @@ def slabs(shape: tuple[int, ...]) -> Iterator[slice]:
         yield slice(start, min(start + rows, shape[0]))
 
 
-def sums_by_label(labels: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
-    """The sum of ``values``, or the number of pixels, for every id from 0 up."""
+def sums_by_label(labels: np.ndarray, *planes: np.ndarray) -> np.ndarray:
+    """The sum over all ``planes``, or without any the number of pixels, for every id from 0 up."""
     sums = np.zeros(int(labels.max()) + 1)
     for slab in slabs(labels.shape):
         inside = labels[slab] > 0
-        sums += np.bincount(labels[slab][inside], None if values is None else values[slab][inside], len(sums))
+        values = sum(plane[slab][inside].astype(float) for plane in planes) if planes else None
+        sums += np.bincount(labels[slab][inside], values, len(sums))
     return sums
 
 

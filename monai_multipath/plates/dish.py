@@ -94,11 +94,14 @@ def _likely_centres(edges: _Edges) -> np.ndarray:
     smooth = ndimage.gaussian_filter(edges.strength * np.exp(2j * edges.angle), 2)
     rows, columns = np.nonzero(np.abs(smooth) > max(np.percentile(np.abs(smooth), 88), 1e-3))
     angle = np.angle(smooth[rows, columns]) / 2
-    reach = np.arange(SMALLEST_RADIUS * edges.shape.min(), 0.7 * edges.shape.min(), 2)
+    reach = np.arange(SMALLEST_RADIUS * edges.shape.min(), 0.7 * edges.shape.min(), 2, dtype=np.float32)
     reach = np.concatenate([reach, -reach])[:, None]
-    at = np.rint([rows + reach * np.sin(angle), columns + reach * np.cos(angle)]).astype(int).reshape(2, -1)
-    at = at[:, ((at >= 0) & (at < edges.shape[:, None])).all(axis=0)]
-    votes = np.bincount(at[0] * edges.shape[1] + at[1], minlength=edges.shape.prod()).reshape(edges.shape)
+    framed = (edges.shape + 2).tolist()  # Votes beyond the photo land on a frame, which is cut off.
+    rows, columns = (
+        (start.astype(np.float32) + 1.5 + reach * step).clip(0, side - 1).astype(np.int32)
+        for start, step, side in zip((rows, columns), (np.sin(angle), np.cos(angle)), framed, strict=True)
+    )
+    votes = np.bincount((rows * framed[1] + columns).ravel(), minlength=np.prod(framed)).reshape(framed)[1:-1, 1:-1]
     votes = ndimage.gaussian_filter(votes.astype(np.float32), 4)
     peaks = np.argwhere((votes == ndimage.maximum_filter(votes, 31)) & (votes > 0.3 * votes.max()))
     return peaks[np.argsort(-votes[tuple(peaks.T)])[:3]].astype(float)

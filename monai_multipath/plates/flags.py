@@ -21,6 +21,8 @@ class Surface:
     """Growth that is no counted colony, or one too wide to be a single colony."""
     glare: float
     grainy: float
+    lumpy: float
+    """Grain as coarse as small colonies, unlike a camera's noise or a bench seen through the agar."""
     off_colour: float
 
 
@@ -29,19 +31,26 @@ def survey_surface(
 ) -> Surface:
     """From the network's input and, on the same grid, masks of growth, counted colonies, burnt-out pixels and agar.
 
-    A lawn that covers most of a plate passes for its agar, so two of the figures do not rely on the network.
+    A lawn that covers most of a plate passes for its agar, so three of the figures do not rely on the network.
     """
     grey = image.mean(axis=0)
-    detail = np.abs(ndimage.uniform_filter(grey, 2) - ndimage.uniform_filter(grey, 7))
     bare = agar & ~ndimage.maximum_filter(growth, 7)
-    grainy = bare & (ndimage.uniform_filter((detail > 0.03).astype(np.float32), 15) > 0.4)
+
+    def nearby(values: np.ndarray) -> np.ndarray:
+        """Over bare agar only, since the edges of counted colonies are no grain."""
+        return ndimage.uniform_filter(values * bare.astype(np.float32), 15)
+
+    detail = np.abs(ndimage.uniform_filter(grey, 2) - ndimage.uniform_filter(grey, 7))
+    flicker = sum((grey - np.roll(grey, 1, axis)) ** 2 for axis in (0, 1)) / 4
+    grainy = bare & (nearby((detail > 0.03) - np.float32(0.4)) > 0)
+    lumpy = grainy & (nearby(detail**2 - flicker) > 0)
     off_colour = bare & ~burnt & (np.abs(image).max(axis=0) > 0.9)
-    masks = (growth, growth & ~counted, burnt & ~growth, grainy, off_colour)
+    masks = (growth, growth & ~counted, burnt & ~growth, grainy, lumpy, off_colour)
     return Surface(*(float((mask & agar).sum() / max(1, agar.sum())) for mask in masks))
 
 
 def plate_flags(dish: Dish | None, shape: tuple[int, ...], surface: Surface) -> list[str]:
-    overgrown = surface.growth > 0.55 or surface.unresolved > 0.1 or surface.grainy + surface.growth > 0.6
+    overgrown = surface.growth > 0.55 or surface.unresolved > 0.1 or surface.lumpy + surface.growth > 0.6
     raised = {
         "no dish found": dish is None,
         "agar cut off by the frame": dish is not None and dish.cuts_agar(shape),

@@ -20,7 +20,7 @@ from .spool import spool
 MOST_IMAGES = 200
 
 
-def write_data_sheet(found: Survey, folder: Path) -> Path:
+def write_data_sheet(found: Survey, folder: Path) -> None:
     shown = found.records[:: -(-len(found.records) // MOST_IMAGES) or 1]
     kind = "instances" if found.labels == "classes" and found.class_values == [1] else found.labels
     with staged_results(folder, ["report.html"]) as staging:
@@ -56,4 +56,3 @@ def write_data_sheet(found: Survey, folder: Path) -> Path:
             legend,
             {"px": sizes},
         )
-    return folder / "report.html"

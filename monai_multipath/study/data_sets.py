@@ -1,14 +1,13 @@
 """A data set as a comparison uses it: checked once, split once, and trained on alike by every network."""
 
-import json
 import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from ..api.catalogue import network_definition
-from ..core.installed import CELL_BUNDLE
+from monai.bundle import ConfigParser
+
+from ..api.catalogue import network_definition, recipe_files
 from ..core.settings import NetworkSpec, Settings
 from ..data.check import Survey, survey
 from ..data.folds import Split, make_folds, ungrouped, with_groups
@@ -51,13 +50,11 @@ def _load(name: str, folder: Path, options: StudyOptions) -> DataSet:
 
 def recipe_options(options: StudyOptions) -> TrainOptions:
     """The options that ``train`` ends up with, for planning ahead of it."""
-    files = [CELL_BUNDLE / "configs/train.json"]
-    files += [CELL_BUNDLE / "configs/paper.json"] if options.protocol == "paper" else []
-    values = {key: value for file in files for key, value in json.loads(file.read_bytes()).items()}
+    values = ConfigParser.load_config_files(recipe_files(options.recipe))
     return TrainOptions.checked(**{key: value for key, value in values.items() if key in TrainOptions.model_fields})
 
 
-def planned_settings(data: DataSet, network: str, options: StudyOptions, **changes: Any) -> Settings:
+def planned_settings(data: DataSet, network: str, options: StudyOptions) -> Settings:
     definition = network_definition(network, options.size, options.recipe)
     spec = NetworkSpec(name=definition.pop("_target_").rpartition(".")[2], args=definition)
-    return plan_model(data.survey, recipe_options(options).model_copy(update=changes), spec, None)[0]
+    return plan_model(data.survey, recipe_options(options), spec, None)[0]

@@ -1,8 +1,9 @@
 """The parts that the bundles' training configs are built from."""
 
 from .checkpoint import Checkpoint
-from .dataset import CropDataset, crop_loader
+from .dataset import CropDataset
 from .job import Job, prepare_job
+from .loader import crop_loader
 from .loss import SegmentationLoss
 from .muon import ConvMuon
 from .options import TrainOptions

@@ -1,6 +1,7 @@
 """One atomic checkpoint at the end of each epoch, from which the weight files follow."""
 
 import io
+import json
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,10 @@ from torch.optim import Optimizer
 from ..core import ranks
 from ..core.errors import UserError
 from ..core.files import write_bytes
-from ..core.settings import FORMAT_VERSION, WEIGHTS_FILE
+from ..core.settings import FORMAT_VERSION, READABLE_VERSIONS, WEIGHTS_FILE
 from ..inference.model import read_tensors
 from .folder import LAST_FILE, RESUME_FILE
-from .job import Job
+from .job import PLANNED, Job, planned
 from .state import RunState
 
 
@@ -35,6 +36,7 @@ class Checkpoint:
 
     def __init__(self, job: Job, optimizer: Optimizer) -> None:
         self.job, self.optimizer = job, optimizer
+        self._saved_best: Any = None
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
@@ -55,8 +57,9 @@ class Checkpoint:
         _save(job.folder / RESUME_FILE, content | {"network": weights, "optimizer": self.optimizer.state_dict()})
         if job.state.epoch:
             _save(job.folder / LAST_FILE, weights)
-        if job.state.best_weights:
+        if job.state.best_weights and job.state.best_weights is not self._saved_best:
             _save(job.folder / WEIGHTS_FILE, job.state.best_weights)
+            self._saved_best = job.state.best_weights
 
     def save_unvalidated(self) -> None:
         """After Ctrl-C in the first epoch, the weights so far are the best there are."""
@@ -68,8 +71,10 @@ class Checkpoint:
         saved = ranks.on_main(lambda: read_tensors(path) if path.exists() else None)
         if saved is None:
             return
-        if not isinstance(saved, dict) or saved.get("format_version") != FORMAT_VERSION:
-            raise UserError(f"{path} is not a checkpoint of format version {FORMAT_VERSION}.")
+        if not isinstance(saved, dict) or saved.get("format_version") not in READABLE_VERSIONS:
+            raise UserError(f"{path} is not a checkpoint of a format version up to {FORMAT_VERSION}.")
+        if saved["format_version"] == 1:
+            saved["fingerprint"][PLANNED] = planned(json.loads(saved["fingerprint"][PLANNED]))
         # A setting that only one of two releases knows is not the user's change.
         changed = [key for key, value in job.fingerprint.items() if saved["fingerprint"].get(key, value) != value]
         if changed:

@@ -1,18 +1,13 @@
 """Training crops, from data prepared on disk, so that its size is no limit."""
 
-import itertools
-import os
-from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import torch
 from monai.transforms import Compose
 from PIL import Image
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
-from ..core import ranks
 from ..core.terminal import with_progress
 from ..data.images import write_labels
 from ..data.masks import numbered
@@ -23,6 +18,7 @@ from ..transforms.simulated import simulated_crop
 from .job import Job
 
 SPOTS_PER_IMAGE = 2000
+BYTES_IN_MEMORY = 64_000_000
 PARTS = ("image", "label", "spots")
 
 
@@ -40,29 +36,40 @@ class CropDataset(Dataset[Item]):
         self.data, self.simulated_plates, self.folder = job.split.kept, job.simulated_validation, job.cache
         self.settings, self.seed, self.simulated_share = job.settings, job.options.seed, job.simulated_share
         self._cut_outs: list[np.ndarray] | None = None
+        self._in_memory: dict[tuple[int, str], np.ndarray] = {}
 
     def prepare(self) -> None:
         """Fill the folder, which every start empties, so nothing in it is ever stale."""
         self.folder.mkdir(parents=True)
-        cut_outs = []
+        cut_outs, prepared_bytes = [], 0
         for index, case in enumerate(with_progress(self.data, "Preparing")):
             item = self.preparation({"name": case.name, "image": case.image, "case": case})
             spots = _spots(item["label"], self.settings.classes)
             for part, array in zip(PARTS, (item["image"].numpy(), item["label"], spots), strict=True):
                 np.save(self._path(index, part), array)
+                prepared_bytes += array.nbytes
+                if prepared_bytes < BYTES_IN_MEMORY:
+                    self._in_memory[index, part] = array
             picture = item["picture"]
             if self.simulated_share and picture.rgb and picture.pixels.dtype == np.uint8:
                 cut_outs += cut_out_colonies(picture.pixels, numbered(item["truth"].labels))
         np.save(self.folder / "cut_outs.npy", np.array(cut_outs))
         for number, case in enumerate(self.simulated_plates):
             plate = simulate_plate(
-                np.random.default_rng([self.seed, number, 1]), self.settings.dish_pixels or 0, clean=number % 2 == 0
+                np.random.default_rng([self.seed, number, 1]),
+                self.settings.dish_pixels or 0,
+                clean=number % 2 == 0,
+                stark=number % 4 == 0,
             )
             Image.fromarray(np.moveaxis(plate.pixels, 0, -1)).save(case.image[0], compress_level=1)
             write_labels(case.image[0].with_suffix(".tif"), plate.labels, Picture(plate.pixels))
 
     def _path(self, index: int, part: str) -> Path:
         return self.folder / f"{index}.{part}.npy"
+
+    def _array(self, index: int, part: str) -> np.ndarray:
+        held = self._in_memory.get((index, part))
+        return np.load(self._path(index, part), mmap_mode="r") if held is None else held
 
     def __getitem__(self, draw: int) -> Item:
         random = np.random.default_rng([self.seed, draw])
@@ -71,7 +78,7 @@ class CropDataset(Dataset[Item]):
                 self._cut_outs = list(np.load(self.folder / "cut_outs.npy"))
             return simulated_crop(random, self.settings, self._cut_outs)
         index = _shuffled(len(self.data), self.seed, draw // len(self.data))[draw % len(self.data)]
-        item = {part: np.load(self._path(index, part), mmap_mode="r") for part in PARTS}
+        item = {part: self._array(index, part) for part in PARTS}
         self.transform.set_random_state(int(random.integers(2**32)))
         return self.transform(item)
 
@@ -88,30 +95,3 @@ def _spots(label: np.ndarray, classes: int) -> np.ndarray:
 @lru_cache(maxsize=2)
 def _shuffled(count: int, seed: int, lap: int) -> np.ndarray:
     return np.random.default_rng([seed, lap, 2]).permutation(count)
-
-
-class _Draws:
-    """This rank's crop numbers, from where the run stands, without end."""
-
-    def __init__(self, job: Job) -> None:
-        self.job = job
-
-    def __iter__(self) -> Iterator[int]:
-        done = self.job.state.epoch * self.job.pace.steps_per_epoch * self.job.pace.batch_size
-        return itertools.count(done * ranks.world_size() + ranks.rank(), ranks.world_size())
-
-
-def crop_loader(dataset: CropDataset, job: Job) -> DataLoader[Item]:
-    """On a CPU the network needs every core, so by default only a GPU gets workers."""
-    workers = job.options.workers
-    if workers is None:
-        workers = min(8, (os.cpu_count() or 1) // 2) if job.device.type == "cuda" else 0
-    return DataLoader(
-        dataset,
-        job.pace.batch_size,
-        sampler=_Draws(job),
-        num_workers=workers,
-        multiprocessing_context="spawn" if workers else None,
-        pin_memory=job.device.type == "cuda",
-        generator=torch.Generator(),  # Its own, so that starting the loader leaves dropout's alone.
-    )

@@ -36,6 +36,7 @@ from .state import RunState
 
 SIMULATED_VALIDATION = 8
 MOST_VALIDATION_IMAGES = 40
+PLANNED = "the model's settings"
 # These may change between a run and its resumption.
 INCIDENTAL = ("dataset_dir", "output_dir", "from_model", "resume", "workers", "device", "bundle_root", "run", "_meta_")
 
@@ -160,6 +161,11 @@ def _split(found: Survey, options: TrainOptions) -> Split:
     return max(splits, key=lambda s: min(usual, *(sum(counts[c.name] for c in side) for side in s[:2])))
 
 
+def planned(settings: dict[str, Any]) -> str:
+    """What a resumed run must plan alike. Thresholds come last, and a new release of the parent changes them."""
+    return json.dumps({k: v for k, v in settings.items() if k not in ("format_version", "thresholds")}, sort_keys=True)
+
+
 def _fingerprint(config: dict[str, Any], found: Survey, split: Split, settings: Settings) -> dict[str, str]:
     digests = "".join(record.image_digest + record.label_digest for record in found.records)
     parts = {"the data": hashlib.sha256(digests.encode()).hexdigest()}
@@ -172,6 +178,6 @@ def _fingerprint(config: dict[str, Any], found: Survey, split: Split, settings: 
     }
     return parts | {
         "the validation images": json.dumps([case.name for case in split.held_out]),
-        "the model's settings": settings.model_dump_json(),
+        PLANNED: planned(settings.model_dump(mode="json")),
         "the number of processes": str(ranks.world_size()),
     }

@@ -1,6 +1,8 @@
 """Choosing a model's settings from the data."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from .options import TrainOptions
 WORKING_DIAMETERS = (10, 22)
 DISH_PIXELS = 1024
 COLONY_DIAMETER = 16
+USUAL_COLONY_SIZE = 300
 PLATE_CROP = 160
 LARGEST_NOISE_FLOOR = 50
 THICK_SLICES = 3
@@ -95,11 +98,14 @@ def working_pixels(record: Record, settings: Settings) -> float:
 
 def _dish_pixels(records: Sequence[Record]) -> int | None:
     """Photos with boxes, dots or polygons that show a dish are plates."""
-    plates = all(
-        record.case.marks and len(record.shape) == 2 and find_dish(read_image(record.case.image).pixels)
-        for record in records[:3]
-    )
+    plates = all(r.case.marks and len(r.shape) == 2 and _shows_dish(r.case.image, r.image_digest) for r in records[:3])
     return DISH_PIXELS if plates else None
+
+
+@lru_cache(maxsize=64)
+def _shows_dish(image: tuple[Path, ...], digest: str) -> bool:
+    """A comparison asks once for every network and fold. ``digest`` tells a changed file apart."""
+    return find_dish(read_image(image).pixels) is not None
 
 
 def _diameters(records: Sequence[Record]) -> list[float]:
@@ -170,9 +176,11 @@ def _starting_thresholds(
 ) -> Thresholds:
     if counting == "components":
         return Thresholds()
+    least = 2 if plates else max(2, round(0.03 * ball_size(diameter or 0, dims)))
+    start = Thresholds(min_size=least, confidence=0.45)
     if inherited and inherited.counting == counting:
-        return inherited.thresholds
-    return Thresholds(min_size=2 if plates else max(2, round(0.03 * ball_size(diameter or 0, dims))), confidence=0.45)
+        start = inherited.thresholds
+    return start.model_copy(update={"usual_size": USUAL_COLONY_SIZE}) if plates else start
 
 
 def _inherit_weights(network: nn.Module, parent: Model) -> None:

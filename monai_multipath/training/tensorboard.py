@@ -24,10 +24,13 @@ class EventWriter:
 
     @cached_property
     def _writer(self) -> SummaryWriter:
-        return SummaryWriter(str(self.folder))
+        return SummaryWriter(str(self.folder), max_queue=100, flush_secs=5)
+
+    def flush(self) -> None:
+        """MONAI's handler calls this after every step. The writer's own thread flushes often enough."""
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith(("add_", "flush", "close")):
+        if not name.startswith(("add_", "close")):
             raise AttributeError(name)
         return getattr(self._writer, name) if ranks.is_main() else lambda *_, **__: None
 

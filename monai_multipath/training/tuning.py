@@ -65,7 +65,7 @@ def _tallies(
 ) -> dict[Thresholds, list[float]]:
     """Size and confidence only remove objects, so one matching serves all their values."""
     start, truth = settings.thresholds, item["truth"]
-    loose = Thresholds(foreground=start.foreground, prominence=prominence)
+    loose = Thresholds(foreground=start.foreground, prominence=prominence, usual_size=start.usual_size)
     objects = objects_on_image(
         maps, item["grid"], item["dish"], settings.model_copy(update={"thresholds": loose}), basins
     )

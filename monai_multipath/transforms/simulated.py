@@ -12,11 +12,14 @@ from .grid import DISH_MARGIN
 from .normalise import against_agar
 from .targets import target_planes
 
+EVERYDAY_SHARE = 0.25  # With fewer, chains of dark colonies pass for print.
+
 
 def simulated_crop(random: np.random.Generator, settings: Settings, cut_outs: Sequence[np.ndarray]) -> Item:
     """``image`` and ``label`` as the real pipeline would give them for a window onto a new plate."""
     dish_pixels = round((settings.dish_pixels or 0) * random.uniform(0.9, 1.08))
-    plate = simulate_plate(random, dish_pixels, settings.crop[0], cut_outs)
+    everyday = random.random() < EVERYDAY_SHARE
+    plate = simulate_plate(random, dish_pixels, settings.crop[0], cut_outs, clean=everyday, stark=everyday)
     photo, median = plate.pixels / np.float32(255), plate.median
     if random.random() < 0.06 and np.ptp(photo.mean(axis=0)) > 0.25:  # A monochrome camera.
         photo, median = np.broadcast_to(photo.mean(axis=0), photo.shape), np.full(3, median.mean())

@@ -47,7 +47,7 @@ def add_print(canvas: Canvas) -> None:
     """Lines of type, solid or from a dot-matrix printer, seen from either side."""
     random, dotted = canvas.random, canvas.chance(0.75)
     sheet = _type_sheet(random, int(random.integers(8, 12)) if dotted else 28, dotted)
-    pitch = canvas.mm * (canvas.between(0.2, 0.6) if dotted else canvas.between(1.8, 7) / 28)
+    pitch = canvas.mm * (canvas.between(0.2, 0.45) if dotted else canvas.between(1.8, 7) / 28)
     origin, angle, squeeze = canvas.somewhere(), random.uniform(0, 2 * np.pi), random.uniform(0.7, 1.3)
     turned = (canvas.rows - origin[0] + 1j * (canvas.columns - origin[1])) * np.exp(1j * angle) / pitch
     down, along = turned.real + 0.35 * len(sheet), turned.imag * random.choice([-1, 1]) * squeeze + sheet.shape[1] / 2
@@ -119,10 +119,10 @@ def add_bubbles(canvas: Canvas, condensation: bool) -> None:
     """Clear inside, with a thin edge that is bright on one side and dark on the other."""
     random = canvas.random
     count = canvas.how_many(canvas.between(20, 150)) if condensation else 1 + canvas.how_many(0.8)
-    typical = canvas.between(0.12, 0.5 if condensation else 1.6) * canvas.mm
+    typical = canvas.between(0.12, 0.5 if condensation else 2.2) * canvas.mm
     misted = canvas.clouds(20 * canvas.mm) > -0.3
     ring, sides, glint = random.normal(0, 0.7), random.uniform(0.3, 1), random.uniform(0, 1.5) * canvas.chance(0.5)
-    change = np.zeros_like(canvas.radius)
+    change, wall = np.zeros_like(canvas.radius), canvas.between(0.06, 0.22)
     for _ in range(count):
         (row, column), radius = (
             canvas.somewhere().tolist(),
@@ -132,12 +132,12 @@ def add_bubbles(canvas: Canvas, condensation: bool) -> None:
             continue
         box = tuple(slice(max(0, int(c - 1.5 * radius - 2)), int(c + 1.5 * radius + 3)) for c in (row, column))
         offset = canvas.rows[box] - row + 1j * (canvas.columns[box] - column)
-        edge = np.exp(-(((np.abs(offset) - radius) / max(0.7, 0.1 * radius)) ** 2))
+        edge = np.exp(-(((np.abs(offset) - radius) / max(0.7, wall * radius)) ** 2))
         change[box] += edge * (ring + sides * np.cos(np.angle(offset) - canvas.light))
         change[box] += glint * np.exp(
             -(np.abs(offset - 0.4 * radius * np.exp(1j * canvas.light)) ** 2) / (0.5 + radius / 6)
         )
-    canvas.pixels += (change * canvas.between(0.03, 0.25))[..., None]
+    canvas.pixels += (change * canvas.between(0.03, 0.25 if condensation else 0.6))[..., None]
 
 
 def add_reflection(canvas: Canvas) -> None:

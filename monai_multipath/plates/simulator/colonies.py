@@ -13,15 +13,18 @@ USUAL_COLOURS = np.array(
 )  # fmt: skip
 
 
-def scatter(canvas: Canvas, radius: float, per_plate: float) -> np.ndarray:
+def scatter(canvas: Canvas, radius: float, per_plate: float, may_clump: bool) -> np.ndarray:
     """Row, column and radius of colonies: alone, in pairs, clumps and chains, but never one hidden in another."""
     random, margin = canvas.random, radius
     expected = per_plate * ((canvas.side + 2 * margin) / canvas.mm) ** 2 / AGAR_MM2
-    spread, clumping = random.uniform(0.03, 0.3), random.choice([0.03, 0.2, 0.5])
+    spread, clumping = random.uniform(0.03, 0.3), may_clump * random.choice([0.03, 0.2, 0.5])
     placed = np.zeros((random.poisson(expected), 3))
     count, heading = 0, 0.0
+    reach_of_growth = min(0.97, canvas.agar_edge + random.uniform(0, 0.04))  # Seen through the wall, too.
     for _ in range(len(placed)):
-        size = max(1.3, radius * np.exp(random.normal(0, spread)) * (0.5 if canvas.chance(0.04) else 1))
+        size = max(
+            1.3, radius * np.exp(random.normal(0, spread)) * (random.uniform(0.3, 0.7) if canvas.chance(0.06) else 1)
+        )
         centre = random.uniform(-margin, canvas.side + margin, 2)
         if count and canvas.chance(clumping):
             heading += random.normal(0, 1.3)
@@ -29,26 +32,27 @@ def scatter(canvas: Canvas, radius: float, per_plate: float) -> np.ndarray:
             centre = placed[count - 1, :2] + reach * np.array([np.sin(heading), np.cos(heading)])
         others = placed[:count]
         room = np.maximum(0.42 * (others[:, 2] + size) + 1, 0.85 * np.maximum(others[:, 2], size))
-        on_agar = canvas.radius[tuple(centre.clip(0, canvas.side - 1).astype(int))] < canvas.agar_edge
+        on_agar = canvas.radius[tuple(centre.clip(0, canvas.side - 1).astype(int))] < reach_of_growth
         if on_agar and (np.hypot(*(others[:, :2] - centre).T) > room).all():
             placed[count] = (*centre, size)
             count += 1
     return placed[:count]
 
 
-def colony_colour(canvas: Canvas, agar: np.ndarray, radius: float) -> np.ndarray:
+def colony_colour(canvas: Canvas, agar: np.ndarray, radius: float, stark: bool = False) -> np.ndarray:
     """From barely visible to stark. Small colonies need more contrast to be seen at all."""
     random = canvas.random
-    if canvas.chance(0.5):
+    if canvas.chance(0.4):
         towards = USUAL_COLOURS[random.integers(5 if canvas.chance(0.7) else len(USUAL_COLOURS))] - agar
     elif canvas.chance(0.55 * agar.mean() / 0.5):
-        towards = -agar * (random.uniform(0.1, 0.5) + np.array([0, 0.1, 0.5]) * random.random())  # Lit from behind.
+        towards = -agar * (random.uniform(0.1, 0.6) + np.array([0, 0.2, 0.4]) * random.random())  # Lit from behind.
     else:
         towards = (1 - agar) * random.uniform(0.3, 0.8) * np.array([1, 0.95, random.uniform(0.3, 1)])
     towards = towards + random.normal(0, 0.025, 3)
     full = max(float(np.abs(towards).max()), 1e-3)
     faintest = 0.03 + 0.2 / radius
     contrast = canvas.between(faintest, 0.25) if canvas.chance(0.45) else max(full, 2 * faintest)
+    contrast = max(contrast, 0.25 * stark)
     return (agar + towards * contrast / full).astype(np.float32)
 
 
@@ -101,6 +105,19 @@ def grow_species(
     labels[inside] = ids[inside] + max(0, labels.max())
 
 
+def grow_matt(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: np.ndarray) -> None:
+    """Colonies as a light box or a scanner shows them: without relief, and flowing together without a seam."""
+    random, radius = canvas.random, float(np.median(colonies[:, 2]))
+    ids, down, across, size = territories(canvas, colonies, canvas.between(0.005, 0.03))
+    out = np.sqrt(down**2 + across**2)
+    cover = soft_step((1 - out) * size, 0.6)
+    cover = np.maximum(cover, soft_step(ndimage.gaussian_filter(cover, radius * random.uniform(0.05, 0.3)) - 0.55, 0.1))
+    thickness = 1 - random.uniform(0, 0.6) * (1 - ndimage.gaussian_filter(cover, radius * random.uniform(0.15, 0.5)))
+    thickness *= (size / radius).clip(max=1.2) ** random.uniform(0, 0.8)  # Small ones are paler.
+    canvas.paint(colour, ndimage.gaussian_filter(cover * thickness, radius * random.uniform(0, 0.15)))
+    labels[out < 1] = ids[out < 1] + max(0, labels.max())
+
+
 def territories(canvas: Canvas, colonies: np.ndarray, ragged: float) -> tuple[np.ndarray, ...]:
     """For each pixel: the nearest colony, the offset from its centre in radii, and its radius."""
     shape = canvas.radius.shape
@@ -136,7 +153,7 @@ def _glints(canvas: Canvas, down: np.ndarray, across: np.ndarray, size: np.ndarr
 
 def grow_lawn(canvas: Canvas, labels: np.ndarray, colour: np.ndarray) -> None:
     """Confluent growth: a grainy sheet with scalloped edges and gaps."""
-    random, grain = canvas.random, canvas.between(3, 12)
+    random, grain = canvas.random, canvas.between(4.5, 14)
     field = canvas.clouds(canvas.between(5, 25) * canvas.mm) + random.uniform(0.05, 0.5) * canvas.clouds(grain)
     cover = soft_step(field + random.uniform(-0.2, 1.6), 0.05) * soft_step(canvas.agar_edge - canvas.radius, 0.003)
     texture = random.uniform(0.1, 0.35) * np.abs(canvas.clouds(grain))

@@ -10,10 +10,11 @@ from scipy import ndimage
 
 from . import clutter, vessel
 from .canvas import Canvas
-from .colonies import AGAR_MM2, colony_colour, grow_lawn, grow_species, scatter
+from .colonies import AGAR_MM2, colony_colour, grow_lawn, grow_matt, grow_species, scatter
 from .cut_outs import paste_cut_outs
 
 MOST_COLONIES = 1500
+CROWDED_PATCH = 5000  # Colonies a plate, at the density that parts of a badly spread one reach.
 
 
 class SimulatedPlate(NamedTuple):
@@ -31,6 +32,7 @@ def simulate_plate(
     window: int | None = None,
     cut_outs: Sequence[np.ndarray] = (),
     clean: bool = False,
+    stark: bool = False,
 ) -> SimulatedPlate:
     """Draw a plate.
 
@@ -39,20 +41,23 @@ def simulate_plate(
         dish_pixels: the dish's diameter.
         window: draw only a square of this side, somewhere on the dish.
         cut_outs: real colonies to use beside drawn ones.
-        clean: the everyday plate: 20 to 1,000 small round colonies of one kind, and no clutter.
+        clean: 20 to 1,000 small round colonies of one kind, and no clutter.
+        stark: colonies are plain to see, and on a whole plate touch only by chance.
     """
     side = window or round(1.15 * dish_pixels)
     offset = dish_pixels / 2 * random.random() ** 0.5 * np.exp(1j * random.uniform(0, 2 * np.pi)) if window else 0j
     canvas = Canvas(random, side, dish_pixels, side / 2 + np.array([offset.real, offset.imag]))
     agar = vessel.pour_agar(canvas)
     mess = 0 if clean else 1 if window else 2.5
+    if canvas.chance(mess * 0.15):
+        vessel.show_backdrop(canvas)
     vessel.add_rim(canvas, inner=True)
-    for add, probability in ((clutter.add_print, 0.33), (clutter.add_pen, 0.12), (clutter.add_grid, 0.04)):
+    for add, probability in ((clutter.add_print, 0.3), (clutter.add_pen, 0.12), (clutter.add_grid, 0.04)):
         if canvas.chance(mess * probability):
             add(canvas)
     if canvas.chance(mess * 0.08):
         clutter.add_glare(canvas)
-    labels, median = _grow(canvas, agar, cut_outs, clean, lawns=window is not None)
+    labels, median = _grow(canvas, agar, cut_outs, clean, stark, windowed=window is not None)
     vessel.add_rim(canvas, inner=False)
     if canvas.chance(mess * 0.5):
         vessel.add_mouldings(canvas)
@@ -67,7 +72,7 @@ def simulate_plate(
 
 
 def _grow(
-    canvas: Canvas, agar: np.ndarray, cut_outs: Sequence[np.ndarray], clean: bool, lawns: bool
+    canvas: Canvas, agar: np.ndarray, cut_outs: Sequence[np.ndarray], clean: bool, stark: bool, windowed: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     labels, median = np.zeros(canvas.radius.shape, np.int32), agar
     kinds = 1 if clean else canvas.random.choice(3, p=[0.08, 0.7, 0.22])
@@ -76,16 +81,22 @@ def _grow(
     ]
     for width in sorted(widths, reverse=True):
         radius, area = width * canvas.mm / 2, np.pi * width**2 / 4
-        most = min(1000 if clean else MOST_COLONIES, (0.25 if clean else 0.9) * AGAR_MM2 / area)
+        limit = MOST_COLONIES if not clean else CROWDED_PATCH if windowed else 1000
+        most = min(limit, (0.25 if clean else 0.9) * AGAR_MM2 / area)
         # A window onto a sparse plate teaches little, so windows favour dense ones.
-        per_plate = canvas.between(most / 14 if lawns else min(20, most / 2), most)
-        colonies, colour = scatter(canvas, radius, per_plate), colony_colour(canvas, agar, radius)
+        per_plate = canvas.between(most / 14 if windowed else min(20, most / 2), most)
+        colonies, colour = (
+            scatter(canvas, radius, per_plate, windowed or not stark),
+            colony_colour(canvas, agar, radius, stark),
+        )
         if len(colonies) and cut_outs and 3 < radius < 25 and canvas.chance(0.2):
             paste_cut_outs(canvas, labels, colonies, cut_outs, agar)
+        elif len(colonies) and width < 4 and canvas.chance(0.35):
+            grow_matt(canvas, labels, colonies, colour)
         elif len(colonies):
             grow_species(canvas, labels, colonies, colour, agar)
             median = colour if per_plate * area > 0.65 * AGAR_MM2 else median
-    if lawns and canvas.chance(0.04):
+    if windowed and not clean and canvas.chance(0.04):
         colour = colony_colour(canvas, agar, 2)
         grow_lawn(canvas, labels, colour)
         median = colour if canvas.chance(0.6) else median
@@ -98,6 +109,8 @@ def _photograph(canvas: Canvas) -> np.ndarray:
         canvas.pixels, canvas.between(0.3, 1.5 if canvas.chance(0.3) else 0.7), axes=(0, 1), truncate=3
     )
     grain = random.standard_normal((*pixels.shape[:2], 3 if canvas.chance(0.4) else 1), dtype=np.float32)
+    if canvas.chance(0.12):  # A cheap camera in dim light.
+        grain = ndimage.gaussian_filter(grain, random.uniform(0, 0.8), axes=(0, 1)) * canvas.between(2, 4)
     pixels += canvas.between(0.001, 0.014) * grain
     if canvas.chance(0.3):  # Phones sharpen.
         pixels += random.uniform(0.2, 1) * (pixels - ndimage.uniform_filter(pixels, 3, axes=(0, 1)))

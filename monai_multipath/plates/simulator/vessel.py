@@ -9,7 +9,7 @@ from .canvas import DISH_MM, Canvas, soft_step
 AGARS = np.array(
     [(0.55, 0.04, 0.06), (0.45, 0.2, 0.12), (0.7, 0.6, 0.35), (0.85, 0.8, 0.55), (0.5, 0.5, 0.4), (0.25, 0.23, 0.15),
      (0.12, 0.12, 0.1), (0.8, 0.8, 0.78), (0.7, 0.8, 0.6), (0.7, 0.3, 0.35), (0.3, 0.12, 0.25), (0.2, 0.4, 0.35),
-     (0.35, 0.38, 0.42), (0.8, 0.55, 0.2)]
+     (0.35, 0.38, 0.42), (0.8, 0.55, 0.2), (0.97, 0.96, 0.8), (0.95, 0.88, 0.8)]
 )  # fmt: skip
 
 
@@ -20,7 +20,7 @@ def pour_agar(canvas: Canvas) -> np.ndarray:
         agar = AGARS[random.integers(len(AGARS))] * canvas.between(0.7, 1.2) + random.normal(0, 0.03, 3)
     else:
         agar = np.array(colorsys.hsv_to_rgb(random.random(), random.uniform(0, 0.9), random.uniform(0.1, 0.9)))
-    agar = agar.clip(0.02, 0.92).astype(np.float32)
+    agar = agar.clip(0.02, 0.97).astype(np.float32)
     canvas.pixels[:] = agar
     return agar
 
@@ -30,8 +30,20 @@ def light_unevenly(canvas: Canvas) -> None:
         canvas.between(0.01, 0.13) * canvas.clouds(40 * canvas.mm)
         + canvas.random.normal(0, 0.1) * (canvas.radius.clip(0, 1) ** 3 - 0.3)
     )
+    if canvas.chance(0.05):  # A flickering lamp leaves bands.
+        rows = canvas.rows if canvas.chance(0.5) else canvas.columns
+        bands = np.sin(rows / canvas.between(3, 20))[..., None]
+        canvas.pixels *= 1 + bands * canvas.random.uniform(0, 0.12, 3).astype(np.float32)
     if canvas.chance(0.4):
         canvas.shade(canvas.between(0.002, 0.012) * canvas.clouds(canvas.between(3, 60)))
+
+
+def show_backdrop(canvas: Canvas) -> None:
+    """Paper, cloth or a speckled bench, seen through clear agar. It is finer than any lawn."""
+    grain = canvas.clouds(canvas.between(1, 3))
+    sparkle = grain.clip(0) ** 2 / 2 if canvas.chance(0.3) else grain
+    tint = canvas.random.uniform(0.5, 1, 3).astype(np.float32)
+    canvas.pixels += (canvas.between(0.008, 0.06) * sparkle)[..., None] * tint
 
 
 def add_rim(canvas: Canvas, inner: bool) -> None:

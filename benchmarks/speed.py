@@ -1,0 +1,154 @@
+"""Our default path beside plain PyTorch, OpenCFU and the machine's ceiling. Run it on an idle machine."""
+
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from harness import arguments, measured, ours, show
+from monai.engines import SupervisedTrainer
+from torch import nn
+
+from monai_multipath import api
+from monai_multipath.core.installed import SAMPLE
+from monai_multipath.core.terminal import muted
+from monai_multipath.inference import AutocastInferer, choose_device
+from monai_multipath.inference.precision import mixed_type
+from monai_multipath.inference.streamline import StreamlinedCopies, streamline
+from monai_multipath.networks import MultiPathUNet
+from monai_multipath.study.costs import forward_gflop
+from monai_multipath.training.replicas import choose_layout
+
+DEVICE = choose_device()
+MIXED = mixed_type(DEVICE) is not None
+IMAGE, BATCH = (1, 3, 512, 512), (2, 3, 256, 256)
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    """The median of five calls, after two that warm up."""
+    times = []
+    for _ in range(7):
+        began = time.perf_counter()
+        work()
+        if DEVICE.type == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times[2:])
+
+
+@torch.no_grad()
+def ceiling() -> float:
+    """GFLOP a second of one large convolution, in the precision that we choose."""
+    conv = nn.Conv2d(256, 256, 3, padding=1).to(DEVICE, mixed_type(DEVICE), memory_format=torch.channels_last)
+    x = torch.randn(1, 256, 192, 192).to(DEVICE, mixed_type(DEVICE), memory_format=torch.channels_last)
+    AutocastInferer(DEVICE)  # For its allocator settings.
+    return 2 * 9 * 256 * x.numel() / 1e9 / seconds(lambda: conv(x))
+
+
+@torch.no_grad()
+def inference(fast: bool) -> float:
+    network, image = MultiPathUNet().to(DEVICE).eval(), torch.randn(IMAGE, device=DEVICE)
+    if not fast:
+        return seconds(lambda: network(image))
+    inferer, network = AutocastInferer(DEVICE), streamline(network, 2, DEVICE)
+    return seconds(lambda: inferer(image.contiguous(memory_format=torch.channels_last), network))
+
+
+def training_step(fast: bool) -> float:
+    network, batch = MultiPathUNet().to(DEVICE), torch.randn(BATCH, device=DEVICE)
+    if fast:
+        choose_layout(network, DEVICE, 2)
+    inferer, optimizer = AutocastInferer(DEVICE) if fast else None, torch.optim.Adam(network.parameters())
+
+    def step() -> None:
+        optimizer.zero_grad()
+        (inferer(batch, network) if inferer else network(batch)).square().mean().backward()
+        optimizer.step()
+
+    return seconds(step)
+
+
+def alone(work: Callable[..., Any], *words: Any) -> Any:
+    """In a new process, since our allocator settings would speed the baseline up too."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *words).result()
+
+
+def network_speed() -> None:
+    with torch.device("meta"):
+        gflop = forward_gflop(MultiPathUNet(), IMAGE)
+    rate, eager, fast = alone(ceiling), alone(inference, False), alone(inference, True)
+    show(f"Ceiling on {DEVICE}, {mixed_type(DEVICE) or torch.float32}: GFLOP/s", rate)
+    show("Paper's network, 512 x 512: eager float32, seconds", eager)
+    show("  ours, seconds", fast)
+    show("  speed-up", eager / fast, at_least=4 if MIXED else 1.7)
+    show("  share of the ceiling", gflop / fast / rate, at_least=0.75 if MIXED else None)
+    eager, fast = alone(training_step, False), alone(training_step, True)
+    show("Paper's network, a step on 2 x 256 x 256: eager float32, seconds", eager)
+    show("  ours, seconds", fast)
+    show("  speed-up", eager / fast, at_least=2.2 if MIXED else None)
+
+
+def training_overhead(title: str, data: Path, scratch: Path) -> None:
+    """MONAI's iteration is the forward pass, the loss, the backward pass and the optimiser's step."""
+    iteration, inside = SupervisedTrainer._iteration, []
+
+    def timed(*words: Any) -> Any:
+        began = time.perf_counter()
+        output = iteration(*words)
+        inside.append(time.perf_counter() - began)
+        return output
+
+    with patch.object(SupervisedTrainer, "_iteration", timed), muted():
+        began = time.perf_counter()
+        api.train(data, scratch / title)
+        whole = time.perf_counter() - began
+    show(f"Default training on {title}: seconds from the data check to the thresholds", whole)
+    show("  share outside forward, backward and the optimiser", 1 - sum(inside) / whole, at_most=0.1)
+
+
+def counting(folder: Path, scratch: Path) -> None:
+    photos = sorted(folder.glob("*.jpg"))
+    one = statistics.median(ours("count", photo, "--out", scratch / photo.name).seconds for photo in photos[:3])
+    runs = sorted(ours("count", folder, "--out", scratch / "all") for _ in range(3))
+    baseline = sum(measured("opencfu", "-a", "-d", "bil", "-m", "auto", "-i", photo).seconds for photo in photos)
+    show(f"opencfu on {len(photos)} plates: seconds", baseline)
+    show("count on them: seconds", runs[1].seconds, at_most=baseline)
+    show("  on one plate", one)
+    show("  for each further plate", (runs[1].seconds - one) / (len(photos) - 1), at_most=1)
+    show("  peak GB", max(run.gigabytes for run in runs), at_most=1.5)
+
+
+def same_answers(data: Path, scratch: Path) -> None:
+    for model, folder in (("nuclei", data / "dsb2018/test"), ("colonies", data / "makrai")):
+        with muted():
+            with patch.object(StreamlinedCopies, "__call__", lambda _, network, dims: network.to(DEVICE)):
+                plain = api.evaluate(folder, model, scratch / "scores", precision="float32")
+            fast = api.evaluate(folder, model, scratch / "scores")
+        if plain["dice"] is not None:
+            show(f"{model}: Dice differs from plain float32's by", abs(fast["dice"] - plain["dice"]), at_most=0.002)
+        pairs = zip(plain["per_image"], fast["per_image"], strict=True)
+        apart = sum(abs(one["found"] - other["found"]) for one, other in pairs)
+        show(f"{model}: counts differ from plain float32's by", apart / plain["found_objects"], at_most=0.01)
+
+
+if __name__ == "__main__":
+    given = arguments(__doc__, "network", "training", "count", "answers")
+    with tempfile.TemporaryDirectory(dir=given.out) as name:
+        if "network" in given.parts:
+            network_speed()
+        if "count" in given.parts:
+            command = Path(sys.executable).with_name("monai-multipath")
+            show("--help: seconds", seconds(lambda: measured(command, "--help")), at_most=0.5)
+            counting(given.data / "makrai/images", Path(name))
+        if "training" in given.parts:
+            training_overhead("the sample", SAMPLE, Path(name))
+        if "answers" in given.parts:
+            same_answers(given.data, Path(name))
