@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from ignite.engine import Engine
-from support import cells, discs
+from support import cells, discs, discs
 
 from monai_multipath.core.settings import Thresholds
 from monai_multipath.data.picture import Picture
@@ -50,6 +50,14 @@ def test_a_shallow_dip_divides_small_objects_but_not_large_ones():
         return [len(find_objects(two_humps(r), "separate", Thresholds(prominence=0.1, **more))) for r in (6, 30)]
 
     assert (counts(), counts(usual_size=300)) == ([2, 2], [2, 1])
+
+
+def test_a_large_object_takes_in_a_glint_but_not_its_neighbour():
+    labels = discs((90, 140), [(45, 40), (45, 90)], 32)
+    labels[40:46, 14:20] = 3
+    maps = perfect_maps(labels)
+    assert [len(find_objects(maps, "separate", Thresholds(usual_size=size))) for size in (None, 300)] == [3, 2]
+    assert len(find_objects(perfect_maps(0 * labels), "separate", Thresholds(usual_size=300))) == 0
 
 
 def test_measurements_of_a_known_ellipse():

@@ -55,7 +55,7 @@ class Thresholds(Strict):
     prominence: Share = 0.15
     """Two peaks of the depth map are two objects if the map dips this far below the lower between them."""
     usual_size: Annotated[int, Field(ge=1)] | None = None
-    """In pixels. The map of a larger object is bumpier, so the dip must grow with its width."""
+    """In pixels. The map of a larger object is bumpier, so it needs a deeper dip and takes in its fragments."""
     min_size: Annotated[int, Field(ge=0)] = 0
     """In pixels at the working scale."""
     confidence: Share = 0

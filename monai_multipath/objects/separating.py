@@ -7,6 +7,7 @@ from skimage import measure
 
 from ..core.settings import Counting, Thresholds
 from .basins import Basins, flood
+from .fragments import join_fragments
 from .slabs import keep_objects, slabs, sums_by_label
 
 
@@ -37,6 +38,8 @@ def find_objects(maps: np.ndarray, counting: Counting, thresholds: Thresholds, b
     """
     if counting == "separate":
         labels, peaks = (basins or flood(maps[1] > thresholds.foreground, maps[2])).joined(thresholds)
+        if thresholds.usual_size and labels.ndim == 2:
+            peaks = join_fragments(labels, peaks, thresholds.usual_size)
         sizes = sums_by_label(labels)[1:]
         confidence = np.sqrt(peaks * sums_by_label(labels, maps[1])[1:] / sizes)
         objects = Objects(labels, confidence, np.ones(len(sizes), int))

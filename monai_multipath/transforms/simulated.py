@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ..core.settings import Settings
+from ..objects.depth import WEIGHT_RANGE
 from ..plates.simulator import simulate_plate
 from .files import Item
 from .grid import DISH_MARGIN
@@ -28,6 +29,7 @@ def simulated_crop(random: np.random.Generator, settings: Settings, cut_outs: Se
         image *= plate.radius < DISH_MARGIN * random.uniform(0.96, 1.08)
     label = target_planes(plate.labels, plate.labels > 0, settings, np.ones(2))
     if settings.counting == "separate":
+        label[-1, plate.decoys] = WEIGHT_RANGE[1]  # As much as a pinpoint colony, or every dot would pass for one.
         # Where a colony's middle lies beyond the window, its depth cannot be told from the part that is drawn.
         peaks = label[-2] == 1
         peaks[1:-1, 1:-1] = False

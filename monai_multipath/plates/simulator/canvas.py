@@ -16,6 +16,7 @@ class Canvas:
         self.random, self.side = random, side
         self.mm = dish_pixels / DISH_MM
         self.pixels = np.zeros((side, side, 3), np.float32)
+        self.decoys = np.zeros((side, side), bool)
         self.rows, self.columns = np.indices((side, side), dtype=np.float32)
         tilt, heading = (random.uniform(0.82, 1) if self.chance(0.3) else 1.0), random.uniform(0, np.pi)
         turn = np.array([[np.cos(heading), np.sin(heading)], [-np.sin(heading), np.cos(heading)]])

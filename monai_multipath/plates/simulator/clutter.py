@@ -10,7 +10,7 @@ from scipy import ndimage
 from .canvas import Canvas, soft_step
 
 SIGNS = {"A": string.ascii_uppercase, "a": string.ascii_lowercase, "9": string.digits}
-PHRASES = ("AAA ", "Aaa: ", "Aaa. ", "99:99 ", "99.99.99 ", "9999/99 ", "A9999 ", "99-9 ", "A.A. ")
+PHRASES = ("AAA: ", "Aaa: ", "Aa. ", "99:99 ", "9:9:9 ", "99.99.", "99/99 ", "A9-9 ", "A.A. ", ": ")
 INKS = np.array([(0.05, 0.05, 0.07), (0.1, 0.1, 0.15), (0.1, 0.15, 0.55), (0.7, 0.1, 0.1), (0.1, 0.4, 0.2)])
 
 
@@ -38,7 +38,11 @@ def _type_sheet(random: np.random.Generator, size: int, dotted: bool) -> np.ndar
         for place, kind in enumerate("".join(random.choice(PHRASES, 4))[:20]):
             sign = str(random.choice(list(SIGNS.get(kind, kind))))
             at = (round((place + 0.5) * advance), round(line * 1.15 * size))
-            pen.text(at, sign, 255, _font(size), "ma", stroke_width=bold)
+            if dotted and sign in ":.":
+                heights = (0.9, 0.9 - random.uniform(0.25, 0.55)) if sign == ":" else (0.9,)
+                pen.point([(at[0], at[1] + round(height * size)) for height in heights], 255)
+            else:
+                pen.text(at, sign, 255, _font(size), "ma", stroke_width=bold)
     cover = np.asarray(sheet, np.float32) / 255
     return cover.repeat(2, 0).repeat(2, 1) if dotted and random.random() < 0.25 else cover
 
@@ -55,9 +59,10 @@ def add_print(canvas: Canvas) -> None:
         along += random.uniform(0, 0.25) * canvas.clouds(2 * pitch)  # Drops of ink stray.
         from_dot = np.hypot(down - np.rint(down), (along - np.rint(along)) / squeeze)
         cover = ndimage.map_coordinates(sheet, [down, along], order=0)
-        cover *= soft_step(random.uniform(0.33, 0.62) - from_dot, 0.5 / pitch)
+        cover *= soft_step(random.uniform(0.38, 0.68) - from_dot, 0.5 / pitch)
     else:
         cover = ndimage.map_coordinates(sheet, [down, along], order=1)
+    canvas.decoys |= (cover > 0.2) & (ndimage.uniform_filter(cover, 11) < 0.22)
     blur = canvas.between(0.3, 0.7 if canvas.chance(0.6) else 2)
     _stain(canvas, ndimage.gaussian_filter(cover, blur, truncate=3) * 1.3)
 
@@ -122,6 +127,9 @@ def add_bubbles(canvas: Canvas, condensation: bool) -> None:
     typical = canvas.between(0.12, 0.5 if condensation else 2.2) * canvas.mm
     misted = canvas.clouds(20 * canvas.mm) > -0.3
     ring, sides, glint = random.normal(0, 0.7), random.uniform(0.3, 1), random.uniform(0, 1.5) * canvas.chance(0.5)
+    lens = 0.0
+    if canvas.chance(0.4):  # Lit from behind, a bubble is a dark ring round a bright middle.
+        ring, sides, lens = -random.uniform(1, 2), random.uniform(0, 0.4), random.uniform(0, 0.4)
     change, wall = np.zeros_like(canvas.radius), canvas.between(0.06, 0.22)
     for _ in range(count):
         (row, column), radius = (
@@ -134,6 +142,8 @@ def add_bubbles(canvas: Canvas, condensation: bool) -> None:
         offset = canvas.rows[box] - row + 1j * (canvas.columns[box] - column)
         edge = np.exp(-(((np.abs(offset) - radius) / max(0.7, wall * radius)) ** 2))
         change[box] += edge * (ring + sides * np.cos(np.angle(offset) - canvas.light))
+        canvas.decoys[box] |= (np.abs(offset) < radius) & (radius < 8) & (not condensation)
+        change[box] += lens * (np.abs(offset) < radius)
         change[box] += glint * np.exp(
             -(np.abs(offset - 0.4 * radius * np.exp(1j * canvas.light)) ** 2) / (0.5 + radius / 6)
         )

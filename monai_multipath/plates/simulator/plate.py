@@ -24,6 +24,8 @@ class SimulatedPlate(NamedTuple):
     labels: np.ndarray
     radius: np.ndarray
     median: np.ndarray
+    decoys: np.ndarray
+    """Where clutter looks most like a small colony."""
 
 
 def simulate_plate(
@@ -64,11 +66,11 @@ def simulate_plate(
     for add, probability in ((clutter.add_scratches, 0.2), (clutter.add_crumbs, 0.3), (clutter.add_reflection, 0.15)):
         if canvas.chance(mess * probability):
             add(canvas)
-    if canvas.chance(mess * 0.18):
+    if canvas.chance(mess * 0.22):
         clutter.add_bubbles(canvas, condensation=canvas.chance(0.3))
     vessel.add_bench(canvas)
     vessel.light_unevenly(canvas)
-    return SimulatedPlate(_photograph(canvas), labels, canvas.radius, median)
+    return SimulatedPlate(_photograph(canvas), labels, canvas.radius, median, canvas.decoys & (labels == 0))
 
 
 def _grow(
@@ -109,9 +111,9 @@ def _photograph(canvas: Canvas) -> np.ndarray:
         canvas.pixels, canvas.between(0.3, 1.5 if canvas.chance(0.3) else 0.7), axes=(0, 1), truncate=3
     )
     grain = random.standard_normal((*pixels.shape[:2], 3 if canvas.chance(0.4) else 1), dtype=np.float32)
-    if canvas.chance(0.12):  # A cheap camera in dim light.
+    if canvas.chance(0.18):  # A cheap camera in dim light.
         grain = ndimage.gaussian_filter(grain, random.uniform(0, 0.8), axes=(0, 1)) * canvas.between(2, 4)
-    pixels += canvas.between(0.001, 0.014) * grain
+    pixels += canvas.between(0.0015, 0.014) * grain
     if canvas.chance(0.3):  # Phones sharpen.
         pixels += random.uniform(0.2, 1) * (pixels - ndimage.uniform_filter(pixels, 3, axes=(0, 1)))
     photo = Image.fromarray((pixels.clip(0, 1) * 255 + 0.5).astype(np.uint8))

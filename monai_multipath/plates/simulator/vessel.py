@@ -30,6 +30,9 @@ def light_unevenly(canvas: Canvas) -> None:
         canvas.between(0.01, 0.13) * canvas.clouds(40 * canvas.mm)
         + canvas.random.normal(0, 0.1) * (canvas.radius.clip(0, 1) ** 3 - 0.3)
     )
+    if canvas.chance(0.15):  # Far from the plate's median: a dark corner, a shadow, a colour cast.
+        cast = np.exp(canvas.random.normal(0, 0.25) + canvas.random.normal(0, 0.04, 3)).astype(np.float32)
+        canvas.pixels *= 1 + (cast - 1) * soft_step(canvas.clouds(50 * canvas.mm) + 0.7, 0.6)[..., None]
     if canvas.chance(0.05):  # A flickering lamp leaves bands.
         rows = canvas.rows if canvas.chance(0.5) else canvas.columns
         bands = np.sin(rows / canvas.between(3, 20))[..., None]
@@ -40,10 +43,10 @@ def light_unevenly(canvas: Canvas) -> None:
 
 def show_backdrop(canvas: Canvas) -> None:
     """Paper, cloth or a speckled bench, seen through clear agar. It is finer than any lawn."""
-    grain = canvas.clouds(canvas.between(1, 3))
+    grain = canvas.clouds(canvas.between(1, 3.5))
     sparkle = grain.clip(0) ** 2 / 2 if canvas.chance(0.3) else grain
     tint = canvas.random.uniform(0.5, 1, 3).astype(np.float32)
-    canvas.pixels += (canvas.between(0.008, 0.06) * sparkle)[..., None] * tint
+    canvas.pixels += (canvas.between(0.01, 0.08) * sparkle)[..., None] * tint
 
 
 def add_rim(canvas: Canvas, inner: bool) -> None:
@@ -66,7 +69,7 @@ def add_rim(canvas: Canvas, inner: bool) -> None:
             line *= soft_step(
                 np.cos(int(canvas.between(4, 120)) * angle) + speckle * random.random() - random.uniform(-1, 1), 0.2
             )
-        pixels += (float(canvas.chance(0.55)) - pixels) * (line * canvas.between(0.05, 0.4 if inner else 0.9))[:, None]
+        pixels += (float(canvas.chance(0.55)) - pixels) * (line * canvas.between(0.05, 0.6 if inner else 0.9))[:, None]
     canvas.pixels[near] = pixels
 
 
@@ -84,11 +87,12 @@ def add_mouldings(canvas: Canvas) -> None:
     offset = (canvas.radius[near] - place) * millimetres + 1j * (along - along.clip(-half_length, half_length))
     beyond = (np.abs(offset) - half_width) * canvas.mm
     outline, at_end = np.exp(-((beyond / canvas.between(0.6, 1.5)) ** 2)), np.abs(offset.imag) > 0
-    body = soft_step(-beyond, 0.7) * (random.uniform(0, 0.4) + random.uniform(0, 0.6) * at_end)
+    body = soft_step(-beyond, 0.7) * (random.uniform(0, 0.4) + random.uniform(0, 1) * at_end)
+    canvas.decoys[near] |= at_end & (beyond < 0)
     pixels, tone = canvas.pixels[near], float(canvas.chance(0.5))
     pixels += (tone - pixels) * (np.maximum(outline, body) * canvas.between(0.1, 0.7))[:, None]
     glints = outline * at_end * np.cos(int(random.integers(1, 5)) * np.angle(offset) + canvas.light).clip(0) ** 4
-    canvas.pixels[near] = pixels + (1 - pixels) * (glints * random.uniform(-0.7, 1)).clip(0)[:, None]
+    canvas.pixels[near] = pixels + (1 - pixels) * (glints * random.uniform(-0.5, 1.3)).clip(0)[:, None]
 
 
 def add_bench(canvas: Canvas) -> None:
