@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from ignite.engine import Engine
-from support import cells, discs, discs
+from support import cells, discs
 
 from monai_multipath.core.settings import Thresholds
 from monai_multipath.data.picture import Picture

@@ -2,9 +2,10 @@
 
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from monai.transforms import Compose
+from monai.transforms import Compose, Randomizable
 from PIL import Image
 from torch.utils.data import Dataset
 
@@ -35,6 +36,7 @@ class CropDataset(Dataset[Item]):
         self.preparation, self.transform = preparation, transform
         self.data, self.simulated_plates, self.folder = job.split.kept, job.simulated_validation, job.cache
         self.settings, self.seed, self.simulated_share = job.settings, job.options.seed, job.simulated_share
+        self._random_state = _shared_random_state(transform)
         self._cut_outs: list[np.ndarray] | None = None
         self._in_memory: dict[tuple[int, str], np.ndarray] = {}
 
@@ -79,8 +81,24 @@ class CropDataset(Dataset[Item]):
             return simulated_crop(random, self.settings, self._cut_outs)
         index = _shuffled(len(self.data), self.seed, draw // len(self.data))[draw % len(self.data)]
         item = {part: self._array(index, part) for part in PARTS}
-        self.transform.set_random_state(int(random.integers(2**32)))
+        self._random_state.seed(int(random.integers(2**32)))
         return self.transform(item)
+
+
+def _shared_random_state(transform: Compose) -> np.random.RandomState:
+    """One generator for all steps. ``Compose.set_random_state`` makes a new one each, which costs as much as a crop."""
+    state = np.random.RandomState()
+
+    def share(step: Any) -> None:
+        if isinstance(step, Compose):
+            step.R = state
+            for inner in step.transforms:
+                share(inner)
+        elif isinstance(step, Randomizable):
+            step.set_random_state(state=state)
+
+    share(transform)
+    return state
 
 
 def _spots(label: np.ndarray, classes: int) -> np.ndarray:

@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -14,16 +13,19 @@ from ..transforms.files import Item
 from .dataset import CropDataset
 from .job import Job
 
+STEPS_AT_ONCE = 8
 
-class _OneBatchAhead(DataLoader[Item]):
-    """Cuts the next batch during a step. MONAI's ``ThreadDataLoader`` would swallow a transform's error."""
+
+class _InBursts(DataLoader[Item]):
+    """Cuts crops for several steps at a time, while their code and data are in the CPU's cache.
+
+    A thread that cut them during the steps would stall the network's threads, and cost more than it hid.
+    """
 
     def __iter__(self) -> Any:
-        batches, thread = super().__iter__(), ThreadPoolExecutor(1)
-        coming = thread.submit(next, batches)
+        batches = super().__iter__()
         while True:
-            batch, coming = coming.result(), thread.submit(next, batches)
-            yield batch
+            yield from list(itertools.islice(batches, STEPS_AT_ONCE))
 
 
 class _Draws:
@@ -42,7 +44,7 @@ def crop_loader(dataset: CropDataset, job: Job) -> DataLoader[Item]:
     workers = job.options.workers
     if workers is None:
         workers = min(8, (os.cpu_count() or 1) // 2) if job.device.type == "cuda" else 0
-    return (DataLoader if workers else _OneBatchAhead)(
+    return (DataLoader if workers else _InBursts)(
         dataset,
         job.pace.batch_size,
         sampler=_Draws(job),

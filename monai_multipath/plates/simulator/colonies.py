@@ -100,7 +100,9 @@ def grow_species(
         relief = min(0.35, contrast + 0.02)
         canvas.shade(cover * relief * (random.uniform(0, 0.8) * facing - random.uniform(0, 0.8) * (1 - dome) ** 2))
     if chance(0.5):
-        canvas.paint(1.0, cover * _glints(canvas, down, across, size) * min(1, contrast * canvas.between(1, 6 + radius / 2)))
+        canvas.paint(
+            1.0, cover * _glints(canvas, down, across, size) * min(1, contrast * canvas.between(1, 6 + radius / 2))
+        )
     inside = beyond < 0
     labels[inside] = ids[inside] + max(0, labels.max())
 
