@@ -23,7 +23,8 @@ DEFAULT_MINUTES = 60
 FEWEST_STEPS = 10
 # Loading crops and the optimiser add this share to a step.
 STEP_OVERHEAD = 1.2
-SECONDS_PER_MEGAPIXEL = 0.25
+# Reading and scoring work on the image's own pixels, and finding objects on the working ones.
+SECONDS_PER_MEGAPIXEL = {"own": 0.08, "working": 0.17}
 
 
 class DataPlan(Strict):
@@ -85,11 +86,15 @@ def _draft(data: DataSet, options: StudyOptions) -> dict[str, Any]:
         network: measure_cost(settings.model_copy(update={"crop": crop}), pace.batch_size, inferer)
         for network, settings in zip(options.networks, own, strict=True)
     }
-    # Beside training, a run prepares the data once and predicts a fold's worth of it about four times.
+    # Beside training, a run scores its fold twice, and validates three times on 15% of the other folds.
+    passes = 2 + 0.45 * (options.folds - 1)
     native = sum(math.prod(record.shape) for record in data.survey.records) / options.folds
-    scoring = 4 * SECONDS_PER_MEGAPIXEL * native / 1e6 + 2 * data.survey_seconds + 2
+    one_pass = (SECONDS_PER_MEGAPIXEL["own"] * native + SECONDS_PER_MEGAPIXEL["working"] * held_out) / 1e6
     steps_to_predict = held_out / (pace.batch_size * math.prod(crop)) / 3
-    overheads = {network: scoring + 4 * steps_to_predict * cost.step_seconds for network, cost in costs.items()}
+    overheads = {
+        network: passes * (one_pass + steps_to_predict * cost.step_seconds) + 2 * data.survey_seconds + 2
+        for network, cost in costs.items()
+    }
     return {"crop": crop, "pace": pace, "costs": costs, "overheads": overheads}
 
 

@@ -27,8 +27,12 @@ SIZE_FACTORS = (0.5, 1, 2, 3)
 LUCK = 3
 
 
+def merit(f1: float, count_error: float) -> float:
+    return f1 - count_error / 4
+
+
 def tune_thresholds(evaluator: SupervisedEvaluator, settings: Settings) -> Thresholds:
-    """The foreground threshold with the best Dice; the others with the best F1 less a quarter of the count error."""
+    """The foreground threshold with the best Dice; the others with the best :func:`merit`."""
     start = settings.thresholds
     dices: list[list[float]] = []
     tallies: dict[Thresholds, list[list[float]]] = defaultdict(list)
@@ -42,9 +46,9 @@ def tune_thresholds(evaluator: SupervisedEvaluator, settings: Settings) -> Thres
                 tallies[candidate].append(tally)
     shares = ranks.gather((dices, tallies))
     pooled = {c: np.concatenate([share[c] for _, share in shares]) for c in sorted(tallies, key=str)}
-    merit = {c: STATISTICS["f1"](t) - STATISTICS["count_error"](t) / 4 for c, t in pooled.items()}
-    merit[start] += LUCK / max(1, pooled[start][:, TRUE].sum())
-    best = max(merit, key=merit.__getitem__)
+    merits = {c: merit(STATISTICS["f1"](t), STATISTICS["count_error"](t)) for c, t in pooled.items()}
+    merits[start] += LUCK / max(1, pooled[start][:, TRUE].sum())
+    best = max(merits, key=merits.__getitem__)
     dices = [row for share, _ in shares for row in share]
     if dices and not settings.dish_pixels:
         mean = np.mean(dices, axis=0) + 0.001 * (np.array(FOREGROUNDS) == start.foreground)

@@ -8,6 +8,7 @@ from .checkpoint import weights_of
 from .job import Job
 from .pace import VALIDATION_SHARE
 from .replicas import share_buffers
+from .tuning import merit
 
 
 class Validation:
@@ -41,11 +42,12 @@ class Validation:
         state.validated_at = job.elapsed()
         state.validation_seconds = state.validated_at - began
         if not all(case.mask or (case.marks and case.marks.polygons) for case in job.split.held_out):
-            score = metrics["val_f1"]  # Dice against discs fitted to boxes would say little.
+            # Dice against discs fitted to boxes would say little.
+            score = merit(metrics["val_f1"], metrics["val_count_error"])
         elif job.settings.counting == "separate":
             score = (metrics["val_dice"] + metrics["val_f1"]) / 2
         else:
             score = metrics["val_dice"]
-        if score >= state.best_score:
+        if score >= state.best_score or not state.best_weights:
             state.best_score, state.best_epoch, state.best_metrics = score, engine.state.epoch, metrics
             state.best_weights = weights_of(job.network)
