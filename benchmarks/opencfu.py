@@ -32,8 +32,10 @@ def tallies_by_setting(data: Path, only: tuple[str, ...], cache: Path) -> dict[s
         for setting, rows in tallies.items():
             printed = cache / f"{case.name}{setting.replace(' ', '')}.csv"
             if not printed.exists():
-                command = ["opencfu", "-i", upright, *setting.split()]
-                write_bytes(printed, subprocess.run(command, capture_output=True, check=True).stdout)
+                done = subprocess.run(["opencfu", "-i", upright, *setting.split()], capture_output=True)
+                if done.returncode:
+                    print(f"opencfu {setting} fails on {case.name}, and so finds nothing there", flush=True)
+                write_bytes(printed, b"" if done.returncode else done.stdout)
             found = np.zeros(picture.shape, np.int32)
             for label, row in enumerate(csv.DictReader(printed.read_text().splitlines()), start=1):
                 if int(row["IsValid"]):
