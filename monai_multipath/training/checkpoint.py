@@ -81,5 +81,6 @@ class Checkpoint:
             raise UserError(f"Cannot resume {job.folder}: {changed[0]} changed since it began; start a new run.")
         job.network.load_state_dict(saved["network"])
         self.optimizer.load_state_dict(saved["optimizer"])
+        saved["state"].pop("best_score", None)  # Stored checkpoints may hold it; it follows from `best_metrics`.
         job.state = RunState(**saved["state"])
         job.started -= job.state.seconds

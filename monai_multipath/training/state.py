@@ -17,7 +17,6 @@ class RunState:
     epochs_without_lower_loss: int = 0
     validation_seconds: float = 0
     validated_at: float = 0
-    best_score: float = -1
     best_epoch: int = 0
     best_metrics: dict[str, float] = field(default_factory=dict)
     best_weights: dict[str, torch.Tensor] = field(default_factory=dict)

@@ -41,13 +41,14 @@ class Validation:
         metrics = {name: float(value) for name, value in self.evaluator.state.metrics.items()}
         state.validated_at = job.elapsed()
         state.validation_seconds = state.validated_at - began
-        if not all(case.mask or (case.marks and case.marks.polygons) for case in job.split.held_out):
-            # Dice against discs fitted to boxes would say little.
-            score = merit(metrics["val_f1"], metrics["val_count_error"])
-        elif job.settings.counting == "separate":
-            score = (metrics["val_dice"] + metrics["val_f1"]) / 2
-        else:
-            score = metrics["val_dice"]
-        if score >= state.best_score or not state.best_weights:
-            state.best_score, state.best_epoch, state.best_metrics = score, engine.state.epoch, metrics
+        if not state.best_metrics or self._score(metrics) >= self._score(state.best_metrics):
+            state.best_epoch, state.best_metrics = engine.state.epoch, metrics
             state.best_weights = weights_of(job.network)
+
+    def _score(self, metrics: dict[str, float]) -> float:
+        if not all(case.mask or (case.marks and case.marks.polygons) for case in self.job.split.held_out):
+            # Dice against discs fitted to boxes would say little.
+            return merit(metrics["val_f1"], metrics["val_count_error"])
+        if self.job.settings.counting == "separate":
+            return (metrics["val_dice"] + metrics["val_f1"]) / 2
+        return metrics["val_dice"]
