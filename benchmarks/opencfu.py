@@ -11,6 +11,7 @@ from monai_multipath.core.files import write_bytes
 from monai_multipath.data.images import read_image
 from monai_multipath.data.layouts import read_layouts
 from monai_multipath.data.masks import numbered, read_mask
+from monai_multipath.data.sizes import ball_diameter
 from monai_multipath.metrics.matching import match_objects
 from monai_multipath.metrics.tallies import tally
 from monai_multipath.objects.measuring import moments
@@ -46,4 +47,4 @@ def tallies_by_setting(data: Path, only: tuple[str, ...], cache: Path) -> dict[s
 
 def _boxes_of(mask: Path) -> np.ndarray:
     sizes, centres, _ = moments(numbered(read_mask(mask).pixels[0]))
-    return np.tile(centres[:, ::-1] + 0.5, 2) + np.sqrt(sizes / np.pi)[:, None] * (-1, -1, 1, 1)
+    return np.tile(centres[:, ::-1] + 0.5, 2) + ball_diameter(sizes, 2)[:, None] / 2 * (-1, -1, 1, 1)

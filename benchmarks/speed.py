@@ -20,7 +20,7 @@ from monai_multipath import api
 from monai_multipath.core.installed import SAMPLE
 from monai_multipath.core.terminal import muted
 from monai_multipath.inference import AutocastInferer, choose_device
-from monai_multipath.inference.precision import mixed_type
+from monai_multipath.inference.precision import mixed_type, reuse_freed_memory
 from monai_multipath.inference.streamline import StreamlinedCopies, streamline
 from monai_multipath.networks import MultiPathUNet
 from monai_multipath.study.costs import forward_gflop
@@ -48,7 +48,7 @@ def ceiling() -> float:
     """GFLOP a second of one large convolution, in the precision that we choose."""
     conv = nn.Conv2d(256, 256, 3, padding=1).to(DEVICE, mixed_type(DEVICE), memory_format=torch.channels_last)
     x = torch.randn(1, 256, 192, 192).to(DEVICE, mixed_type(DEVICE), memory_format=torch.channels_last)
-    AutocastInferer(DEVICE)  # For its allocator settings.
+    reuse_freed_memory()
     return 2 * 9 * 256 * x.numel() / 1e9 / seconds(lambda: conv(x))
 
 
@@ -96,7 +96,7 @@ def network_speed() -> None:
     show("  speed-up", eager / fast, at_least=2.2 if MIXED else None)
 
 
-def training_overhead(title: str, data: Path, scratch: Path) -> None:
+def training_overhead(scratch: Path) -> None:
     """MONAI's iteration is the forward pass, the loss, the backward pass and the optimiser's step."""
     iteration, inside = SupervisedTrainer._iteration, []
 
@@ -108,9 +108,9 @@ def training_overhead(title: str, data: Path, scratch: Path) -> None:
 
     with patch.object(SupervisedTrainer, "_iteration", timed), muted():
         began = time.perf_counter()
-        api.train(data, scratch / title)
+        api.train(SAMPLE, scratch / "run")
         whole = time.perf_counter() - began
-    show(f"Default training on {title}: seconds from the data check to the thresholds", whole)
+    show("Default training on the sample: seconds from the data check to the thresholds", whole)
     show("  share outside forward, backward and the optimiser", 1 - sum(inside) / whole, at_most=0.1)
 
 
@@ -149,6 +149,6 @@ if __name__ == "__main__":
             show("--help: seconds", seconds(lambda: measured(command, "--help")), at_most=0.5)
             counting(given.data / "makrai/images", Path(name))
         if "training" in given.parts:
-            training_overhead("the sample", SAMPLE, Path(name))
+            training_overhead(Path(name))
         if "answers" in given.parts:
             same_answers(given.data, Path(name))

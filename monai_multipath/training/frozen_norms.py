@@ -23,7 +23,7 @@ def freeze_norms(network: nn.Module) -> None:
 
 
 def _folded_forward(block: Any, x: torch.Tensor) -> torch.Tensor:
-    """Scale the kernel in place of the feature map: the same gradients, and a sixth less time a step on a CPU."""
+    """Scale the kernel in place of the feature map: the same gradients, without the norm's passes over the map."""
     if not block.training:
         return nn.Sequential.forward(block, x)
     conv, (norm, *others) = block.conv, block.adn

@@ -33,7 +33,7 @@ def replicate(job: Job, distributed: bool = False) -> Any:
 
 
 def choose_layout(network: Any, device: torch.device, spatial_dims: int) -> None:
-    if device.type == "cuda" or not depends_on_tile(network):  # On a CPU the paper's network trains slower so.
+    if device.type == "cuda" or not depends_on_tile(network):  # On a CPU it slows the paper's network down.
         network.to(memory_format=channels_last(spatial_dims))
 
 
