@@ -11,9 +11,9 @@ from support import cells, discs
 from monai_multipath.core.settings import Thresholds
 from monai_multipath.data.picture import Picture
 from monai_multipath.metrics import ForegroundDice, ObjectMetric, ObjectScore
-from monai_multipath.metrics.matching import match_objects
 from monai_multipath.objects import slabs
 from monai_multipath.objects.depth import depth_and_weight
+from monai_multipath.objects.matching import match_objects
 from monai_multipath.objects.measuring import measure_objects
 from monai_multipath.objects.outlines import fill_polygons, outlines
 from monai_multipath.objects.separating import Objects, find_objects

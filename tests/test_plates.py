@@ -13,7 +13,7 @@ from monai_multipath import api
 from monai_multipath.core.settings import Settings
 from monai_multipath.objects.measuring import moments
 from monai_multipath.plates.dish import find_dish
-from monai_multipath.plates.simulator import cut_out_colonies, simulate_plate
+from monai_multipath.simulation import cut_out_colonies, simulate_plate
 
 AGAR, COLONY = np.array([140, 25, 30]), np.array([225, 220, 205])
 

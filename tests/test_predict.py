@@ -14,7 +14,7 @@ from PIL import Image
 from support import QUICK, cells, cli, rows, save, write_cells
 
 from monai_multipath import api
-from monai_multipath.metrics.matching import match_objects
+from monai_multipath.objects.matching import match_objects
 
 IMAGE, LABELS = cells(50, (80, 110), pairs=True)
 

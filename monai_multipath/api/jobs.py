@@ -8,7 +8,7 @@ from ..core import ranks
 from ..core.errors import UserError
 from ..core.installed import CELL_BUNDLE, COLONY_BUNDLE
 from ..core.settings import LabelKind
-from ..data.check import Survey, survey
+from ..data.check import DataCheck, check_data
 from ..data.layouts import MaskQuality
 from ..inference.model import load_model
 from ..reports.data_sheet import write_data_sheet
@@ -27,7 +27,7 @@ def train(
     size: Size | None = None,
     recipe: Recipe = "default",
     plates: bool = False,
-    checked: Survey | None = None,
+    checked: DataCheck | None = None,
     **options: Any,
 ) -> Path:
     """Train a model on labelled images and return its folder, which is a MONAI bundle.
@@ -78,9 +78,9 @@ def evaluate(data: Paths, model: Paths, out: PathLike, **options: Any) -> dict[s
 
 def check(
     data: PathLike, out: PathLike | None = None, labels: LabelKind | None = None, masks: MaskQuality = "silver"
-) -> Survey:
+) -> DataCheck:
     """Find all of a data set's problems. With ``out``, also draw its labels in ``report.html`` there."""
-    found = survey([Path(data)], labels, masks)
+    found = check_data([Path(data)], labels, masks)
     if out:
         write_data_sheet(found, Path(out))
     return found

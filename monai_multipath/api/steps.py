@@ -14,7 +14,7 @@ from ..core.files import dated_folder
 from ..core.installed import SAMPLE, members
 from ..core.settings import Settings, Thresholds
 from ..core.terminal import say
-from ..data.check import Survey, survey
+from ..data.check import DataCheck, check_data
 from ..data.folders import find_images
 from ..data.images import ITK, suffix_of
 from ..inference.model import Model, load_model
@@ -52,15 +52,15 @@ def image_items(options: PredictOptions) -> list[Item]:
     return [{"name": name, "image": path, "source": path} for name, path in found.items()]
 
 
-def survey_for(options: EvaluateOptions, settings: Settings) -> Survey:
+def survey_for(options: EvaluateOptions, settings: Settings) -> DataCheck:
     labels = options.labels or ("classes" if settings.classes > 2 else None)
-    found = survey(options.dataset_dir or [SAMPLE], labels, options.masks, options.only, scoring=True)
+    found = check_data(options.dataset_dir or [SAMPLE], labels, options.masks, options.only, scoring=True)
     found.require_clean()
     say("\n".join([*(finding.message for finding in found.findings), found.summary()]))
     return replace(found, class_values=settings.class_values) if settings.classes > 2 else found
 
 
-def case_items(found: Survey) -> list[Item]:
+def case_items(found: DataCheck) -> list[Item]:
     return [{"name": record.case.name, "image": record.case.image, "case": record.case} for record in found.records]
 
 

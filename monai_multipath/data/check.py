@@ -12,13 +12,13 @@ from ..core.errors import UserError
 from ..core.settings import LabelKind
 from ..core.terminal import with_progress
 from .annotations import Marks
+from .duplicates import look_alikes, signature
 from .images import ITK, NIFTI, read_image, suffix_of
 from .intensity import levels_of
 from .layouts import Case, Finding, MaskQuality, read_layouts
 from .masks import MOST_CLASSES, MaskSummary, decide_label_kind, read_mask, summarise_mask
 from .names import full_names
 from .picture import Picture
-from .twins import look_alikes, signature
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Survey:
+class DataCheck:
     records: list[Record]
     findings: list[Finding]
     labels: LabelKind
@@ -78,13 +78,13 @@ class Survey:
             raise UserError(problems[0])
 
 
-def survey(
+def check_data(
     folders: Sequence[Path],
     labels: LabelKind | None = None,
     masks: MaskQuality = "silver",
     only: Sequence[str] = (),
     scoring: bool = False,
-) -> Survey:
+) -> DataCheck:
     """Check a data set, or ``only`` some of its images.
 
     If it is only for ``scoring``, repeated images do no harm, and a model of one class makes unclear labels instances.
@@ -98,7 +98,7 @@ def survey(
         except UserError as error:
             findings.append(Finding(str(error)))
     if not records:
-        return Survey([], findings, labels or "instances", [1])
+        return DataCheck([], findings, labels or "instances", [1])
     findings += _odd_ones_out(records)
     if not scoring:
         findings += _repeats(records)
@@ -115,7 +115,7 @@ def survey(
         findings += [] if scoring else [Finding(str(error))]
     if labels == "classes" and (len(values) > MOST_CLASSES or len(summaries) < len(records)):
         findings.append(Finding(f"Classes need masks with at most {MOST_CLASSES} values; try --labels instances."))
-    return Survey(records, findings, labels or "instances", values if labels == "classes" and values else [1])
+    return DataCheck(records, findings, labels or "instances", values if labels == "classes" and values else [1])
 
 
 def _record(case: Case) -> Record:

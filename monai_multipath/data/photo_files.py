@@ -37,7 +37,7 @@ def read_photo(path: Path, as_labels: bool) -> Picture:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     pixels = np.moveaxis(np.atleast_3d(array), -1, 0)
     rgb = len(pixels) >= 3
-    return Picture(turn_upright(pixels[: 3 if rgb else 1], orientation), rgb=rgb)
+    return Picture(turn_upright(pixels[: 3 if rgb else 1], orientation), rgb=rgb, orientation=orientation)
 
 
 def _png_depth(path: Path) -> int:

@@ -20,12 +20,14 @@ class Picture:
         affine: from the pixels' indices to the world, 4x4; RAS for medical formats.
         unit: of the world's lengths, or empty if the file gives no scale.
         rgb: whether the channels are red, green and blue.
+        orientation: the EXIF orientation, 1 to 8, that was applied to make the pixels upright.
     """
 
     pixels: np.ndarray
     affine: np.ndarray = field(default_factory=lambda: np.eye(4))
     unit: str = ""
     rgb: bool = False
+    orientation: int = 1
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -45,7 +45,7 @@ def read_tiff(path: Path, as_labels: bool) -> Picture:
         affine = np.diag([height, width, 1, 1.0])
     else:
         affine = np.diag([width, height, depth, 1.0])[:, [2, 1, 0, 3]]
-    return Picture(turn_upright(pixels, orientation), affine, unit, rgb)
+    return Picture(turn_upright(pixels, orientation), affine, unit, rgb, orientation)
 
 
 def _axis_order(axes: str, shape: tuple[int, ...], as_labels: bool) -> list[int]:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from monai.metrics import CumulativeIterationMetric
 
-from .matching import match_objects
+from ..objects.matching import match_objects
 from .tallies import STATISTICS, tally
 
 

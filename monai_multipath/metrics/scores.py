@@ -10,9 +10,9 @@ import torch
 from monai.metrics import DiceMetric
 
 from ..data.sizes import ball_diameter
+from ..objects.matching import Matching, match_objects
 from ..objects.separating import Objects
 from ..objects.truth import Truth, without_unknown
-from .matching import Matching, match_objects
 from .tallies import FOUND, MATCHED, STATISTICS, TRUE, tally
 
 SIZE_EDGES = (0, 5, 10, 20, 40, 80, np.inf)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..objects.matching import Matching
 from ..plates.bins import count_class, fine_bins
-from .matching import Matching
 
 FOUND, TRUE, MATCHED, JACCARD = range(4)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core.terminal import with_progress
-from ..data.check import Survey
+from ..data.check import DataCheck
 from ..data.images import read_image
 from ..data.masks import UNKNOWN
 from ..data.sizes import ball_diameter
@@ -20,7 +20,7 @@ from .spool import spool
 MOST_IMAGES = 200
 
 
-def write_data_sheet(found: Survey, folder: Path) -> None:
+def write_data_sheet(found: DataCheck, folder: Path) -> None:
     shown = found.records[:: -(-len(found.records) // MOST_IMAGES) or 1]
     kind = "instances" if found.labels == "classes" and found.class_values == [1] else found.labels
     with staged_results(folder, ["report.html"]) as staging:

@@ -9,7 +9,7 @@ from monai.bundle import ConfigParser
 
 from ..api.catalogue import network_definition, recipe_files
 from ..core.settings import NetworkSpec, Settings
-from ..data.check import Survey, survey
+from ..data.check import DataCheck, check_data
 from ..data.folds import Split, make_folds, ungrouped, with_groups
 from ..training import TrainOptions
 from ..training.planning import plan_model
@@ -20,7 +20,7 @@ from .options import StudyOptions
 class DataSet:
     name: str
     folder: Path
-    survey: Survey
+    survey: DataCheck
     survey_seconds: float
     splits: list[Split]
 
@@ -35,7 +35,7 @@ def load_data_sets(options: StudyOptions) -> list[DataSet]:
 
 def _load(name: str, folder: Path, options: StudyOptions) -> DataSet:
     began = time.monotonic()
-    found = survey([folder], options.labels, options.masks)
+    found = check_data([folder], options.labels, options.masks)
     found.require_clean()
     seconds, cases = time.monotonic() - began, [record.case for record in found.records]
     cases = (

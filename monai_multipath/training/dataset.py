@@ -13,7 +13,7 @@ from ..core.terminal import with_progress
 from ..data.images import write_labels
 from ..data.masks import numbered
 from ..data.picture import Picture
-from ..plates.simulator import cut_out_colonies, simulate_plate
+from ..simulation import cut_out_colonies, simulate_plate
 from ..transforms.files import Item
 from ..transforms.simulated import simulated_crop
 from .job import Job

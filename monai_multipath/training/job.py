@@ -21,7 +21,7 @@ from ..core.files import dated_folder
 from ..core.installed import CELL_BUNDLE, SAMPLE
 from ..core.running_config import running_bundle, running_parser
 from ..core.settings import NetworkSpec, Settings
-from ..data.check import Survey, survey
+from ..data.check import DataCheck, check_data
 from ..data.folds import Split, hold_out, with_groups
 from ..data.layouts import Case
 from ..data.names import full_names
@@ -86,7 +86,7 @@ class Job:
         return time.monotonic() - self.started
 
 
-def prepare_job(options: TrainOptions, checked: Survey | None = None) -> Job:
+def prepare_job(options: TrainOptions, checked: DataCheck | None = None) -> Job:
     """Check the data, unless it is ``checked`` already, and plan the run.
 
     The network is the config's ``network_def``, with the axes and channels that the data needs.
@@ -98,7 +98,7 @@ def prepare_job(options: TrainOptions, checked: Survey | None = None) -> Job:
     device = choose_device(options.device)
     parent = load_model(options.from_model) if options.from_model else None
     spec = _network_spec(parser)
-    found = checked or survey(options.dataset_dir or [SAMPLE], options.labels, options.masks)
+    found = checked or check_data(options.dataset_dir or [SAMPLE], options.labels, options.masks)
     found.require_clean()
     excluded = full_names(options.exclude, (record.case.name for record in found.records))
     found = replace(found, records=[record for record in found.records if record.case.name not in excluded])
@@ -146,7 +146,7 @@ def _network_spec(parser: ConfigParser) -> NetworkSpec:
         raise UserError(f"The network is not valid: {describe_invalid(error)}.") from error
 
 
-def _split(found: Survey, options: TrainOptions) -> Split:
+def _split(found: DataCheck, options: TrainOptions) -> Split:
     cases = [record.case for record in found.records]
     if named := full_names(options.validation_images, (case.name for case in cases)):
         if len(named) == len(cases):
@@ -166,7 +166,7 @@ def planned(settings: dict[str, Any]) -> str:
     return json.dumps({k: v for k, v in settings.items() if k not in ("format_version", "thresholds")}, sort_keys=True)
 
 
-def _fingerprint(config: dict[str, Any], found: Survey, split: Split, settings: Settings) -> dict[str, str]:
+def _fingerprint(config: dict[str, Any], found: DataCheck, split: Split, settings: Settings) -> dict[str, str]:
     digests = "".join(record.image_digest + record.label_digest for record in found.records)
     parts = {"the data": hashlib.sha256(digests.encode()).hexdigest()}
     # Only what differs from the installed config is spelled out, so that a later release can resume the run.

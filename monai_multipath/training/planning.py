@@ -11,7 +11,7 @@ from torch import nn
 
 from ..core.errors import UserError
 from ..core.settings import NetworkSpec, Normalisation, Settings, Thresholds
-from ..data.check import Record, Survey
+from ..data.check import DataCheck, Record
 from ..data.images import read_image
 from ..data.sizes import ball_size
 from ..inference.model import Model, make_network
@@ -32,7 +32,7 @@ THICK_SLICES = 3
 
 
 def plan_model(
-    survey: Survey, options: TrainOptions, spec: NetworkSpec, parent: Model | None
+    survey: DataCheck, options: TrainOptions, spec: NetworkSpec, parent: Model | None
 ) -> tuple[Settings, nn.Module]:
     """The settings, and the network that they describe. A ``parent`` lends its input, its network and its weights."""
     records, inherited = survey.records, parent.settings if parent else None
@@ -159,7 +159,7 @@ def _crop(records: Sequence[Record], scale: float, widest: float, spacing: list[
     return [int(min(size, 64 * min(spacing) / step)) for size, step in zip(sizes, spacing, strict=True)]
 
 
-def _normalisation(survey: Survey, options: TrainOptions, inherited: Settings | None, plates: bool) -> Normalisation:
+def _normalisation(survey: DataCheck, options: TrainOptions, inherited: Settings | None, plates: bool) -> Normalisation:
     if inherited and options.normalisation is None:
         return inherited.normalisation
     method = options.normalisation or ("plate" if plates else "percentile")

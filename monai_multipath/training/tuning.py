@@ -10,9 +10,9 @@ from monai.engines import SupervisedEvaluator
 from ..core import ranks
 from ..core.settings import Settings, Thresholds
 from ..data.masks import UNKNOWN
-from ..metrics.matching import match_objects
 from ..metrics.tallies import STATISTICS, TRUE
 from ..objects.basins import Basins, flood
+from ..objects.matching import match_objects
 from ..objects.slabs import sums_by_label
 from ..objects.truth import without_unknown
 from ..transforms.files import Item

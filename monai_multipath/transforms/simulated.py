@@ -7,7 +7,7 @@ import torch
 
 from ..core.settings import Settings
 from ..objects.depth import WEIGHT_RANGE
-from ..plates.simulator import simulate_plate
+from ..simulation import simulate_plate
 from .files import Item
 from .grid import DISH_MARGIN
 from .normalise import against_agar

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage, spatial
 
-from ...objects.measuring import moments
+from ..objects.measuring import moments
 from .canvas import Canvas, soft_step
 from .colonies import colony_colour, territories
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from ...data.masks import UNRESOLVED
+from ..data.masks import UNRESOLVED
 from .canvas import Canvas, soft_step
 
 AGAR_MM2 = 5400

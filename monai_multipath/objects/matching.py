@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse, spatial
 
 from ..data.masks import numbered
-from ..objects.measuring import moments
+from .measuring import moments
 
 
 class Matching(NamedTuple):
