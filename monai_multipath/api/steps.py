@@ -49,7 +49,7 @@ def _adjusted(model: Model, options: ModelOptions) -> Model:
 
 def image_items(options: PredictOptions) -> list[Item]:
     found = find_images(options.dataset_dir or [SAMPLE / "images"])
-    return [{"name": name, "image": path, "source": path} for name, path in found.items()]
+    return [{"name": name, "image": source, "source": source.path} for name, source in found.items()]
 
 
 def survey_for(options: EvaluateOptions, settings: Settings) -> DataCheck:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..core.errors import UserError
-from .images import IMAGE_SUFFIXES, is_dicom, suffix_of
+from .images import IMAGE_SUFFIXES, ImageSource, is_dicom, sources_in, suffix_of
 
 RESULTS_MARKER = ".predicted"
 """Marks a folder of label images that we wrote, which must not be taken for input."""
@@ -38,7 +38,7 @@ def images_in(folder: Path) -> dict[str, Path]:
     return found
 
 
-def find_images(inputs: Sequence[Path]) -> dict[str, Path]:
+def find_images(inputs: Sequence[Path]) -> dict[str, ImageSource]:
     """Images among files and folders, by unique names that are relative to their input folder."""
     found: list[tuple[str, Path]] = []
     for given in dict.fromkeys(inputs):
@@ -51,4 +51,8 @@ def find_images(inputs: Sequence[Path]) -> dict[str, Path]:
     if len(set(unique.values())) < len(unique):
         shared = os.path.commonpath(list(unique))
         unique = {path: path.relative_to(shared).as_posix() for path in unique}
-    return {name: path for path, name in unique.items()}
+    return {
+        f"{name}#{source.scene}" if source.scene else name: source
+        for path, name in unique.items()
+        for source in sources_in(path)
+    }

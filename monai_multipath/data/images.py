@@ -1,7 +1,8 @@
 """The one reader and the one writer of images."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..core.files import atomic_path
 from . import medical_files
 from .photo_files import read_photo
 from .picture import Picture
-from .tiff_files import read_tiff, write_tiff
+from .tiff_files import count_scenes, read_tiff, write_tiff
 
 NIFTI = (".nii.gz", ".nii")
 ITK = tuple(medical_files.ITK_FORMATS)
@@ -26,6 +27,14 @@ IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".png", ".bmp", ".webp", *LOSSY, *NIF
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
+@dataclass(frozen=True)
+class ImageSource:
+    """One image: a file or a DICOM folder and, if the file holds several scenes, which one, counted from 1."""
+
+    path: Path
+    scene: int | None = None
+
+
 def suffix_of(path: Path) -> str:
     return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
 
@@ -38,18 +47,33 @@ def is_dicom(path: Path) -> bool:
     return suffix_of(path) in DICOM
 
 
-def read_image(source: Path | Sequence[Path], as_labels: bool = False) -> Picture:
-    """Read a file, a DICOM folder, or one file for each channel: upright, at full depth, without alpha.
+def sources_in(path: Path) -> list[ImageSource]:
+    """List a file's images from its header. A bad file counts as one image, so that reading it gives the cause."""
+    try:
+        scenes = count_scenes(path) if _is_tiff(path) else 1
+    except Exception:
+        scenes = 1
+    return [ImageSource(path, scene) for scene in range(1, scenes + 1)] if scenes > 1 else [ImageSource(path)]
 
-    With ``as_labels`` a palette image gives its indices in place of its colours.
+
+def _is_tiff(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in TIFF_SIGNATURES
+
+
+def read_image(source: Path | ImageSource | Sequence[Path], as_labels: bool = False) -> Picture:
+    """Read a file, one scene of it, a DICOM folder, or one file for each channel.
+
+    The image is upright, at full depth and without alpha. With ``as_labels`` a palette image gives its indices in place of its colours.
     """
-    if not isinstance(source, Path):
+    if not isinstance(source, Path | ImageSource):
         first, *others = (read_image(path) for path in source)
         if any(other.shape != first.shape for other in others):
             raise UserError(f"Cannot read {source[0]}: its other channels have a different size.")
         return replace(first, pixels=np.concatenate([p.pixels for p in (first, *others)])) if others else first
+    source, scene = (source, None) if isinstance(source, Path) else (source.path, source.scene)
     try:
-        picture = _decode(source, as_labels)
+        picture = _decode(source, scene, as_labels)
         pixels = picture.pixels
         if pixels.dtype.kind not in "buif" or pixels.size == 0:
             raise UserError("it holds no plain numbers")
@@ -65,7 +89,7 @@ def read_image(source: Path | Sequence[Path], as_labels: bool = False) -> Pictur
     return replace(picture, pixels=np.ascontiguousarray(pixels.astype(dtype, copy=False)))
 
 
-def _decode(path: Path, as_labels: bool) -> Picture:
+def _decode(path: Path, scene: int | None, as_labels: bool) -> Picture:
     suffix = suffix_of(path)
     if suffix in UNREAD:
         raise UserError(f"we do not read {suffix[1:].upper()}; convert it to OME-TIFF or PNG, for example with Fiji")
@@ -73,13 +97,13 @@ def _decode(path: Path, as_labels: bool) -> Picture:
         return medical_files.read_nifti(path)
     if path.is_dir() or suffix in ITK or is_dicom(path):
         return medical_files.read_with_itk(path)
-    with path.open("rb") as file:
-        is_tiff = file.read(4) in TIFF_SIGNATURES
-    return read_tiff(path, as_labels) if is_tiff else read_photo(path, as_labels)
+    return read_tiff(path, scene, as_labels) if _is_tiff(path) else read_photo(path, as_labels)
 
 
 def label_file_name(name: str, spatial_dims: int) -> str:
     """The image's whole name, so ``a.png`` and ``a.jpg`` stay apart, in a format that holds its geometry."""
+    if re.search(r"#\d+$", name):
+        return f"{name}.tif"  # Only TIFF files have scenes.
     suffix = suffix_of(Path(name))
     if suffix in (*NIFTI, ".nrrd", ".mha"):
         return name

@@ -21,12 +21,17 @@ MICROMETRES = dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "micron", "microns"
 MOST_CHANNELS = 4
 
 
-def read_tiff(path: Path, as_labels: bool) -> Picture:
+def count_scenes(path: Path) -> int:
+    with tifffile.TiffFile(path) as tiff:
+        return len(tiff.series) if tiff.is_ome else 1
+
+
+def read_tiff(path: Path, scene: int | None, as_labels: bool) -> Picture:
     with tifffile.TiffFile(path) as tiff:
         if not tiff.series:
             raise UserError("it is damaged or cut short")
-        series = tiff.series[0]
-        if any(other.shape == series.shape for other in tiff.series[1:]):
+        series = tiff.series[(scene or 1) - 1]
+        if scene is None and any(other.shape == series.shape for other in tiff.series[1:]):
             raise UserError(f"it holds {len(tiff.series)} separate images; save each to its own file")
         sizes = dict(zip(series.axes, series.shape, strict=True))
         check_size([n for axis, n in sizes.items() if axis not in "CS"], sizes.get("C", 1) * sizes.get("S", 1))

@@ -13,7 +13,7 @@ from monai.utils import ensure_tuple
 
 from ..core.errors import UserError
 from ..core.settings import LabelKind
-from ..data.images import label_file_name, read_image, write_labels
+from ..data.images import ImageSource, label_file_name, read_image, write_labels
 from ..data.masks import read_mask
 from ..data.picture import Picture
 from ..objects.truth import load_truth
@@ -50,9 +50,10 @@ class ReadImaged(MapTransform):
         for key in self.key_iterator(item):
             if isinstance(item[key], Picture):
                 continue
-            paths = [Path(path) for path in ensure_tuple(item[key])]
+            source = item[key] if isinstance(item[key], ImageSource) else None
+            paths = [source.path] if source else [Path(path) for path in ensure_tuple(item[key])]
             is_label = key in self.label_keys
-            picture = read_mask(paths[0]) if is_label else read_image(paths)
+            picture = read_mask(paths[0]) if is_label else read_image(source or paths)
             dtype = np.int64 if is_label else picture.pixels.dtype if self.keep_type else np.float32
             meta = {"filename_or_obj": str(paths[0]), "unit": picture.unit, "rgb": picture.rgb}
             pixels = torch.from_numpy(np.require(picture.pixels, dtype, "W"))
