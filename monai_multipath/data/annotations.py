@@ -12,6 +12,7 @@ import roifile
 from roifile import ROI_TYPE
 
 from ..core.errors import UserError
+from .picture import Picture
 from .tables import IMAGE_COLUMN, Row, read_table, read_text
 
 MARK_SUFFIXES = (".txt", ".zip", ".roi", ".csv")
@@ -54,6 +55,10 @@ class Marks:
     @property
     def total(self) -> int:
         return len(self.boxes) + len(self.dots) + len(self.polygons) if self.count is None else self.count
+
+    def on(self, picture: Picture) -> "Marks":
+        """The marks in pixels of the upright ``picture``."""
+        return self.in_pixels(picture.shape)
 
     def in_pixels(self, shape: tuple[int, ...]) -> "Marks":
         if not self.relative:

@@ -3,57 +3,28 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from ..core.errors import UserError
-from .annotations import MARK_SUFFIXES, Marks, read_annotation_file, read_marks
+from .annotations import MARK_SUFFIXES, Marks, read_annotation_file
+from .cases import Case, Finding, Layout, make_case
 from .folders import images_in, visible_files
 from .names import NameIndex, stem_of
 
 MaskQuality = Literal["silver", "gold"]
 LABEL_FOLDERS = ("labels", "masks", "rois", "labelstr")
 LABEL_ENDING = re.compile(r"[_\-. ](masks?|labels?|seg|gt|rois?|roiset)$")
-FRAME_NAME = re.compile(r"(.*(?:^|[^a-z])(?:t|frame)[_\-]?)(\d{3,})")
 YOLO_LISTS = ("classes.txt", "labels.txt")
 
 
-@dataclass(frozen=True)
-class Finding:
-    """Something to tell the user about a data set. A problem stops training; a note does not."""
-
-    message: str
-    is_problem: bool = True
-
-
-@dataclass(frozen=True)
-class Case:
-    """An image and its truth. Cases of one ``group`` stay on one side of every split."""
-
-    name: str
-    image: tuple[Path, ...]
-    mask: Path | None = None
-    marks: Marks | None = None
-    markers: Path | None = None
-    """Cell Tracking Challenge markers: every cell, outlined or not."""
-    group: str = ""
-    frame: int | None = None
-
-
-@dataclass
-class Layout:
-    cases: list[Case] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    declares_classes: bool = False
-
-
-def read_layouts(folders: Sequence[Path], masks: MaskQuality = "silver") -> Layout:
+def read_layouts(sources: Sequence[Path], masks: MaskQuality = "silver") -> Layout:
     """One data set from one or more folders; with several, names start with the folder's number."""
-    if len(folders) == 1:
-        return _read_layout(folders[0], masks)
+    if len(sources) == 1:
+        return _read_layout(sources[0], masks)
     joined = Layout()
-    for number, folder in enumerate(folders, start=1):
+    for number, folder in enumerate(sources, start=1):
         layout = _read_layout(folder, masks)
         joined.cases += [replace(c, name=f"{number}/{c.name}", group=f"{number}/{c.group}") for c in layout.cases]
         joined.findings += layout.findings
@@ -83,11 +54,11 @@ def _paired_layout(image_folder: Path, inside: dict[str, Path]) -> Layout:
     layout = Layout(declares_classes="dataset.json" in inside)
     images = _with_channels(images_in(image_folder), nnunet=image_folder.name.lower() == "imagestr")
     index = NameIndex(images)
-    truths: dict[str, list[tuple[str, Path | Marks]]] = defaultdict(list)
-    for name, where, truth in _labels(inside):
+    truths: dict[str, list[tuple[str, Path, Marks | None]]] = defaultdict(list)
+    for name, where, file, marks in _labels(inside):
         found = index.find(name) or index.find(LABEL_ENDING.sub("", stem_of(name)))
         if len(found) == 1:
-            truths[found[0]].append((where, truth))
+            truths[found[0]].append((where, file, marks))
         elif found:
             layout.findings.append(Finding(f"{where} fits {' and '.join(found)}; name it after one, suffix included."))
         else:
@@ -96,28 +67,14 @@ def _paired_layout(image_folder: Path, inside: dict[str, Path]) -> Layout:
         if not truths[name]:
             layout.findings.append(Finding(f"{files[0]} has no label; add one (empty if it shows nothing) or move it."))
         elif len(truths[name]) > 1:
-            labels = " and ".join(where for where, _ in truths[name])
+            labels = " and ".join(where for where, *_ in truths[name])
             layout.findings.append(Finding(f"{files[0]} has several labels, {labels}; keep one."))
         else:
             try:
-                layout.cases.append(_case(name, files, truths[name][0][1]))
+                layout.cases.append(make_case(name, files, *truths[name][0][1:]))
             except UserError as error:
                 layout.findings.append(Finding(str(error)))
     return layout
-
-
-def _case(name: str, files: tuple[Path, ...], truth: Path | Marks) -> Case:
-    if isinstance(truth, Path) and truth.suffix.lower() in MARK_SUFFIXES:
-        truth = read_marks(truth)
-    frame = FRAME_NAME.fullmatch(stem_of(name))
-    return Case(
-        name,
-        files,
-        mask=truth if isinstance(truth, Path) else None,
-        marks=truth if isinstance(truth, Marks) else None,
-        group=frame[1] if frame else stem_of(name),
-        frame=int(frame[2]) if frame else None,
-    )
 
 
 def _with_channels(images: dict[str, Path], nnunet: bool) -> dict[str, tuple[Path, ...]]:
@@ -130,7 +87,7 @@ def _with_channels(images: dict[str, Path], nnunet: bool) -> dict[str, tuple[Pat
     return dict(grouped)
 
 
-def _labels(inside: dict[str, Path]) -> list[tuple[str, str, Path | Marks]]:
+def _labels(inside: dict[str, Path]) -> list[tuple[str, str, Path, Marks | None]]:
     """Each label's name, how to point the user to it, and the label."""
     folders = [inside[name] for name in LABEL_FOLDERS if name in inside]
     if "rois" in inside:
@@ -140,7 +97,7 @@ def _labels(inside: dict[str, Path]) -> list[tuple[str, str, Path | Marks]]:
         marks = [p for p in visible_files(folder) if p.suffix.lower() in MARK_SUFFIXES and p.name not in YOLO_LISTS]
         files += [*images_in(folder).items(), *((path.relative_to(folder).as_posix(), path) for path in marks)]
     if folders:
-        return [(name, str(path), path) for name, path in files]
+        return [(name, str(path), path, None) for name, path in files]
     readable, errors = {}, []
     for path in inside.values():
         if path.suffix.lower() in (".csv", ".tsv", ".json"):
@@ -159,7 +116,7 @@ def _labels(inside: dict[str, Path]) -> list[tuple[str, str, Path | Marks]]:
             else UserError("There is no labels or masks folder, nor an annotation file, beside images.")
         )
     path, by_image = readable.popitem()
-    return [(name, f"'{name}' in {path}", marks) for name, marks in by_image.items()]
+    return [(name, f"'{name}' in {path}", path, marks) for name, marks in by_image.items()]
 
 
 def _tracking_layout(sequences: list[Path], masks: MaskQuality) -> Layout:

@@ -8,7 +8,7 @@ from skimage import measure
 
 from ..core.errors import UserError
 from ..core.settings import LabelKind
-from ..data.layouts import Case
+from ..data.cases import Case, read_case_mask
 from ..data.masks import UNKNOWN, mark_unoutlined, numbered, read_mask
 from ..data.picture import Picture
 from .discs import fill_discs, fit_discs
@@ -43,18 +43,19 @@ class Truth:
 def load_truth(case: Case, picture: Picture, kind: LabelKind, class_values: Sequence[int]) -> Truth:
     if case.mask is None:
         return _from_marks(case, picture)
-    ids = read_mask(case.mask).pixels[0]
+    ids = read_case_mask(case, picture).pixels[0]
     classes = None
     if kind == "instances":
         labels = numbered(ids)
     elif kind == "binary":
         labels = measure.label(ids > 0)
     else:
-        unknown = np.setdiff1d(ids, [0, *class_values])
+        unknown = np.setdiff1d(ids, [UNKNOWN, 0, *class_values])
         if len(unknown):
             raise UserError(f"{case.mask} holds the value {unknown[0]}, which is not among the model's classes.")
         classes = np.searchsorted([0, *class_values], ids).astype(np.uint8)
         labels = measure.label(classes)
+    labels[ids == UNKNOWN] = UNKNOWN
     if case.markers:
         labels = mark_unoutlined(labels, read_mask(case.markers).pixels[0])
     return Truth(max(int(labels.max()), 0), labels.astype(np.int32, copy=False), classes)
@@ -62,7 +63,7 @@ def load_truth(case: Case, picture: Picture, kind: LabelKind, class_values: Sequ
 
 def _from_marks(case: Case, picture: Picture) -> Truth:
     assert case.marks is not None
-    marks = case.marks.in_pixels(picture.shape)
+    marks = case.marks.on(picture)
     if marks.count is not None:
         return Truth(marks.count)
     labels, boxes, outlined = np.zeros(picture.shape, np.int32), marks.extents(), len(marks.polygons)

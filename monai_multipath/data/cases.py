@@ -1,0 +1,116 @@
+"""A data set's cases: each image with the labels that belong to it."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ..core.errors import UserError
+from .annotations import MARK_SUFFIXES, Marks, read_marks
+from .masks import UNKNOWN, numbered, read_mask
+from .names import stem_of
+from .picture import Picture
+
+Subset = Literal["", "training", "validation", "test"]
+FRAME_NAME = re.compile(r"(.*(?:^|[^a-z])(?:t|frame)[_\-]?)(\d{3,})")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something to tell the user about a data set. A problem stops training; a note does not."""
+
+    message: str
+    is_problem: bool = True
+
+
+@dataclass(frozen=True)
+class Case:
+    """An image and its truth.
+
+    Attributes:
+        name: unique within the data set.
+        image: one file, or one for each channel.
+        mask: a label image; read it with :func:`read_case_mask`.
+        marks: boxes, dots, outlines or a count, where there is no mask.
+        markers: Cell Tracking Challenge markers: every cell, outlined or not.
+        group: cases of one group stay on one side of every split.
+        frame: the place in a time series.
+        subset: what the data set itself says that the case is for.
+        ignore_value: the value in ``mask`` that means ``UNKNOWN``.
+        slices: the 2D mask of each labelled slice, where a volume has only those; ``mask`` is then the first.
+        label_file: the file that the truth came from.
+        is_prediction: whether that file is an unchanged copy of a model's output.
+    """
+
+    name: str
+    image: tuple[Path, ...]
+    mask: Path | None = None
+    marks: Marks | None = None
+    markers: Path | None = None
+    group: str = ""
+    frame: int | None = None
+    subset: Subset = ""
+    ignore_value: int | None = None
+    slices: tuple[tuple[int, Path], ...] = ()
+    label_file: Path | None = None
+    is_prediction: bool = False
+
+
+@dataclass
+class Layout:
+    """A data set as its folders and lists describe it, before any pixel is read.
+
+    Attributes:
+        cases: the images that have a label.
+        findings: what is wrong, or worth knowing.
+        declares_classes: whether the data set says that its masks hold classes.
+        class_names: by label value, without the background.
+        is_ct: whether the data set says that its images are CT.
+    """
+
+    cases: list[Case] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    declares_classes: bool = False
+    class_names: dict[int, str] = field(default_factory=dict)
+    is_ct: bool = False
+
+
+def make_case(name: str, image: tuple[Path, ...], label_file: Path, marks: Marks | None = None) -> Case:
+    """Pair an image with its own label file, or with its ``marks`` from a file that covers many images."""
+    if marks is None and label_file.suffix.lower() in MARK_SUFFIXES:
+        marks = read_marks(label_file)
+    frame = FRAME_NAME.fullmatch(stem_of(name))
+    return Case(
+        name,
+        image,
+        mask=None if marks else label_file,
+        marks=marks,
+        group=frame[1] if frame else stem_of(name),
+        frame=int(frame[2]) if frame else None,
+        label_file=label_file,
+    )
+
+
+def read_case_mask(case: Case, picture: Picture) -> Picture:
+    """Read the mask of a case whose image is ``picture``, with ``UNKNOWN`` wherever nothing was labelled."""
+    assert case.mask is not None
+    if case.slices:
+        return _volume_from_slices(case, picture)
+    mask = read_mask(case.mask)
+    if case.ignore_value is not None:
+        mask.pixels[mask.pixels == case.ignore_value] = UNKNOWN
+    return mask
+
+
+def _volume_from_slices(case: Case, picture: Picture) -> Picture:
+    volume, objects = np.full(picture.shape, UNKNOWN, np.int32), 0
+    for index, path in case.slices:
+        ids = numbered(read_mask(path).pixels[0])
+        if ids.shape != picture.shape[1:] or index >= len(volume):
+            raise UserError(f"{path}, of size {ids.shape}, is not slice {index} of {case.image[0]}, {picture.shape}.")
+        # Each slice was labelled on its own, so its ids say nothing of another's.
+        volume[index] = np.where(ids > 0, ids + objects, 0)
+        objects += int(ids.max())
+    return replace(picture, pixels=volume[None], rgb=False)
