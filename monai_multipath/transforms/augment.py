@@ -6,8 +6,8 @@ from monai.transforms import RandomizableTransform
 from scipy import ndimage
 
 from ..core.settings import Settings
+from ..data.intensity import VALUE_RANGE, offset_and_unit
 from .files import Item
-from .normalise import VALUE_RANGE, offset_and_unit
 
 SMALLEST_BLANK = 20
 

@@ -4,12 +4,12 @@ import numpy as np
 from monai.transforms import Transform
 
 from ..core.settings import Settings
+from ..data.intensity import photo_range
 from ..data.sizes import ball_diameter
 from ..objects.measuring import ObjectTable, measure_objects
 from ..plates.dish import AGAR_SHARE
 from ..plates.flags import WIDEST_COLONY, Surface, plate_flags, survey_surface
 from .files import Item
-from .normalise import photo_range
 
 DOUBTFUL_BELOW = 0.6
 SIZE_TOLERANCE = 2.5

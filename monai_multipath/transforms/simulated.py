@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from ..core.settings import Settings
+from ..data.intensity import against_agar
 from ..objects.depth import WEIGHT_RANGE
 from ..simulation import simulate_plate
 from .files import Item
 from .grid import DISH_MARGIN
-from .normalise import against_agar
 from .targets import target_planes
 
 EVERYDAY_SHARE = 0.25  # With fewer, chains of dark colonies pass for print.

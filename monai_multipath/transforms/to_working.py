@@ -6,11 +6,12 @@ from monai.transforms import Transform
 
 from ..core.errors import UserError
 from ..core.settings import Settings
-from ..data.picture import Picture
+from ..data.artefacts import remove_artefacts
+from ..data.channels import select_channels
+from ..data.intensity import VALUE_RANGE, against_agar, offset_and_unit, photo_range
 from ..plates.dish import AGAR_SHARE, Dish, find_dish
 from .files import Item, picture_of
 from .grid import DISH_MARGIN, Grid
-from .normalise import VALUE_RANGE, against_agar, offset_and_unit, photo_range
 
 
 class ToWorkingGridd(Transform):
@@ -21,15 +22,18 @@ class ToWorkingGridd(Transform):
     Args:
         settings: the model's.
         channel: use only this channel of each image, counted from 1.
+        blend: let a one-channel model average a merge of several stains.
     """
 
-    def __init__(self, settings: Settings, channel: int | None = None) -> None:
-        self.settings, self.channel = settings, channel
+    def __init__(self, settings: Settings, channel: int | None = None, blend: bool = False) -> None:
+        self.settings, self.channel, self.blend = settings, channel, blend
 
     def __call__(self, data: Item) -> Item:
         picture = picture_of(data["image"])
         try:
-            pixels = self._channels(picture)
+            if len(picture.shape) != (dims := self.settings.spatial_dims):
+                raise UserError(f"it is {len(picture.shape)}D, of size {picture.shape}, and the model is {dims}D")
+            pixels = remove_artefacts(select_channels(picture, self.settings.channels, self.channel, self.blend))
             dish = find_dish(pixels) if self.settings.dish_pixels else None
             grid = Grid.plan(picture, self.settings, dish)
         except UserError as error:
@@ -41,24 +45,6 @@ class ToWorkingGridd(Transform):
             image = np.stack([plane for group in groups for plane in self._normalised(group, grid)])
         tensor = torch.from_numpy(image).expand(self.settings.channels, *image.shape[1:])
         return data | {"image": tensor, "picture": picture, "grid": grid, "dish": dish}
-
-    def _channels(self, picture: Picture) -> np.ndarray:
-        """The model's channels, or one channel that stands for all three of a colour model."""
-        pixels, wanted = picture.pixels, self.settings.channels
-        if len(picture.shape) != self.settings.spatial_dims:
-            raise UserError(
-                f"it is {len(picture.shape)}D, of size {picture.shape}, and the model is {self.settings.spatial_dims}D"
-            )
-        if self.channel and self.channel > len(pixels):
-            raise UserError(f"it has no channel {self.channel}")
-        if self.channel or picture.is_grey:
-            pixels = pixels[(self.channel or 1) - 1][None]
-        if len(pixels) == wanted or (len(pixels), wanted) == (1, 3):
-            return pixels
-        if picture.rgb and wanted == 1:
-            return pixels.mean(axis=0, keepdims=True, dtype=np.float32)
-        hint = "; pick one with --channel" if wanted in (1, 3) else ""
-        raise UserError(f"it has {len(pixels)} channels and the model takes {wanted}{hint}")
 
     def _normalised(self, pixels: np.ndarray, grid: Grid) -> list[np.ndarray]:
         offset, unit = offset_and_unit(pixels, self.settings.normalisation)
