@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +39,7 @@ class Record:
     mask: MaskSummary | None
     diameter: float
     """Of the median object in pixels, or 0 if it is not known."""
+    unit: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class DataCheck:
     findings: list[Finding]
     labels: LabelKind
     class_values: list[int]
+    class_names: dict[int, str] = field(default_factory=dict)
+    is_ct: bool = False
 
     @property
     def problems(self) -> list[str]:
@@ -115,7 +118,8 @@ def check_data(
         findings += [] if scoring else [Finding(str(error))]
     if labels == "classes" and (len(values) > MOST_CLASSES or len(summaries) < len(records)):
         findings.append(Finding(f"Classes need masks with at most {MOST_CLASSES} values; try --labels instances."))
-    return DataCheck(records, findings, labels or "instances", values if labels == "classes" and values else [1])
+    class_values = values if labels == "classes" and values else [1]
+    return DataCheck(records, findings, labels or "instances", class_values, layout.class_names, layout.is_ct)
 
 
 def _record(case: Case) -> Record:
@@ -141,7 +145,7 @@ def _record(case: Case) -> Record:
     contrast = (levels.high - levels.low) / levels.noise if levels.noise else np.inf
     return Record(
         case, picture.shape, picture.affine, len(picture.pixels), picture.rgb, grey, contrast,
-        _digest(pixels), label_digest, signature(pixels), summary, diameter,
+        _digest(pixels), label_digest, signature(pixels), summary, diameter, picture.unit,
     )  # fmt: skip
 
 

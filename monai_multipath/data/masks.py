@@ -38,6 +38,11 @@ def read_mask(path: Path) -> Picture:
     return replace(picture, pixels=ids.astype(np.int32 if ids.max() < 2**31 else np.int64), rgb=False)
 
 
+def value_name(value: int) -> str:
+    """Write a mask's value as its maker knows it: a number, or a colour such as ``#ff0000``."""
+    return f"#{value - COLOUR_FLAG:06x}" if COLOUR_FLAG < value < 2 * COLOUR_FLAG else str(value)
+
+
 def numbered(ids: np.ndarray) -> np.ndarray:
     """The same objects as 1, 2, 3 and so on, in the order of their ids."""
     values = np.unique(ids[ids > 0])

@@ -1,6 +1,6 @@
-"""Dice, object matching and count accuracy, as plain functions, MONAI metrics and Ignite handlers."""
+"""Dice, surface distances, object matching and count accuracy, as functions, MONAI metrics and Ignite handlers."""
 
-from .handlers import ForegroundDice, ObjectScore
-from .object_metric import ObjectMetric
+from .scores import ForegroundDice
+from .tallies import ObjectMetric, ObjectScore
 
 __all__ = ["ForegroundDice", "ObjectMetric", "ObjectScore"]

@@ -1,21 +1,40 @@
 """Everything that ``evaluate`` reports, for one image and for a data set."""
 
 import itertools
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from monai.metrics import DiceMetric
+from monai.handlers import MeanDice
+from monai.metrics import DiceMetric, compute_hausdorff_distance, compute_surface_dice
 
+from ..data.masks import UNKNOWN
 from ..data.sizes import ball_diameter
-from ..objects.matching import Matching, match_objects
+from ..objects.matching import Matching, match_truth
 from ..objects.separating import Objects
-from ..objects.truth import Truth, without_unknown
+from ..objects.truth import Truth
 from .tallies import FOUND, MATCHED, STATISTICS, TRUE, tally
 
 SIZE_EDGES = (0, 5, 10, 20, 40, 80, np.inf)
+
+
+class ForegroundDice(MeanDice):
+    """``MeanDice`` of class maps without the background. A false find on an empty image scores 0, not "ignored"."""
+
+    def __init__(self, num_classes: int, output_transform: Callable[[Any], Any] = lambda output: output) -> None:
+        super().__init__(output_transform=output_transform)
+        self.metric_fn = DiceMetric(include_background=False, ignore_empty=False, num_classes=num_classes)
+
+
+class ClassScore(NamedTuple):
+    """One class in one image. All are NaN if the class is neither found nor true."""
+
+    dice: float = np.nan
+    hd95: float = np.nan
+    surface_dice: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -27,6 +46,10 @@ class Score:
     background_dice: float = np.nan
     by_size: np.ndarray | None = None
     """The true objects, and those of them that were found, in each bin of diameter."""
+    by_class: tuple[ClassScore, ...] = ()
+    """For each foreground class, if surfaces were scored."""
+    unit: str = "px"
+    """Of the distances in ``by_class``."""
 
     @property
     def mistakes(self) -> float:
@@ -34,41 +57,97 @@ class Score:
         return abs(found - true) if np.isnan(matched) else found + true - 2 * matched
 
 
-def score_image(objects: Objects, truth: Truth, classes: int) -> tuple[Score, Matching | None]:
+def class_maps(objects: Objects, truth: Truth, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The found and the true class of each pixel, with 0 in both where the truth is unknown."""
+    assert truth.labels is not None
+    true = truth.class_map() if classes > 2 else truth.labels > 0
+    return objects.class_map() * (truth.labels != UNKNOWN), true.astype(np.uint8)
+
+
+def score_image(
+    objects: Objects, truth: Truth, classes: int, spacing: Sequence[float] | None = None, unit: str = "px"
+) -> tuple[Score, Matching | None]:
+    """Score one image's objects against its truth.
+
+    Args:
+        objects: those that were found.
+        truth: the image's.
+        classes: the model's number of classes, background included.
+        spacing: of the pixels along each axis. If it is given, each class's surface is scored too.
+        unit: of ``spacing``.
+    """
     if truth.labels is None:
         return Score([len(objects), truth.count, np.nan, np.nan]), None
-    found = without_unknown(objects.labels, truth)
-    matching = match_objects(found, truth.labels if truth.boxes is None else truth.boxes)
-    diameters = ball_diameter(matching.true_sizes, found.ndim)
+    matching = match_truth(objects.labels, truth)
+    diameters = ball_diameter(matching.true_sizes, objects.labels.ndim)
     by_size = np.array([np.histogram(chosen, SIZE_EDGES)[0] for chosen in (diameters, diameters[matching.true])])
     if truth.boxes is not None:
         return Score(tally(matching), by_size=by_size), matching
-    maps = (objects.class_map() * (found > 0), truth.class_map() if classes > 2 else truth.labels > 0)
-    metric = DiceMetric(include_background=True, ignore_empty=False, num_classes=classes)
-    dice = np.asarray(metric(*(torch.from_numpy(plane.astype(np.uint8))[None, None] for plane in maps)))[0]
-    return Score(tally(matching), float(dice[1:].mean()), float(dice[0]), by_size), matching
+    found, true = (torch.from_numpy(plane)[None, None] for plane in class_maps(objects, truth, classes))
+    dice = np.asarray(DiceMetric(include_background=True, ignore_empty=False, num_classes=classes)(found, true))[0]
+    by_class = tuple(
+        _score_class(found == index, true == index, float(dice[index]), spacing)
+        for index in range(1, classes)
+        if spacing is not None
+    )
+    return Score(tally(matching), float(dice[1:].mean()), float(dice[0]), by_size, by_class, unit), matching
+
+
+def _score_class(found: torch.Tensor, true: torch.Tensor, dice: float, spacing: Sequence[float]) -> ClassScore:
+    if not found.any() and not true.any():
+        return ClassScore()
+    if not found.any() or not true.any():
+        # There is no distance to measure, and leaving the image out would reward missing a class.
+        diagonal = np.linalg.norm(np.multiply(true.shape[2:], spacing))
+        return ClassScore(0.0, float(diagonal), 0.0)
+    steps = [float(step) for step in spacing]
+    tolerance = max(steps) * (1 + 1e-5)  # MONAI rounds distances to float32.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*always_return_as_numpy")  # MONAI warns of its own call.
+        hd95 = compute_hausdorff_distance(found, true, include_background=True, percentile=95, spacing=steps)
+        surface_dice = compute_surface_dice(found, true, [tolerance], include_background=True, spacing=steps)
+    return ClassScore(dice, float(hd95), float(surface_dice))
 
 
 def summarise(scores: Sequence[Score]) -> dict[str, Any]:
-    """The data set's figures; ``None`` for those that its truth cannot give."""
+    """Pool the images' scores into the data set's figures, with ``None`` for those that its truth cannot give."""
     tallies = np.array([score.tally for score in scores], dtype=float)
     figures = {"dice": float(np.mean([score.dice for score in scores]))}
     figures |= {name: statistic(tallies) for name, statistic in STATISTICS.items()}
-    true, matched = sum((s.by_size for s in scores if s.by_size is not None), np.zeros((2, len(SIZE_EDGES) - 1), int))
     return {
         "images": len(scores),
         "true_objects": int(tallies[:, TRUE].sum()),
         "found_objects": int(tallies[:, FOUND].sum()),
         **{name: None if np.isnan(value) else float(value) for name, value in figures.items()},
-        "recall_by_size": [
-            {
-                "diameter_px": f"{low} to {high}" if high < np.inf else f"{low} and over",
-                "objects": int(n),
-                "recall": hits / n,
-            }
-            for (low, high), n, hits in zip(
-                itertools.pairwise(SIZE_EDGES), true.tolist(), matched.tolist(), strict=True
-            )
-            if n
-        ],
+        "recall_by_size": _recall_by_size(scores),
+        **_summarise_classes([score for score in scores if score.by_class]),
     }
+
+
+def _recall_by_size(scores: Sequence[Score]) -> list[dict[str, Any]]:
+    counts = [score.by_size for score in scores if score.by_size is not None]
+    true, matched = sum(counts, np.zeros((2, len(SIZE_EDGES) - 1), int)).tolist()
+    bins = [f"{low} to {high}" if high < np.inf else f"{low} and over" for low, high in itertools.pairwise(SIZE_EDGES)]
+    return [
+        {"diameter_px": name, "objects": objects, "recall": hits / objects}
+        for name, objects, hits in zip(bins, true, matched, strict=True)
+        if objects
+    ]
+
+
+def _summarise_classes(scores: Sequence[Score]) -> dict[str, Any]:
+    units = {score.unit for score in scores}
+    unit = units.pop() if len(units) == 1 else None
+    rows: list[dict[str, Any]] = []
+    for one_class in zip(*(score.by_class for score in scores), strict=True):
+        present = [score for score in one_class if not np.isnan(score.dice)]
+        row = {name: _mean([getattr(score, name) for score in present]) for name in ClassScore._fields}
+        if unit is None:  # Distances in different units have no mean.
+            row["hd95"] = None
+        rows.append({"images": len(present), **row})
+    overall = {name: _mean([row[name] for row in rows if row[name] is not None]) for name in ("hd95", "surface_dice")}
+    return {**overall, "distance_unit": unit, "by_class": rows}
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return float(np.mean(values)) if values else None

@@ -1,32 +1,72 @@
-"""Matching found objects to true ones, one to one."""
+"""Matching found objects one to one with true masks, boxes or dots."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, spatial
+from scipy import ndimage, sparse, spatial
 
-from ..data.masks import numbered
+from ..data.masks import UNKNOWN, numbered
+from ..data.sizes import ball_diameter
 from .measuring import moments
+from .truth import Truth, without_unknown
+
+LEAST_IOU = 0.5
+# The longest side of a found object over that of its box. People draw wide boxes around small colonies.
+BOX_FILL = (0.25, 2.5)
+# The share of an image on which a dot may miss an object and still match it.
+NEAR_MISS_SHARE = 0.02
 
 
 class Matching(NamedTuple):
-    """For each found and each true object, in the order of their ids, whether it has a partner."""
+    """Which of an image's found and true objects have a partner.
+
+    Attributes:
+        found: for each found object that is scored, whether it has a partner.
+        true: the same for each true object, in the order of their ids.
+        true_sizes: each true object's number of pixels; NaN for a dot.
+        jaccard: for SEG, each true object's IoU with the found object that covers over half of it, or else 0.
+            NaN for boxes and dots.
+        found_ids: the id in the label image of each entry of ``found``.
+    """
 
     found: np.ndarray
     true: np.ndarray
     true_sizes: np.ndarray
-    """In pixels."""
     jaccard: np.ndarray
-    """For SEG: each true object's IoU with the found object that covers over half of it, else 0. NaN for boxes."""
+    found_ids: np.ndarray
 
 
-def match_objects(found: np.ndarray, truth: np.ndarray) -> Matching:
-    """Match by IoU of at least 0.5, or, if ``truth`` is a float array of boxes, by a found centre inside a box."""
-    found = numbered(found)
-    return _match_boxes(found, truth) if truth.dtype.kind == "f" else _match_masks(found, numbered(truth).clip(0))
+def match_truth(found_labels: np.ndarray, truth: Truth) -> Matching:
+    """Match the objects of a label image with an image's truth, whether that is masks, boxes or dots.
+
+    An object that lies mostly where the truth is unknown is not scored. Where only single slices of a volume are
+    outlined, an object is scored once in each of them.
+    """
+    if truth.labels is None:
+        raise ValueError("A count alone cannot be matched with objects.")
+    if truth.boxes is not None:
+        return match_marks(without_unknown(found_labels, truth), truth.boxes)
+    if not (truth.labels == UNKNOWN).any():
+        return match_objects(found_labels, truth.labels)
+    slices = _outlined_slices(truth.labels)
+    if slices is None:
+        return _match_partly_known(found_labels, truth.labels)
+    matchings = [_match_partly_known(found_labels[index], truth.labels[index]) for index in slices]
+    joined = Matching(*(np.concatenate(field) for field in zip(*matchings, strict=True)))
+    true_ids = np.concatenate([_ids(truth.labels[index]) for index in slices])
+    order = np.argsort(true_ids, kind="stable")
+    return joined._replace(true=joined.true[order], true_sizes=joined.true_sizes[order], jaccard=joined.jaccard[order])
 
 
-def _match_masks(found: np.ndarray, true: np.ndarray) -> Matching:
+def match_objects(found: np.ndarray, true_labels: np.ndarray) -> Matching:
+    """Match the objects of two label images at an IoU of at least 0.5.
+
+    For a tool that gives only centres, ``true_labels`` may be a table of boxes; a centre inside a box then matches it.
+    """
+    if true_labels.shape != found.shape:
+        return match_marks(found, true_labels, centres_only=True)
+    found_ids = _ids(found)
+    found, true = numbered(found), numbered(true_labels)
     found_sizes, true_sizes = (np.bincount(labels[labels > 0] - 1) for labels in (found, true))
     both = (found > 0) & (true > 0)
     pairs, shared = np.unique((true[both].astype(np.int64) - 1) << 32 | (found[both] - 1), return_counts=True)
@@ -35,20 +75,83 @@ def _match_masks(found: np.ndarray, true: np.ndarray) -> Matching:
     jaccard = np.zeros(len(true_sizes))
     covers = shared > true_sizes[rows] / 2
     jaccard[rows[covers]] = iou[covers]
-    paired = _pair(rows[iou >= 0.5], columns[iou >= 0.5], len(true_sizes), len(found_sizes))
-    return Matching(*paired, true_sizes, jaccard)
+    paired = _pair(rows[iou >= LEAST_IOU], columns[iou >= LEAST_IOU], len(true_sizes), len(found_sizes))
+    return Matching(*paired, true_sizes, jaccard, found_ids)
 
 
-def _match_boxes(found: np.ndarray, boxes: np.ndarray) -> Matching:
-    centres = moments(found)[1][:, ::-1] + 0.5
-    middles, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
-    nearby = spatial.KDTree(centres).query_ball_point(middles, halves.max(axis=1), p=np.inf) if len(boxes) else []
-    inside = [
-        (b, c) for b, near in enumerate(nearby) for c in near if (abs(centres[c] - middles[b]) <= halves[b]).all()
-    ]
-    rows, columns = np.array(inside, dtype=int).reshape(-1, 2).T
-    paired = _pair(rows, columns, len(boxes), len(centres))
-    return Matching(*paired, np.pi * halves.prod(axis=1), np.full(len(boxes), np.nan))
+def match_marks(found: np.ndarray, marks: np.ndarray, centres_only: bool = False) -> Matching:
+    """Match the objects of a 2D label image with boxes and dots.
+
+    A mark's middle must lie on the object, or narrowly miss the object's centre. A box must also hold that centre and
+    be of about the object's size.
+
+    Args:
+        found: the label image.
+        marks: left, top, right and bottom of each mark. A dot has no size.
+        centres_only: whether the objects stand only for their centres, so that any inside a box matches it.
+    """
+    found_ids = _ids(found)
+    found = numbered(found)
+    sizes, centres, _ = moments(found)
+    centres = centres[:, ::-1] + 0.5
+    middles, halves = (marks[:, :2] + marks[:, 2:]) / 2, (marks[:, 2:] - marks[:, :2]) / 2
+    is_dot = ~halves.any(axis=1)
+    if centres_only:
+        rows, columns = _within(middles, halves.max(axis=1), centres, norm=np.inf)
+    else:
+        rows, columns = _pointed_at(found, centres, sizes, middles)
+    fits = (np.abs(centres[columns] - middles[rows]) <= halves[rows]).all(axis=1)
+    if not centres_only:
+        lengths = np.array([max(side.stop - side.start for side in box) for box in ndimage.find_objects(found)])
+        least, most = np.outer(BOX_FILL, 2 * halves[rows].max(axis=1))
+        fits = is_dot[rows] | (fits & (least <= lengths[columns]) & (lengths[columns] <= most))
+    paired = _pair(rows[fits], columns[fits], len(marks), len(sizes))
+    true_sizes = np.where(is_dot, np.nan, np.pi * halves.prod(axis=1))
+    return Matching(*paired, true_sizes, np.full(len(marks), np.nan), found_ids)
+
+
+def _ids(labels: np.ndarray) -> np.ndarray:
+    return np.unique(labels[labels > 0])
+
+
+def _outlined_slices(true: np.ndarray) -> list[tuple[slice | int, ...]] | None:
+    """The index of each known slice, if the truth of a volume is drawn in single slices."""
+    if true.ndim != 3:
+        return None
+    for axis in range(3):
+        known = np.flatnonzero((true != UNKNOWN).any(axis=tuple({0, 1, 2} - {axis})))
+        if not 0 < len(known) < true.shape[axis]:
+            continue
+        slices = [(slice(None),) * axis + (int(index),) for index in known]
+        if sum(len(_ids(true[index])) for index in slices) == len(_ids(true)):
+            return slices
+    return None
+
+
+def _match_partly_known(found: np.ndarray, true: np.ndarray) -> Matching:
+    """SEG takes each found object whole, as the Challenge does: a merger with an unoutlined cell must cost."""
+    matching = match_objects(without_unknown(found, Truth(0, true)), true)
+    return matching._replace(jaccard=match_objects(found, true).jaccard)
+
+
+def _pointed_at(
+    found: np.ndarray, centres: np.ndarray, sizes: np.ndarray, dots: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The index of the dot and of the object in each pair that may match."""
+    x, y = np.floor(dots).astype(int).clip(0, np.array(found.shape[::-1]) - 1).T
+    under = found[y, x]
+    # A click can miss a pinpoint colony, and the middle of a ring or a bent cell is outside it.
+    radii = ball_diameter(sizes, 2) / 2
+    near_miss = np.sqrt(NEAR_MISS_SHARE * found.size / (np.pi * max(len(dots), len(sizes), 1)))
+    columns, rows = _within(centres, np.clip(near_miss, radii / 2, 2 * radii + 1), dots, norm=2)
+    return np.concatenate([np.flatnonzero(under), rows]), np.concatenate([under[under > 0] - 1, columns])
+
+
+def _within(origins: np.ndarray, reaches: np.ndarray, points: np.ndarray, norm: float) -> tuple[np.ndarray, np.ndarray]:
+    """The index of the origin and of the point, for each point within an origin's reach."""
+    nearby = spatial.KDTree(points).query_ball_point(origins, reaches, p=norm) if len(origins) else []
+    pairs = np.array([(origin, point) for origin, near in enumerate(nearby) for point in near], int).reshape(-1, 2)
+    return pairs[:, 0], pairs[:, 1]
 
 
 def _pair(rows: np.ndarray, columns: np.ndarray, true: int, found: int) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from ..data.masks import UNKNOWN
 from ..data.sizes import ball_diameter
 from ..objects.slabs import sums_by_label
 from ..objects.truth import load_truth
-from .drawing import DOUBTFUL, GOOD
+from .drawing import DOUBTFUL, GOOD, class_colours, class_legend
 from .folder import staged_results
 from .page import Section, card, size_bins, write_page
 from .spool import spool
@@ -21,8 +21,10 @@ MOST_IMAGES = 200
 
 
 def write_data_sheet(found: DataCheck, folder: Path) -> None:
+    """Write ``report.html`` into ``folder``."""
     shown = found.records[:: -(-len(found.records) // MOST_IMAGES) or 1]
     kind = "instances" if found.labels == "classes" and found.class_values == [1] else found.labels
+    by_class = kind == "classes" and len(found.class_values) > 1
     with staged_results(folder, ["report.html"]) as staging:
         cards, sizes = [], Counter[int]()
         for record in with_progress(shown, "Drawing"):
@@ -30,10 +32,11 @@ def write_data_sheet(found: DataCheck, folder: Path) -> None:
             truth = load_truth(record.case, picture, kind, found.class_values)
             layers = []
             if truth.labels is not None:
-                layers = [
-                    ((truth.labels == UNKNOWN).astype(np.int8), np.array([DOUBTFUL])),
-                    (truth.labels, np.full(truth.count, GOOD)),
-                ]
+                layers.append(((truth.labels == UNKNOWN).astype(np.int8), np.array([DOUBTFUL])))
+                if by_class:
+                    layers.append((truth.class_map(), class_colours(range(1, len(found.class_values) + 1))))
+                else:
+                    layers.append((truth.labels, np.full(truth.count, GOOD)))
                 pixels = sums_by_label(truth.labels.clip(0))
                 sizes += size_bins(ball_diameter(pixels[pixels > 0], truth.labels.ndim))
             cards.append(
@@ -46,7 +49,10 @@ def write_data_sheet(found: DataCheck, folder: Path) -> None:
         summary = found.summary() + (
             f" {len(shown)} of the images are drawn." if len(shown) < len(found.records) else ""
         )
-        legend = {GOOD: "label (a fitted disc for a box or dot)", DOUBTFUL: "marked but not outlined, so left out"}
+        legend = {GOOD: "label (a fitted disc for a box or dot)"}
+        if by_class:
+            legend = class_legend(found.class_values, found.class_names)
+        legend[DOUBTFUL] = "ignored or not outlined, so left out"
         write_page(
             staging / "report.html",
             "Data check",

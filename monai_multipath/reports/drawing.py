@@ -1,15 +1,55 @@
 """Pictures of images with their outlines."""
 
+import colorsys
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 from PIL import Image
 
 from ..data.intensity import levels_of
+from ..data.masks import value_name
 from ..data.picture import Picture
 
-# Index 0 is transparent. The colours stay apart under the common kinds of colour blindness.
-PALETTE = np.array([(0, 0, 0), (0, 255, 170), (255, 200, 0), (255, 60, 220), (70, 150, 255)], np.uint8)
-GOOD, DOUBTFUL, FALSE, MISSED = 1, 2, 3, 4
+GOOD, DOUBTFUL, FALSE, MISSED, FIRST_CLASS = range(1, 6)
+CLASS_COLOURS = 125
+"""A palette has room for this many classes, each in a full and a pale shade. Further classes repeat the colours."""
 MOST_SLICES = 16
+
+
+def _palette() -> np.ndarray:
+    # Index 0 is transparent. The verdicts' colours stay apart under the common kinds of colour blindness.
+    verdicts = [(0, 0, 0), (0, 255, 170), (255, 200, 0), (255, 60, 220), (70, 150, 255)]
+    first = [(255, 120, 0), (0, 170, 255), (0, 220, 90), (255, 0, 150), (240, 230, 0), (150, 80, 255)]
+    # Steps of the golden ratio keep the hues of neighbouring classes far apart.
+    others = [
+        colorsys.hsv_to_rgb((0.5 + 0.618034 * n) % 1, 1, (255, 200, 150)[n % 3])
+        for n in range(CLASS_COLOURS - len(first))
+    ]
+    full = np.array([*first, *others])
+    return np.concatenate([verdicts, full, 0.35 * full + 0.65 * 255]).astype(np.uint8)
+
+
+PALETTE = _palette()
+
+
+def class_colours(classes: np.ndarray | Sequence[int], pale: bool = False) -> np.ndarray:
+    """The palette index for each of ``classes``, which count from 1. Pale shades are for a truth beside a result."""
+    return FIRST_CLASS + (np.asarray(classes, int) - 1) % CLASS_COLOURS + pale * CLASS_COLOURS
+
+
+def class_titles(class_values: Sequence[int], class_names: Mapping[int, str]) -> list[str]:
+    """What to call each class: its name where that is known and its own, and otherwise its value in the masks."""
+    names = [class_names.get(value) or "class" for value in class_values]
+    return [
+        name if name != "class" and names.count(name) == 1 else f"{name} {value_name(value)}"
+        for name, value in zip(names, class_values, strict=True)
+    ]
+
+
+def class_legend(class_values: Sequence[int], class_names: Mapping[int, str], pale: bool = False) -> dict[int, str]:
+    """A page's legend for :func:`class_colours`."""
+    colours = class_colours(range(1, len(class_values) + 1), pale)
+    return dict(zip(colours.tolist(), class_titles(class_values, class_names), strict=True))
 
 
 def flat(array: np.ndarray, picture: Picture) -> np.ndarray:
@@ -58,10 +98,21 @@ def outline_layer(labels: np.ndarray, colours: np.ndarray, size: tuple[int, int]
     return layer
 
 
-def with_outlines(picture: Picture, labels: np.ndarray, longest: int, colour: int = GOOD) -> np.ndarray:
-    """An RGB array (rows, columns, 3) of the image with all objects outlined in one colour."""
+def with_outlines(
+    picture: Picture, labels: np.ndarray, longest: int, colour: int = GOOD, classes: np.ndarray | None = None
+) -> np.ndarray:
+    """Draw the objects' outlines on the image, as an RGB array of rows, columns and 3.
+
+    Args:
+        picture: the image.
+        labels: the objects' ids, from 1.
+        longest: the most pixels that a side may have.
+        colour: the palette index of all outlines, unless ``classes`` is given.
+        classes: the class of each id, from 1, to draw each class in its own colour.
+    """
     image = preview(picture, longest).convert("RGB")
     zoom = max(1, longest // max(image.size))
     image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
-    layer = outline_layer(flat(labels, picture), np.full(max(0, labels.max()), colour), image.size)
+    colours = np.full(max(0, labels.max()), colour) if classes is None else class_colours(classes)
+    layer = outline_layer(flat(labels, picture), colours, image.size)
     return np.where(layer[..., None] > 0, PALETTE[layer], np.asarray(image))

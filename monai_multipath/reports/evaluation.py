@@ -1,25 +1,30 @@
-"""What ``evaluate`` writes."""
+"""What ``evaluate`` writes: ``metrics.json``, ``cases.csv`` and a page of the images, worst first."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..core.errors import UserError
-from ..core.files import write_json
+from ..core.files import write_bytes, write_json
 from ..core.settings import Settings
-from ..metrics.scores import Score, score_image, summarise
-from ..metrics.tallies import FOUND, MATCHED, TRUE
-from ..objects.truth import without_unknown
-from ..transforms.files import Item
-from .drawing import FALSE, GOOD, MISSED
+from ..data.masks import value_name
+from ..metrics.scores import Score, class_maps, score_image, summarise
+from ..metrics.tallies import FOUND, MATCHED, STATISTICS, TRUE
+from ..objects.matching import Matching
+from ..objects.separating import Objects
+from ..objects.truth import Truth
+from .drawing import FALSE, GOOD, MISSED, class_colours, class_legend, class_titles
 from .page import Section, card, write_page
 from .spool import Part, spool
+from .tables import table_bytes
 
 TITLES = {
     "dice": "Foreground Dice, mean of images",
+    "hd95": "HD95 ({unit}), mean of classes",
+    "surface_dice": "Surface Dice, mean of classes",
     "precision": "Object precision",
     "recall": "Object recall",
     "f1": "Object F1",
@@ -29,60 +34,127 @@ TITLES = {
     "accuracy_at_3": "Accuracy@3",
     "accuracy_at_20": "Accuracy@20",
 }
+MATCHING_RULE = "Objects match masks at an IoU of 0.5, dots that lie on them, and boxes of about their place and size."
+CLASS_RULE = (
+    "Each score is a mean over the images in which the class is true or found. Where it is only one of these, "
+    "both Dice scores are 0 and HD95 is the image's diagonal. Surface Dice tolerates one pixel of the coarsest axis."
+)
 
 
 @dataclass
 class EvaluationReport:
+    """Score each image as it is predicted, then write the data set's results.
+
+    Attributes:
+        settings: the model's.
+        model_name: what to call the model.
+        names: all images, in the order of the tables.
+        class_names: by the class's value in the masks.
+    """
+
     settings: Settings
     model_name: str
     names: Sequence[str]
+    class_names: Mapping[int, str] = field(default_factory=dict)
 
     def files(self) -> list[str]:
-        return ["metrics.json", "report.html"]
+        return ["metrics.json", "cases.csv", "report.html"]
 
-    def add(self, item: Item, folder: Path) -> tuple[Score, Part]:
-        objects, truth = item["objects"], item["truth"]
-        score, matching = score_image(objects, truth, self.settings.classes)
-        caption = f"found {score.tally[FOUND]} of {score.tally[TRUE]} true"
-        layers = [(objects.labels, np.full(len(objects), GOOD))]
-        if matching:
-            found = without_unknown(objects.labels, truth)
-            colours = np.zeros(len(objects), int)
-            colours[np.unique(found[found > 0]) - 1] = np.where(matching.found, GOOD, FALSE)
-            layers = [(found, colours), (truth.labels, np.where(matching.true, 0, MISSED))]
-            caption = f"{caption}: {(~matching.true).sum()} missed, {(~matching.found).sum()} false"
-        caption += "" if np.isnan(score.dice) else f", Dice {score.dice:.3f}"
-        html = card(
-            item["name"], caption, item["flags"], item["picture"], layers, item["table"], item["unit"], len(self.names)
-        )
+    def add(self, item: Mapping[str, Any], folder: Path) -> tuple[Score, Part]:
+        """Score and draw one image.
+
+        ``item`` holds its ``name``, ``picture``, ``objects``, ``truth`` and ``flags``, and the objects' ``table`` with
+        its ``unit``. Distances are in that unit if it also holds the ``spacing``, and otherwise in the picture's own.
+        """
+        objects, truth, picture = item["objects"], item["truth"], item["picture"]
+        spacing, unit = (picture.spacing, picture.unit) if picture.unit else ((1.0,) * len(picture.shape), "px")
+        if "spacing" in item:
+            spacing, unit = item["spacing"], item["unit"]
+        is_semantic = self.settings.counting == "components" and self.settings.labels != "instances"
+        score, matching = score_image(objects, truth, self.settings.classes, spacing if is_semantic else None, unit)
+        layers = self._layers(objects, truth, matching)
+        caption = self._caption(score)
+        html = card(item["name"], caption, item["flags"], picture, layers, item["table"], item["unit"], len(self.names))
         return score, spool(folder, html)
 
     def finish(
         self, entries: Mapping[str, tuple[Score, Part]], failures: Mapping[str, str], folder: Path
     ) -> tuple[Any, str]:
+        """Write the files from what :meth:`add` returned for each name. Returns the metrics, and lines to print."""
         if failures:  # A score of the images that happened to work would flatter.
             raise UserError("\n".join(failures.values()))
         scores = {name: entries[name][0] for name in self.names}
         metrics = summarise(list(scores.values()))
-        metrics["per_image"] = [_row(name, score) for name, score in scores.items()]
+        named = zip(self.settings.class_values, self._titles, metrics["by_class"], strict=False)
+        metrics["by_class"] = [{"class": title, "value": value, **row} for value, title, row in named]
+        metrics["per_image"] = [self._row(name, score) for name, score in scores.items()]
         write_json(folder / "metrics.json", metrics)
-        known = {title: metrics[key] for key, title in TITLES.items() if metrics[key] is not None}
-        rule = "Objects match at IoU 0.5; with boxes or dots, by a found centre at the mark."
-        sections = [Section("Scores", [{"measure": title, "value": value} for title, value in known.items()], rule)]
-        sections += [Section("Recall by size", metrics["recall_by_size"])] if metrics["recall_by_size"] else []
+        write_bytes(folder / "cases.csv", table_bytes(metrics["per_image"]))
+        unit = metrics["distance_unit"]
+        known = {title.format(unit=unit): metrics[key] for key, title in TITLES.items() if metrics[key] is not None}
         by_dice = self.settings.labels == "classes"
         worst = sorted(
             scores, key=lambda name: (0 if by_dice else -scores[name].mistakes, np.nan_to_num(scores[name].dice))
         )
         summary = f"The model {self.model_name} on {len(scores)} images, worst first."
-        legend = {GOOD: "found", FALSE: "false", MISSED: "missed"}
-        write_page(
-            folder / "report.html", "Evaluation", summary, (entries[name][1] for name in worst), sections, legend
-        )
+        cards = (entries[name][1] for name in worst)
+        write_page(folder / "report.html", "Evaluation", summary, cards, _sections(metrics, known), self._legend())
+        if self.settings.classes > 2:
+            known |= {f"Dice of {row['class']}": row["dice"] for row in metrics["by_class"] if row["images"]}
         return metrics, "\n".join(f"{title:32} {value:.4f}" for title, value in known.items())
 
+    @property
+    def _titles(self) -> list[str]:
+        return class_titles(self.settings.class_values, self.class_names)
 
-def _row(name: str, score: Score) -> dict[str, Any]:
-    values = {"found": score.tally[FOUND], "true": score.tally[TRUE], "matched": score.tally[MATCHED]}
-    values |= {"dice": score.dice, "background_dice": score.background_dice}
-    return {"image": name} | {key: None if np.isnan(value) else value for key, value in values.items()}
+    def _layers(self, objects: Objects, truth: Truth, matching: Matching | None) -> list[tuple[np.ndarray, np.ndarray]]:
+        if matching is None or truth.labels is None:
+            return [(objects.labels, np.full(len(objects), GOOD))]
+        if self.settings.classes > 2:
+            found, true = class_maps(objects, truth, self.settings.classes)
+            classes = range(1, self.settings.classes)
+            return [(true, class_colours(classes, pale=True)), (found, class_colours(classes))]
+        colours = np.zeros(len(objects), int)
+        colours[matching.found_ids - 1] = np.where(matching.found, GOOD, FALSE)
+        return [(objects.labels, colours), (truth.labels, np.where(matching.true, 0, MISSED))]
+
+    def _legend(self) -> dict[int, str]:
+        if self.settings.classes == 2:
+            return {GOOD: "found", FALSE: "false", MISSED: "missed"}
+        found, true = (class_legend(self.settings.class_values, self.class_names, pale) for pale in (False, True))
+        legend: dict[int, str] = {}
+        for (full, title), pale in zip(found.items(), true, strict=True):
+            legend |= {full: f"{title}, found", pale: f"{title}, true"}
+        return legend
+
+    def _caption(self, score: Score) -> str:
+        if self.settings.classes > 2 and score.by_class:
+            named = zip(self._titles, score.by_class, strict=True)
+            parts = [f"{title} {one.dice:.3f}" for title, one in named if not np.isnan(one.dice)]
+            return f"Dice: {', '.join(parts)}." if parts else "Nothing is labelled or found."
+        found, true, matched = (score.tally[column] for column in (FOUND, TRUE, MATCHED))
+        caption = f"{true} labelled, {found} found"
+        caption += "." if np.isnan(matched) else f": {matched} right, {found - matched} false, {true - matched} missed."
+        return caption if np.isnan(score.dice) else f"{caption} Dice {score.dice:.3f}."
+
+    def _row(self, name: str, score: Score) -> dict[str, Any]:
+        values = {"found": score.tally[FOUND], "true": score.tally[TRUE], "matched": score.tally[MATCHED]}
+        values |= {key: STATISTICS[key](np.array([score.tally])) for key in ("precision", "recall", "f1", "seg")}
+        values |= {"dice": score.dice, "background_dice": score.background_dice}
+        for value, one in zip(self.settings.class_values, score.by_class, strict=False):
+            values |= {f"{key}_class_{value_name(value)}": figure for key, figure in one._asdict().items()}
+        row = {"image": name} | {key: None if np.isnan(value) else value for key, value in values.items()}
+        return row | ({"distance_unit": score.unit} if score.by_class else {})
+
+
+def _sections(metrics: Mapping[str, Any], known: Mapping[str, float]) -> list[Section]:
+    unit = metrics["distance_unit"] or "the images' units differ"
+    headings = {"class": "class", "images": "images", "dice": "Dice", "hd95": f"HD95 ({unit})"}
+    headings["surface_dice"] = "surface Dice"
+    by_class = [{heading: row[key] for key, heading in headings.items()} for row in metrics["by_class"]]
+    sections = [
+        Section("Scores", [{"measure": title, "value": value} for title, value in known.items()], MATCHING_RULE),
+        Section("Scores by class", by_class, CLASS_RULE),
+        Section("Recall by size", metrics["recall_by_size"]),
+    ]
+    return [section for section in sections if section.rows]
