@@ -16,10 +16,17 @@ def _chain_widths(width: int) -> list[int]:
     return [max(1, int(1.67 * width * share)) for share in (1 / 6, 1 / 3, 1 / 2)]
 
 
-def _after_sum(layers: Layers, channels: int) -> nn.Module:
-    act: Any = layers.act
-    norm: Any = layers.norm
-    return ADN("AN", channels, act=act, norm=norm, norm_dim=layers.spatial_dims)
+class ActThenNorm(ADN):
+    """Applies the activation and then the norm, as the authors do after a sum.
+
+    It needs a class of its own: TorchScript compiles ``ADN`` once for all that hold the same layers, in whatever
+    order, and would give this one the convolutions' order.
+    """
+
+    def __init__(self, layers: Layers, channels: int) -> None:
+        act: Any = layers.act
+        norm: Any = layers.norm
+        super().__init__("AN", channels, act=act, norm=norm, norm_dim=layers.spatial_dims)
 
 
 class MultiResBlock(nn.Module):
@@ -30,7 +37,7 @@ class MultiResBlock(nn.Module):
         widths = _chain_widths(width)
         self.chain = nn.ModuleList(layers.conv(a, b) for a, b in zip([in_channels, *widths], widths, strict=False))
         self.shortcut = layers.conv(in_channels, sum(widths), kernel_size=1, activate=False)
-        self.finish = nn.Sequential(_after_sum(layers, sum(widths)), layers.spatial_dropout())
+        self.finish = nn.Sequential(ActThenNorm(layers, sum(widths)), layers.spatial_dropout())
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         shortcut = self.shortcut(x)
@@ -48,7 +55,7 @@ class ResidualStep(nn.Module):
         super().__init__()
         self.conv = layers.conv(in_channels, width)
         self.shortcut = layers.conv(in_channels, width, kernel_size=1, activate=False)
-        self.finish = _after_sum(layers, width)
+        self.finish = ActThenNorm(layers, width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.finish(self.conv(x) + self.shortcut(x))
