@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from monai.losses import DeepSupervisionLoss, DiceCELoss
+from monai.visualize import GradCAM
 from torch import nn
 
 from monai_multipath.inference import pathway_maps
 from monai_multipath.inference.streamline import StreamlinedCopies, streamline
 from monai_multipath.networks import MultiPathUNet, place_pathways
+from monai_multipath.networks.blocks import CrissCrossAttention, Layers
 
 
 def small(**options):
@@ -27,7 +30,7 @@ def test_interconnection_follows_equations_1_to_3():
     with torch.no_grad():
         network(torch.randn(2, 1, 48, 64))
     for example in range(2):
-        maps = [feature.numpy() for i in range(2) for feature in seen[f"encoders{i}"][1][-1][example]]
+        maps = [feature.numpy() for i in range(2) for feature in seen[f"encoders{i}"][1][example]]
         mean = sum(maps) / len(maps)
         deviation = np.sqrt(sum((feature - mean) ** 2 for feature in maps) / len(maps))
         for i in range(2):  # Every decoder starts from all the channels.
@@ -79,12 +82,79 @@ def test_streamlining_keeps_the_logits(norm):
 
 
 def test_pathways_sit_on_their_own_devices():
-    network = place_pathways(small(), ["cpu", "meta"])
+    network = place_pathways(small(attention=True, deep_supervision=True), ["cpu", "meta"])
     # Fake tensors can leave the meta device, and refuse to mix devices as real GPUs do.
     with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
         seen = record(dict(enumerate(network.encoders)))
-        assert network(torch.empty(1, 1, 32, 32)).device.type == "cpu"
-        assert [seen[i][1][0].device.type for i in range(2)] == ["cpu", "meta"]
+        assert [logits.device.type for logits in network(torch.empty(1, 1, 32, 32))] == ["cpu"] * 4
+        assert [seen[i][1].device.type for i in range(2)] == ["cpu", "meta"]
+
+
+@pytest.mark.parametrize("size", [(6, 7), (2, 5, 3)])
+def test_attention_is_a_softmax_over_two_neighbours_each_way(size):
+    torch.manual_seed(0)
+    attention, x = CrissCrossAttention(Layers(len(size), None, None), 10), torch.randn(1, 10, *size)
+    nn.init.ones_(attention.gain)
+    query, key, value = attention.query_key_value(x)[0].view(3, 4, 4, -1).transpose(-1, -2)
+    places = torch.tensor(list(np.ndindex(size)))
+    apart = (places[:, None] - places).abs()
+    near = ((apart > 0).sum(-1) <= 1) & (apart.sum(-1) <= 2)
+    weights = (query @ key.mT / 2).exp() * near
+    outside = 1 + 4 * len(size) - near.sum(-1, keepdim=True)  # These hold zeros, as they do for a convolution.
+    attended = weights / (weights.sum(-1, keepdim=True) + outside) @ value
+    torch.testing.assert_close(attention(x), x + attention.project(attended.mT.reshape(1, 16, *size)))
+
+
+def test_attention_starts_close_to_the_network_without_it():
+    image = torch.randn(2, 1, 64, 80)
+    plain, attending = (small(norm="batch", dropout=0, attention=on)(image) for on in (False, True))
+    assert 0 < (attending - plain).abs().max() < 0.02 * plain.std()
+
+
+def test_attention_does_not_see_the_whole_tile():
+    network, image = small(norm="batch", attention=True).double().eval(), torch.randn(1, 1, 32, 400).double()
+    nn.init.ones_(network.interconnection.attention.gain)
+    torch.testing.assert_close(network(image)[..., :96], network(image[..., :256])[..., :96], atol=1e-12, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("pathways", "size", "outputs"),
+    [("small", (37, 50), 4), ([((4, 4, 1), (4, 6)), ((2, 2, 1), (4, 5, 7, 8))], (20, 33, 3), 4)],
+)
+def test_deep_supervision_trains_every_level(pathways, size, outputs):
+    network = MultiPathUNet(len(size), 1, 3, pathways, dropout=0, deep_supervision=True)
+    image, label = torch.randn(1, 1, *size), torch.randint(3, (1, 1, *size))
+    logits = network(image)
+    assert isinstance(logits, list) and [level.shape for level in logits] == [(1, 3, *size)] * outputs
+    DeepSupervisionLoss(DiceCELoss(to_onehot_y=True, softmax=True))(logits, label).backward()
+    assert all(head.head.weight.grad.any() for head in network.coarse_heads)
+    assert all(parameter.grad is not None for parameter in network.parameters())
+    torch.testing.assert_close(network.eval()(image), logits[0])
+
+
+def test_deep_supervision_goes_from_fine_to_coarse_and_lines_up_with_the_image():
+    network, image = small(norm=None, dropout=0, deep_supervision=True), torch.randn(1, 1, 37, 50)
+    seen = record({index: head.head for index, head in enumerate(network.coarse_heads)})
+    whole = network(nn.functional.pad(image, (0, 14, 0, 11), mode="replicate"))
+    assert [seen[index][1].shape[-1] for index in range(3)] == [32, 16, 8]
+    torch.testing.assert_close(network(image), [level[..., :37, :50] for level in whole])
+
+
+def test_deep_supervision_without_a_coarse_level_is_refused():
+    with pytest.raises(ValueError, match="at least two widths"):
+        MultiPathUNet(pathways=[(2, (8,))], deep_supervision=True)
+
+
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+@pytest.mark.parametrize(
+    ("layer", "same"),
+    [("encoders.0", "encoders.0.middle"), ("encoders.1", "encoders.1.middle"), ("decoders.1", "decoders.1.levels.3")],
+)
+def test_grad_cam_works_on_a_whole_encoder_or_decoder(layer, same):
+    image = torch.randn(2, 1, 64, 96, generator=torch.Generator().manual_seed(0))
+    cam, expected = (GradCAM(small().eval(), name)(image, class_idx=1) for name in (layer, same))
+    assert cam.shape == image.shape and cam.std() > 0
+    torch.testing.assert_close(cam, expected)
 
 
 def test_a_pathway_that_the_head_ignores_gets_no_attribution():

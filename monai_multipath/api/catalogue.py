@@ -11,28 +11,44 @@ from ..networks.registry import NETWORKS
 
 Size = Literal["small", "paper"]
 Recipe = Literal["default", "paper"]
-PAPER_ROWS = ("UNetPlusPlus", "PlainUNet", "DenseUNet", "MultiResUNet", "MultiPathUNet-no-dropout", "MultiPathUNet")
+# The last two say whether they have dropout, because plain MultiPathUNet has it under the paper's recipe only.
+PAPER_ROWS = (
+    "UNetPlusPlus",
+    "PlainUNet",
+    "DenseUNet",
+    "MultiResUNet",
+    "MultiPathUNet-no-dropout",
+    "MultiPathUNet-dropout",
+)
+DROPOUT = {"small": 0.05, "paper": 0.1}
 
 # Each within 3% of the small preset's parameters.
 SMALL: dict[str, dict[str, Any]] = {
-    "MultiPathUNet": {"pathways": "small", "dropout": 0.05},
+    "MultiPathUNet": {"pathways": "small"},
     "PlainUNet": {"features": [8, 16, 32, 48, 64]},
     "UNetPlusPlus": {"features": [8, 16, 32, 56, 104]},
     "DenseUNet": {"features": [8, 16, 24, 48, 66]},
     "MultiResUNet": {"features": [8, 16, 32, 64, 128]},
 }
 SMALL_THREE = [[8, [8, 16]], [4, [8, 16, 24]], [2, [8, 16, 16, 24, 32, 44]]]
+# Arguments that MONAI's networks have no default for.
+REQUIRED: dict[str, dict[str, Any]] = {
+    "AttentionUnet": {"channels": [16, 32, 64, 128], "strides": [2, 2, 2]},
+    "UNETR": {"img_size": 96},
+}
 
 
 def recipe_files(recipe: Recipe, plates: bool = False) -> list[Path]:
-    """The training config, and the recipe's overlay if it has one."""
+    """Return the training config, and the recipe's overlay if it has one."""
     config = (COLONY_BUNDLE if plates else CELL_BUNDLE) / "configs/train.json"
     return [config, CELL_BUNDLE / "configs/paper.json"] if recipe == "paper" else [config]
 
 
-def _ablations(size: Size) -> dict[str, dict[str, Any]]:
+def _variants(size: Size) -> dict[str, dict[str, Any]]:
     window, widths = PATHWAY_PRESETS[size][-1]
     return {
+        "MultiPathUNet-attention": {"attention": True},
+        "MultiPathUNet-dropout": {"dropout": DROPOUT[size]},
         "MultiPathUNet-no-dropout": {"dropout": 0.0},
         "MultiPathUNet-no-layer-norm": {"layer_norm": False},
         "MultiPathUNet-one-pathway": {"pathways": [[window, list(widths)]]},
@@ -41,18 +57,20 @@ def _ablations(size: Size) -> dict[str, dict[str, Any]]:
 
 
 def network_definition(name: str, size: Size = "small", recipe: Recipe = "default") -> dict[str, Any]:
-    """A ``network_def`` for one of our networks, an ablation, or a network of ``monai.networks.nets``."""
+    """Return a ``network_def`` for one of our networks, a variant of it, or a network of ``monai.networks.nets``."""
     if size not in ("small", "paper"):
         raise UserError(f"The size is small or paper, not '{size}'.")
-    ablations, family = _ablations(size), name.split("-")[0]
-    if name in SMALL or name in ablations:
-        args = (SMALL[family] if size == "small" else {}) | ablations.get(name, {})
-        args |= {} if recipe == "paper" else {"norm": "batch"}
-        return {"_target_": f"monai_multipath.networks.{family}", **args}
+    variants, family = _variants(size), name.split("-")[0]
+    if name in SMALL or name in variants:
+        args = dict(SMALL[family]) if size == "small" else {}
+        if recipe != "paper":
+            args["norm"] = "batch"
+        if family == "MultiPathUNet":
+            args["dropout"] = DROPOUT[size] if recipe == "paper" else 0.0
+        return {"_target_": f"monai_multipath.networks.{family}", **args, **variants.get(name, {})}
     if name not in NETWORKS:
-        raise UserError(f"There is no network '{name}'{suggest(name, [*NETWORKS, *ablations])}")
+        raise UserError(f"There is no network '{name}'{suggest(name, [*NETWORKS, *variants])}")
     overlay = CELL_BUNDLE / "configs" / f"{name.lower()}.json"
     if overlay.is_file():
         return json.loads(overlay.read_bytes())["network_def"]
-    levels = {"channels": [16, 32, 64, 128], "strides": [2, 2, 2]} if name == "AttentionUnet" else {}
-    return {"_target_": f"monai.networks.nets.{name}", **levels}
+    return {"_target_": f"monai.networks.nets.{name}", **REQUIRED.get(name, {})}

@@ -26,7 +26,7 @@ class _RegionScore(nn.Module):
 def pathway_maps(
     network: MultiPathUNet, image: torch.Tensor, class_index: int = 1, at: Literal["output", "middle"] = "output"
 ) -> torch.Tensor:
-    """A map for each pathway, as (batch, pathways, *size), on one scale that peaks at 1 so that they can be compared.
+    """Return a Grad-CAM map for each pathway, as (batch, pathways, *size), on one shared scale that peaks at 1.
 
     Args:
         network: is left as it is.
@@ -34,14 +34,13 @@ def pathway_maps(
         class_index: the class to explain.
         at: each decoder's output, or each encoder's middle block, just before the pathways meet.
     """
-    scorer, size = _RegionScore(copy.deepcopy(network), class_index).eval(), image.shape[2:]
+    scorer = _RegionScore(copy.deepcopy(network), class_index).eval()
     # Padded here, so that the maps of inner layers line up with the image.
-    missing = [max(-side % step, 2 * step - side) for side, step in zip(size, network.stride, strict=True)]
-    padded = F.pad(image, [pad for extra in reversed(missing) for pad in (0, extra)], mode="replicate")
-    layer = "network.decoders.{}" if at == "output" else "network.encoders.{}.middle"
+    padded, crop = network.pad(image)
+    layer = "network.decoders.{}" if at == "output" else "network.encoders.{}"
     maps = [
         GradCAM(scorer, layer.format(index), postprocessing=lambda cam: cam)(padded, class_idx=0)
         for index in range(len(network.encoders))
     ]
-    stacked = torch.cat(maps, dim=1).detach()[tuple(map(slice, (len(image), len(maps), *size)))]
+    stacked = F.pad(torch.cat(maps, dim=1).detach(), crop)
     return stacked / stacked.amax(dim=tuple(range(1, stacked.ndim)), keepdim=True).clamp(min=1e-12)

@@ -1,4 +1,4 @@
-"""The convolution block, and the encoder and decoder that a pathway is made of."""
+"""The convolution block, the encoder and decoder that a pathway is made of, and attention."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import torch
 from monai.networks.blocks import Convolution
 from monai.networks.layers import Conv, Pool, get_dropout_layer
 from torch import nn
+from torch.nn import functional as F
 
 LayerSpec = str | tuple[Any, ...] | list[Any]
 PAPER_ACT = ("leakyrelu", {"negative_slope": 0.1, "inplace": True})
@@ -46,7 +47,11 @@ class Layers:
 
 
 class Encoder(nn.Module):
-    """Block, dropout and pooling at each level, then a middle block. Returns the skips, then the middle."""
+    """Applies a block, dropout and pooling at each level, then a middle block.
+
+    It returns the middle block's features and appends each level's to ``skips``. Tools that hook a layer, such as
+    Grad-CAM, need it to return one tensor.
+    """
 
     def __init__(self, layers: Layers, in_channels: int, window: Sequence[int], widths: Sequence[int]) -> None:
         super().__init__()
@@ -57,14 +62,12 @@ class Encoder(nn.Module):
         self.pool = layers.pool(window)
         self.middle = layers.block(widths[-1], widths[-1])
 
-    def forward(self, x: torch.Tensor) -> list[torch.Tensor]:
-        features: list[torch.Tensor] = []
+    def forward(self, x: torch.Tensor, skips: list[torch.Tensor]) -> torch.Tensor:
         for level in self.levels:
             x = level(x)
-            features.append(x)
+            skips.append(x)
             x = self.pool(x)
-        features.append(self.middle(x))
-        return features
+        return self.middle(x)
 
 
 class UpLevel(nn.Module):
@@ -80,7 +83,10 @@ class UpLevel(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Climbs from the bottom features through an encoder's skips, given shallowest first."""
+    """Climbs from the bottom features through an encoder's skips, given shallowest first.
+
+    It returns the top level's features. If ``coarse`` is given, those of the levels below are appended, deepest first.
+    """
 
     def __init__(self, layers: Layers, in_channels: int, window: Sequence[int], widths: Sequence[int]) -> None:
         super().__init__()
@@ -93,7 +99,56 @@ class Decoder(nn.Module):
             for below, width in zip([in_channels, *rising], rising, strict=False)
         )
 
-    def forward(self, x: torch.Tensor, skips: list[torch.Tensor]) -> torch.Tensor:
+    def forward(
+        self, x: torch.Tensor, skips: list[torch.Tensor], coarse: list[torch.Tensor] | None = None
+    ) -> torch.Tensor:
         for index, level in enumerate(self.levels):
+            if coarse is not None and index > 0:
+                coarse.append(x)
             x = level(x, skips[-1 - index])
         return x
+
+
+class CrissCrossAttention(nn.Module):
+    """Adds multi-head self-attention in which each position attends to its neighbours along every axis.
+
+    Gao et al. attend along whole rows and columns. A limited reach keeps memory in proportion to the image, and a
+    prediction independent of the tile that it is made in.
+
+    Args:
+        layers: the network's.
+        channels: of the input and the output.
+        heads: how many heads share a quarter of the channels.
+        reach: how many positions are attended to on each side.
+    """
+
+    def __init__(self, layers: Layers, channels: int, heads: int = 4, reach: int = 2) -> None:
+        super().__init__()
+        dims = layers.spatial_dims
+        self.heads, self.head_width = heads, max(4, channels // (4 * heads))
+        self.query_key_value = layers.head(channels, 3 * heads * self.head_width)
+        self.project = layers.head(heads * self.head_width, channels)
+        self.margin = [reach] * (2 * dims)
+        # Negative paddings that take the margin off unevenly, which shifts a map: none first, then along each axis.
+        self.shifts = [[-reach] * (2 * dims)]
+        for axis in range(dims):
+            for step in (*range(-reach, 0), *range(1, reach + 1)):
+                shift = [-reach] * (2 * dims)
+                shift[2 * axis : 2 * axis + 2] = -reach - step, -reach + step
+                self.shifts.append(shift)
+        self.position_bias = nn.Parameter(torch.zeros(len(self.shifts) * heads))
+        # Small, so that training starts from nearly the network without attention.
+        self.gain = nn.Parameter(torch.full((channels,), 0.01))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        everywhere = [1] * (x.dim() - 2)
+        # Each is (batch, head, channel, *size).
+        query, key, value = self.query_key_value(x).unflatten(1, [3, self.heads, self.head_width]).unbind(1)
+        key, value = F.pad(key, self.margin), F.pad(value, self.margin)
+        scores = torch.stack([(query * F.pad(key, shift)).sum(2) for shift in self.shifts], dim=1)
+        bias = self.position_bias.view([-1, self.heads] + everywhere)  # noqa: RUF005 (TorchScript cannot unpack lists)
+        weights = (scores / self.head_width**0.5 + bias).softmax(1)
+        attended = torch.zeros_like(query)
+        for index, shift in enumerate(self.shifts):
+            attended = attended + weights[:, index].unsqueeze(2) * F.pad(value, shift)
+        return x + self.gain.view([-1] + everywhere) * self.project(attended.flatten(1, 2))  # noqa: RUF005

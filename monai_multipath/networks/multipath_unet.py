@@ -1,9 +1,15 @@
 """The Multi-Path U-Net of Jumutc, Bļizņuks and Lihachev, Sensors 22(3):990, 2022."""
 
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Final, no_type_check
+
 import torch
 from torch import nn
+from torch.nn import functional as F
 
-from .blocks import PAPER_ACT, PAPER_NORM, Decoder, Encoder, Layers, LayerSpec
+from .blocks import PAPER_ACT, PAPER_NORM, CrissCrossAttention, Decoder, Encoder, Layers, LayerSpec
 from .padding import AnySizeNetwork
 from .presets import PathwaysLike, resolve_pathways, total_stride
 
@@ -14,11 +20,27 @@ class Interconnection(nn.Module):
     def __init__(self, layers: Layers, channels: int, layer_norm: bool) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(channels) if layer_norm else nn.Identity()
+        self.attention: nn.Module = nn.Identity()
         self.dropout = layers.spatial_dropout()
 
     def forward(self, middles: list[torch.Tensor]) -> torch.Tensor:
         channels_last = torch.cat(middles, dim=1).movedim(1, -1)
-        return self.dropout(self.norm(channels_last).movedim(-1, 1))
+        return self.dropout(self.attention(self.norm(channels_last).movedim(-1, 1)))
+
+
+class CoarseHead(nn.Module):
+    """Gives logits at full size from the decoders' levels that share one resolution, for deep supervision."""
+
+    def __init__(self, head: nn.Module, levels: Sequence[int], stride: Sequence[int]) -> None:
+        super().__init__()
+        self.head = head
+        self.levels = list(levels)
+        self.scale = [float(step) for step in stride]
+        self.mode = ("linear", "bilinear", "trilinear")[len(stride) - 1]
+
+    def forward(self, coarse: list[torch.Tensor]) -> torch.Tensor:
+        logits = self.head(torch.cat([coarse[level] for level in self.levels], dim=1))
+        return F.interpolate(logits, scale_factor=self.scale, mode=self.mode)
 
 
 class MultiPathUNet(AnySizeNetwork):
@@ -36,6 +58,11 @@ class MultiPathUNet(AnySizeNetwork):
         norm: normalisation after each convolution, as in MONAI's layer factories.
         dropout: rate of the spatial dropout, which removes whole channels. The paper states no rate.
         layer_norm: whether the interconnection normalises. ``False`` is an ablation.
+        attention: add multi-head attention after the interconnection's norm, as the paper's discussion proposes.
+            Each position there attends to two neighbours on each side, along every axis.
+        deep_supervision: in training mode, return a list of logits for ``monai.losses.DeepSupervisionLoss``: the final
+            ones, then one for each coarser resolution of the decoders, all at the input's size.
+            Evaluation mode still returns one tensor.
 
     Example::
 
@@ -43,6 +70,8 @@ class MultiPathUNet(AnySizeNetwork):
         # Thick slices along the last axis, which is therefore not pooled:
         net = MultiPathUNet(3, 1, 2, pathways=[((4, 4, 1), (16, 64)), ((2, 2, 1), (16, 32, 48, 64))])
     """
+
+    deep_supervision: Final[bool]
 
     def __init__(
         self,
@@ -54,6 +83,8 @@ class MultiPathUNet(AnySizeNetwork):
         norm: LayerSpec | None = PAPER_NORM,
         dropout: float | LayerSpec = 0.1,
         layer_norm: bool = True,
+        attention: bool = False,
+        deep_supervision: bool = False,
     ) -> None:
         resolved = resolve_pathways(pathways, spatial_dims)
         super().__init__(total_stride(resolved[0][0], len(resolved[0][1])))
@@ -63,13 +94,90 @@ class MultiPathUNet(AnySizeNetwork):
         self.interconnection = Interconnection(layers, joined, layer_norm)
         self.decoders = nn.ModuleList(Decoder(layers, joined, *pathway) for pathway in resolved)
         self.head = layers.head(sum(widths[0] for _, widths in resolved), out_channels)
+        # The options come last, so that one seed gives the layers above the same weights with and without them.
+        if attention:
+            self.interconnection.attention = CrissCrossAttention(layers, joined)
+        self.deep_supervision = bool(deep_supervision)
+        self.coarse_heads = nn.ModuleList(_coarse_heads(layers, resolved, out_channels) if deep_supervision else [])
 
-    def logits(self, x: torch.Tensor) -> torch.Tensor:
-        features: list[list[torch.Tensor]] = []
+    # Left to infer the result's type, TorchScript finds a plain tensor unless deep supervision is on.
+    @no_type_check
+    def forward(self, x: torch.Tensor):  # noqa: ANN201
+        padded, crop = self.pad(x)
+        if self.deep_supervision:
+            return self._supervised(padded, crop)
+        else:
+            return F.pad(self.logits(padded), crop)
+
+    def logits(self, x: torch.Tensor, coarse: list[torch.Tensor] | None = None) -> torch.Tensor:
+        middles: list[torch.Tensor] = []
+        skips: list[list[torch.Tensor]] = []
         for encoder in self.encoders:
-            features.append(encoder(x))
-        bottom = self.interconnection([pathway[-1] for pathway in features])
+            levels: list[torch.Tensor] = []
+            middles.append(encoder(x, levels))
+            skips.append(levels)
+        bottom = self.interconnection(middles)
         outputs: list[torch.Tensor] = []
         for index, decoder in enumerate(self.decoders):
-            outputs.append(decoder(bottom, features[index][:-1]))
+            outputs.append(decoder(bottom, skips[index], coarse))
         return self.head(torch.cat(outputs, dim=1))
+
+    def _supervised(self, padded: torch.Tensor, crop: list[int]) -> torch.Tensor | list[torch.Tensor]:
+        if not self.training:
+            return F.pad(self.logits(padded), crop)
+        coarse: list[torch.Tensor] = []
+        outputs = [F.pad(self.logits(padded, coarse), crop)]
+        for head in self.coarse_heads:
+            outputs.append(F.pad(head(coarse), crop))
+        return outputs
+
+
+def _coarse_heads(
+    layers: Layers, pathways: Sequence[tuple[Sequence[int], Sequence[int]]], out_channels: int
+) -> list[CoarseHead]:
+    """One head for each resolution that a decoder passes below the top, finest first."""
+    # In the order in which the decoders append their features.
+    levels = [
+        (total_stride(window, depth), widths[depth])
+        for window, widths in pathways
+        for depth in range(len(widths) - 1, 0, -1)
+    ]
+    if not levels:
+        raise ValueError("Deep supervision needs a pathway with at least two widths.")
+    heads = []
+    for stride in sorted(dict(levels), key=math.prod):
+        widths = {index: width for index, (found, width) in enumerate(levels) if found == stride}
+        heads.append(CoarseHead(layers.head(sum(widths.values()), out_channels), list(widths), stride))
+    return heads
+
+
+def place_pathways(network: MultiPathUNet, devices: Sequence[str | torch.device]) -> MultiPathUNet:
+    """Move each pathway to its device, in place. The interconnection, the heads and the logits use the first.
+
+    Skips stay on their pathway's device; only the input, the bottom features and the decoders' outputs travel.
+    """
+    if len(devices) != len(network.encoders):
+        raise ValueError(f"Give one device for each of the {len(network.encoders)} pathways, not {len(devices)}.")
+    for encoder, decoder, device in zip(network.encoders, network.decoders, devices, strict=True):
+        _pin(encoder, device)
+        _pin(decoder, device)
+        decoder.register_forward_hook(partial(_send_output, device=devices[0]))
+    for shared in (network.interconnection, *network.coarse_heads):
+        _pin(shared, devices[0])
+    network.head.to(devices[0])
+    return network
+
+
+def _pin(module: nn.Module, device: str | torch.device) -> None:
+    module.to(device)
+    module.register_forward_pre_hook(partial(_fetch_input, device=device))
+
+
+def _fetch_input(_: nn.Module, inputs: tuple[Any, ...], device: str | torch.device) -> tuple[Any, ...]:
+    features, *others = inputs
+    moved = [tensor.to(device) for tensor in features] if isinstance(features, list) else features.to(device)
+    return moved, *others
+
+
+def _send_output(_: nn.Module, __: Any, output: torch.Tensor, device: str | torch.device) -> torch.Tensor:
+    return output.to(device)

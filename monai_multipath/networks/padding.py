@@ -18,6 +18,11 @@ class AnySizeNetwork(nn.Module):
         raise NotImplementedError
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        padded, crop = self.pad(x)
+        return F.pad(self.logits(padded), crop)
+
+    def pad(self, x: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
+        """Return the padded input, and the negative padding with which ``F.pad`` crops a result to the input's size."""
         if x.dim() != len(self.stride) + 2:
             raise ValueError(f"Expected batch, channel and {len(self.stride)} spatial axes, but got {x.dim()} axes.")
         pads: list[int] = []
@@ -26,9 +31,8 @@ class AnySizeNetwork(nn.Module):
             # Two strides at least: instance norm fails on a single position.
             padded = max((size + stride - 1) // stride, 2) * stride
             pads = [0, padded - size] + pads  # noqa: RUF005 (TorchScript cannot unpack lists)
-        logits = self.logits(F.pad(x, pads, mode="replicate"))
         # Negative padding, unlike a slice, keeps sizes free under torch.export.
-        return F.pad(logits, [-pad for pad in pads])
+        return F.pad(x, pads, mode="replicate"), [-pad for pad in pads]
 
 
 class Padded(AnySizeNetwork):

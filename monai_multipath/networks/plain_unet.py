@@ -39,5 +39,6 @@ class PlainUNet(AnySizeNetwork):
         self.head = layers.head(features[0], out_channels)
 
     def logits(self, x: torch.Tensor) -> torch.Tensor:
-        features = self.encoder(x)
-        return self.head(self.decoder(features[-1], features[:-1]))
+        skips: list[torch.Tensor] = []
+        middle = self.encoder(x, skips)
+        return self.head(self.decoder(middle, skips))
