@@ -1,21 +1,28 @@
-"""Boxes, dots, polygons and bare counts, from YOLO, COCO, CSV and ImageJ files."""
+"""Reading annotation files: the choice of reader, and tables of boxes, dots and counts."""
 
 import json
+import struct
 import zipfile
-from collections import defaultdict
-from dataclasses import dataclass, field
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import roifile
-from roifile import ROI_TYPE
+from xml.etree import ElementTree
 
 from ..core.errors import UserError
-from .picture import Picture
-from .tables import IMAGE_COLUMN, Row, read_table, read_text
+from .coco import read_coco, read_cvat
+from .geojson import read_geojson
+from .imagej_rois import read_rois
+from .marks import Marks
+from .tables import IMAGE_COLUMN, Row, read_table
+from .yolo import read_yolo
 
-MARK_SUFFIXES = (".txt", ".zip", ".roi", ".csv")
+MARK_SUFFIXES = (".txt", ".zip", ".roi", ".csv", ".tsv", ".geojson")
+"""Of files that belong to one image."""
+ANNOTATION_SUFFIXES = (".csv", ".tsv", ".json", ".xml")
+"""Of files that cover many images."""
 COLUMNS = {
     "image": IMAGE_COLUMN,
     "x": ("bboxx", "bx", "xmin", "x1", "left", "x"),
@@ -26,83 +33,83 @@ COLUMNS = {
     "bottom": ("ymax", "y2", "bottom"),
     "width": ("bboxwidth", "bboxw", "width", "w"),
     "height": ("bboxheight", "bboxh", "height", "h"),
-    "image width": ("imagewidth",),
-    "image height": ("imageheight",),
+    "image width": ("imagewidth", "imgwidth"),
+    "image height": ("imageheight", "imgheight"),
     "count": ("count", "colonies", "cfu", "numberofcfus"),
 }
+# Columns by which our own counts.csv and objects.csv are known, even after a spreadsheet has saved them.
+OUR_TABLES = ({"flags", "meandiameter"}, {"flags", "error"}, {"touchesedge", "confidence"})
 
 
-@dataclass
-class Marks:
-    """One image's objects, in (x, y) from the top left corner of the upright image.
-
-    Attributes:
-        boxes: left, top, right and bottom of each.
-        dots: x and y of each.
-        polygons: the parts of each object, each part as a list of points.
-        relative: whether coordinates are shares of the image's size, as in YOLO files.
-        shape: the rows and columns that the file says the image has.
-        count: the number of objects, where only that is known.
-    """
-
-    boxes: list[tuple[float, ...]] = field(default_factory=list)
-    dots: list[tuple[float, ...]] = field(default_factory=list)
-    polygons: list[list[np.ndarray]] = field(default_factory=list)
-    relative: bool = False
-    shape: tuple[int, int] | None = None
-    count: int | None = None
-
-    @property
-    def total(self) -> int:
-        return len(self.boxes) + len(self.dots) + len(self.polygons) if self.count is None else self.count
-
-    def on(self, picture: Picture) -> "Marks":
-        """The marks in pixels of the upright ``picture``."""
-        return self.in_pixels(picture.shape)
-
-    def in_pixels(self, shape: tuple[int, ...]) -> "Marks":
-        if not self.relative:
-            return self
-        size = np.array(shape[::-1])
-        boxes = [tuple(np.array(box) * np.tile(size, 2)) for box in self.boxes]
-        return Marks(boxes, polygons=[[part * size for part in parts] for parts in self.polygons])
-
-    def extents(self) -> np.ndarray:
-        """Left, top, right and bottom of every polygon, box and dot, in that order."""
-        points = [np.concatenate(parts) for parts in self.polygons]
-        rows = [(*p.min(0), *p.max(0)) for p in points] + self.boxes + [(*dot, *dot) for dot in self.dots]
-        return np.array(rows, dtype=float).reshape(-1, 4)
+class NotAnnotations(UserError):
+    """A file that is sound, and holds something else."""
 
 
-def read_marks(path: Path) -> Marks:
-    """Read a file that belongs to one image."""
-    if path.suffix.lower() == ".txt":
-        return _read_yolo(path)
-    if path.suffix.lower() != ".csv":
-        return _read_rois(path)
+def read_marks(path: Path, has_keypoints: bool = False) -> Marks:
+    """Read a file that belongs to one image. ``has_keypoints`` is what a YOLO set's ``data.yaml`` says."""
+    suffix = path.suffix.lower()
+    if suffix == ".txt":
+        return read_yolo(path, has_keypoints)
+    if suffix in (".zip", ".roi"):
+        with _read_as(path, "an ImageJ ROI file"):
+            return read_rois(path)
+    if suffix in (".geojson", ".json"):
+        with _read_as(path, "GeoJSON as QuPath exports it"):
+            return read_geojson(path)
     marks = Marks()
-    for row in read_table(path, COLUMNS, _has_positions, "the columns x and y").rows:
+    for row in _with_image_sizes(read_table(path, COLUMNS, _has_positions, "the columns x and y").rows):
         _add_row(marks, row)
     return marks
 
 
 def read_annotation_file(path: Path) -> dict[str, Marks]:
-    """Read a COCO or CSV file that covers many images, by image name."""
+    """Read a COCO, CVAT or CSV file that covers many images, by image name."""
     if path.suffix.lower() == ".json":
-        try:
-            return _read_coco(json.loads(path.read_bytes()), path)
-        except UserError:
+        with _read_as(path, "a COCO file with images and annotations"):
+            content = json.loads(path.read_bytes())
+            if not isinstance(content, dict) or "annotations" not in content:
+                raise NotAnnotations(f"{path} is not a COCO file with images and annotations.")
+            return read_coco(content)
+    if path.suffix.lower() == ".xml":
+        with _read_as(path, "a CVAT file"):
+            root = ElementTree.parse(path).getroot()
+            if root.tag != "annotations":
+                raise NotAnnotations(f"{path} is not a CVAT file; export the labels as COCO or 'CVAT for images'.")
+            return read_cvat(root, path)
+    return _read_table_of_images(path)
+
+
+@contextmanager
+def _read_as(path: Path, form: str) -> Iterator[None]:
+    """Turn what a damaged file raises into a message that names it."""
+    try:
+        yield
+    except UserError as error:
+        if str(path) in str(error):
             raise
-        except (KeyError, TypeError, ValueError) as error:
-            raise UserError(f"{path} is not a COCO file with images and annotations ({error!r}).") from error
+        raise UserError(f"{path} holds a shape that is too large: {error}.") from error
+    except (
+        ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError,
+        ElementTree.ParseError, struct.error, zipfile.BadZipFile, zlib.error,
+    ) as error:  # fmt: skip
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise UserError(f"{path} is not {form} ({cause}).") from error
+
+
+def _read_table_of_images(path: Path) -> dict[str, Marks]:
     table = read_table(
         path,
-        COLUMNS,
+        COLUMNS | {name: (name,) for names in OUR_TABLES for name in names},
         lambda found: "image" in found and (_has_positions(found) or "count" in found),
         "the columns image, x and y (and width and height for boxes), or image and count",
     )
+    if any(names <= set(table.headings) for names in OUR_TABLES):
+        raise NotAnnotations(
+            f"{path} holds a model's results, which are never taken for labels; "
+            "give your own in a table with only the columns image and count, or image, x and y."
+        )
     by_image: dict[str, Marks] = defaultdict(Marks)
-    for row in table.rows:
+    for row in _with_image_sizes(table.rows):
         if not row.cells["image"]:
             raise row.error("it names no image")
         _add_row(by_image[row.cells["image"]], row)
@@ -111,6 +118,30 @@ def read_annotation_file(path: Path) -> dict[str, Marks]:
 
 def _has_positions(found: set[str]) -> bool:
     return {"x", "y"} <= found or {"centre x", "centre y"} <= found
+
+
+def _position(row: Row) -> tuple[float, float] | None:
+    names = ("x", "y") if "x" in row.cells else ("centre x", "centre y")
+    if not any(row.cells.get(name) for name in names):
+        return None
+    return row.number(names[0]), row.number(names[1])
+
+
+def _with_image_sizes(rows: Sequence[Row]) -> Sequence[Row]:
+    """Rename the columns width and height where they are the image's, as in ``filename,width,height,x,y``."""
+    placed = [(row, position) for row in rows if (position := _position(row))]
+    sizes: dict[str, tuple[float, float]] = {}
+    for row, (x, y) in placed:
+        if row.cells.get("image width") or not (row.cells.get("width") and row.cells.get("height")):
+            return rows
+        size = row.number("width"), row.number("height")
+        if sizes.setdefault(row.cells.get("image", ""), size) != size or x > size[0] or y > size[1]:
+            return rows
+    # As boxes, an image's marks would all be of one size and overlap each other. It takes three to rule that out.
+    if max(Counter(row.cells.get("image") for row, _ in placed).values(), default=0) < 3:
+        return rows
+    names = {"width": "image width", "height": "image height"}
+    return [replace(row, cells={names.get(name, name): cell for name, cell in row.cells.items()}) for row in rows]
 
 
 def _add_row(marks: Marks, row: Row) -> None:
@@ -123,16 +154,15 @@ def _add_row(marks: Marks, row: Row) -> None:
         return
     if cells.get("image width") and cells.get("image height"):
         marks.shape = (round(row.number("image height")), round(row.number("image width")))
-    centred = "x" not in cells
-    names = ("centre x", "centre y") if centred else ("x", "y")
-    if not any(cells[name] for name in names):
+    position = _position(row)
+    if position is None:
         return  # A row without a position says that the image is empty.
-    x, y = (row.number(name) for name in names)
+    x, y = position
     if cells.get("right") or cells.get("bottom"):
         box = (x, y, row.number("right"), row.number("bottom"))
     elif cells.get("width") or cells.get("height"):
         width, height = row.number("width"), row.number("height")
-        x, y = (x - width / 2, y - height / 2) if centred else (x, y)
+        x, y = (x, y) if "x" in cells else (x - width / 2, y - height / 2)
         box = (x, y, x + width, y + height)
     else:
         marks.dots.append((x, y))
@@ -140,63 +170,3 @@ def _add_row(marks: Marks, row: Row) -> None:
     if box[2] < box[0] or box[3] < box[1]:
         raise row.error("the box has a negative size")
     marks.boxes.append(box)
-
-
-def _read_yolo(path: Path) -> Marks:
-    marks = Marks(relative=True)
-    for number, line in enumerate(read_text(path).splitlines(), start=1):
-        if not line.strip():
-            continue
-        try:
-            values = np.array(line.replace(",", ".").split()[1:], dtype=float)
-        except ValueError:
-            values = np.empty(0)
-        is_polygon = len(values) >= 6 and len(values) % 2 == 0
-        if not (len(values) in (4, 5) or is_polygon) or not (np.abs(values - 0.5) <= 0.55).all():
-            raise UserError(f"{path}, line {number}: expected a class, then x, y, width and height from 0 to 1.")
-        if is_polygon:
-            marks.polygons.append([values.reshape(-1, 2)])
-        else:
-            marks.boxes.append((*(values[:2] - values[2:4] / 2), *(values[:2] + values[2:4] / 2)))
-    return marks
-
-
-def _read_coco(content: Any, path: Path) -> dict[str, Marks]:
-    by_id = {
-        image["id"]: Marks(shape=(image["height"], image["width"]) if image.get("height") else None)
-        for image in content["images"]
-    }
-    for annotation in content["annotations"]:
-        marks, outline = by_id[annotation["image_id"]], annotation.get("segmentation")
-        if annotation.get("iscrowd"):
-            raise UserError(f"{path}: annotation {annotation.get('id')} is a crowd; outline its objects one by one.")
-        if outline and isinstance(outline, list):
-            marks.polygons.append([np.array(part, dtype=float).reshape(-1, 2) for part in outline])
-        else:
-            x, y, width, height = (float(value) for value in annotation["bbox"])
-            marks.boxes.append((x, y, x + width, y + height))
-    return {image["file_name"]: by_id[image["id"]] for image in content["images"]}
-
-
-def _read_rois(path: Path) -> Marks:
-    try:
-        rois = roifile.roiread(path)
-    except (ValueError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is not an ImageJ ROI file ({error}).") from error
-    marks = Marks()
-    for roi in rois if isinstance(rois, list) else [rois]:
-        if roi.composite:
-            marks.polygons.append([np.asarray(part, dtype=float) for part in roi.coordinates(multi=True)])
-        elif roi.roitype == ROI_TYPE.POINT:
-            marks.dots += [tuple(point) for point in np.asarray(roi.coordinates()) + 0.5]
-        elif roi.roitype == ROI_TYPE.RECT:
-            marks.boxes.append((roi.left, roi.top, roi.right, roi.bottom))
-        elif roi.roitype == ROI_TYPE.OVAL:
-            turn = np.linspace(0, 2 * np.pi, 48, endpoint=False)
-            unit = (np.stack([np.cos(turn), np.sin(turn)], axis=1) + 1) / 2
-            marks.polygons.append([unit * (roi.right - roi.left, roi.bottom - roi.top) + (roi.left, roi.top)])
-        elif roi.roitype in (ROI_TYPE.POLYGON, ROI_TYPE.FREEHAND, ROI_TYPE.TRACED):
-            marks.polygons.append([np.asarray(roi.coordinates(), dtype=float)])
-        else:
-            raise UserError(f"{path}: the ROI '{roi.name}' is a line; use points, boxes, ovals or outlines.")
-    return marks

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ..core.errors import UserError
-from .annotations import MARK_SUFFIXES, Marks, read_marks
+from .marks import Marks
 from .masks import UNKNOWN, numbered, read_mask
 from .names import stem_of
 from .picture import Picture
@@ -78,9 +78,7 @@ class Layout:
 
 
 def make_case(name: str, image: tuple[Path, ...], label_file: Path, marks: Marks | None = None) -> Case:
-    """Pair an image with its own label file, or with its ``marks`` from a file that covers many images."""
-    if marks is None and label_file.suffix.lower() in MARK_SUFFIXES:
-        marks = read_marks(label_file)
+    """Pair an image with a mask, or with the ``marks`` that were read from ``label_file``."""
     frame = FRAME_NAME.fullmatch(stem_of(name))
     return Case(
         name,
@@ -105,12 +103,20 @@ def read_case_mask(case: Case, picture: Picture) -> Picture:
 
 
 def _volume_from_slices(case: Case, picture: Picture) -> Picture:
-    volume, objects = np.full(picture.shape, UNKNOWN, np.int32), 0
+    volume, last_id = np.full(picture.shape, UNKNOWN, np.int32), 0
+    above = None
     for index, path in case.slices:
-        ids = numbered(read_mask(path).pixels[0])
+        ids = read_mask(path).pixels[0]
         if ids.shape != picture.shape[1:] or index >= len(volume):
             raise UserError(f"{path}, of size {ids.shape}, is not slice {index} of {case.image[0]}, {picture.shape}.")
-        # Each slice was labelled on its own, so its ids say nothing of another's.
-        volume[index] = np.where(ids > 0, ids + objects, 0)
-        objects += int(ids.max())
+        plane = np.where(ids > 0, numbered(ids) + last_id, 0)
+        last_id = max(last_id, int(plane.max()))
+        if above is not None:
+            # Slices are labelled one by one, so an id goes on as the same cell only where its outlines overlap.
+            above_ids, above_plane = above
+            same = (ids == above_ids) & (ids > 0)
+            lookup = np.arange(last_id + 1)
+            lookup[plane[same]] = above_plane[same]
+            plane = lookup[plane]
+        volume[index], above = plane, (ids, plane)
     return replace(picture, pixels=volume[None], rgb=False)

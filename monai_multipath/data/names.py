@@ -9,7 +9,11 @@ from pathlib import PurePosixPath
 from ..core.errors import UserError
 from .images import IMAGE_SUFFIXES
 
-_SUFFIX = re.compile("(" + "|".join(re.escape(s) for s in (*IMAGE_SUFFIXES, ".txt", ".zip", ".roi", ".csv")) + ")$")
+_LABEL_SUFFIXES = (".txt", ".zip", ".roi", ".csv", ".tsv", ".geojson", ".json", ".npy")
+_SUFFIX = re.compile(r"(\.ome)?(" + "|".join(map(re.escape, (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES))) + ")$")
+LABEL_ENDING = re.compile(r"[_\-. ](masks?|labels?|seg|gt|rois?|roiset|points)$")
+CELLPOSE_EXTRA = re.compile(r"_(cp_)?(flows|dp|cellprob|outlines|output)(_cp_masks)?$")
+"""Ends the stems of the pictures that Cellpose saves along with its masks."""
 
 
 def _folded(name: str) -> str:
@@ -43,6 +47,30 @@ class NameIndex:
             if found := self._bare.get(spelling):
                 return found
         return []
+
+    def find_for_label(self, name: str) -> list[str]:
+        """The same for a label's name, which may have an ending such as ``_mask``."""
+        return next(filter(None, map(self.find, (name, *_image_stems(stem_of(name))))), [])
+
+
+def _image_stems(label_stem: str) -> list[str]:
+    """What the image may be called whose label has an ending. Cellpose's own data sets end images in ``_img``."""
+    bare = LABEL_ENDING.sub("", label_stem)
+    return [bare, bare.removesuffix("_cp"), f"{bare}_img"] if bare != label_stem else []
+
+
+def companions(names: Iterable[str], images: Iterable[str]) -> list[str]:
+    """Those of ``names`` that belong to an image in their own folder, as ``a_masks.tif`` and ``a.txt`` to ``a.tif``."""
+    image_names = set(images)
+    known = {spelling for name in image_names for spelling in (_folded(name), stem_of(name))}
+    found = []
+    for name in names:
+        stem = stem_of(name)
+        owner = CELLPOSE_EXTRA.sub("", stem)
+        stems = [owner, f"{owner}_img"] if owner != stem else _image_stems(stem)
+        if known.intersection(stems) or (name not in image_names and stem in known):
+            found.append(name)
+    return found
 
 
 def full_names(given: Iterable[str], names: Iterable[str]) -> set[str]:

@@ -4,22 +4,29 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
-from skimage import draw, measure
+
+from ..data.polygons import Patch, bounds, rasterise, trace
 
 
 def outlines(labels: np.ndarray) -> Iterator[np.ndarray]:
     """Each object's outer outline as (x, y) points, with (0, 0) at the image's top left corner."""
     for label, (rows, columns) in enumerate(ndimage.find_objects(labels), start=1):
-        contours = measure.find_contours(np.pad(labels[rows, columns] == label, 1), 0.5, fully_connected="high")
-        points = max(contours, key=len)[:-1]
-        before, after = points - np.roll(points, 1, axis=0), np.roll(points, -1, axis=0) - points
-        corners = points[(before != after).any(axis=1)]
-        yield corners[:, ::-1] + (columns.start - 0.5, rows.start - 0.5)
+        rings = trace(Patch(labels[rows, columns] == label, rows.start, columns.start))
+        yield max(rings, key=lambda ring: _span([ring]))
 
 
 def fill_polygons(labels: np.ndarray, polygons: Sequence[Sequence[np.ndarray]]) -> None:
-    """Draw each object's parts with the ids 1, 2, ...; small objects last, so that none is buried."""
-    spans = [np.ptp(np.concatenate(parts), axis=0).prod() for parts in polygons]
-    for index in np.argsort(spans, kind="stable")[::-1]:
-        for part in polygons[index]:
-            labels[draw.polygon(part[:, 1] - 0.5, part[:, 0] - 0.5, labels.shape)] = index + 1
+    """Draw each object's rings with the ids 1, 2, ...; small objects last, so that none is buried."""
+    for index in np.argsort([_span(rings) for rings in polygons], kind="stable")[::-1]:
+        fill_area(labels, polygons[index], index + 1)
+
+
+def fill_area(labels: np.ndarray, rings: Sequence[np.ndarray], value: int) -> None:
+    """Set the pixels inside the rings, but not those in holes."""
+    patch = rasterise(rings, labels.shape)
+    labels[patch.box][patch.mask] = value
+
+
+def _span(rings: Sequence[np.ndarray]) -> float:
+    left, top, right, bottom = bounds(rings)
+    return float((right - left) * (bottom - top))

@@ -1,31 +1,39 @@
-"""Outlines for ImageJ and QuPath."""
+"""Outlines for ImageJ and QuPath.
+
+Both show a photo as it is stored and ignore its EXIF orientation, so upright labels are turned back before tracing.
+"""
 
 import json
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from roifile import ROI_TYPE, ImagejRoi
 
 from ..core.files import atomic_path, write_bytes
+from ..data.imagej_rois import AS_STORED
 from ..data.picture import turn_upright
+from ..data.provenance import archive_mark, features_mark
 from ..objects.outlines import outlines
+
+# The two quarter turns undo each other, and every other orientation undoes itself.
+INVERSE_ORIENTATION = {6: 8, 8: 6}
 
 
 def write_rois(path: Path, labels: np.ndarray, orientation: int = 1) -> None:
-    """A set for ImageJ's ROI Manager, named by the objects' ids.
-
-    ImageJ ignores a photo's EXIF ``orientation``, so the upright ``labels`` are turned back to how it is stored.
-    """
-    labels = turn_upright(labels, {6: 8, 8: 6}.get(orientation, orientation))
+    """Write a set for ImageJ's ROI Manager, named by the objects' ids and marked as a prediction."""
     with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        for label, points in enumerate(outlines(labels), start=1):
+        for label, points in enumerate(_stored_outlines(labels, orientation), start=1):
             roi = ImagejRoi.frompoints(points.astype(np.float32), name=str(label))
-            roi.roitype = ROI_TYPE.POLYGON
-            archive.writestr(f"{label}.roi", roi.tobytes(), zipfile.ZIP_DEFLATED)
+            roi.roitype, roi.props = ROI_TYPE.POLYGON, AS_STORED
+            # A ZipInfo has a fixed date, so the same labels give the same bytes.
+            archive.writestr(zipfile.ZipInfo(f"{label}.roi"), roi.tobytes(), zipfile.ZIP_DEFLATED)
+        archive.comment = archive_mark(archive)
 
 
-def write_geojson(path: Path, labels: np.ndarray, confidence: np.ndarray) -> None:
+def write_geojson(path: Path, labels: np.ndarray, confidence: np.ndarray, orientation: int = 1) -> None:
+    """Write detections for QuPath, named by the objects' ids and marked as a prediction."""
     features = [
         {
             "type": "Feature",
@@ -36,6 +44,11 @@ def write_geojson(path: Path, labels: np.ndarray, confidence: np.ndarray) -> Non
                 "measurements": {"confidence": round(float(confidence[index]), 3)},
             },
         }
-        for index, points in enumerate(outlines(labels))
+        for index, points in enumerate(_stored_outlines(labels, orientation))
     ]
-    write_bytes(path, json.dumps({"type": "FeatureCollection", "features": features}).encode())
+    content = {"type": "FeatureCollection", "features": features, **features_mark(features)}
+    write_bytes(path, json.dumps(content).encode())
+
+
+def _stored_outlines(labels: np.ndarray, orientation: int) -> Iterator[np.ndarray]:
+    return outlines(turn_upright(labels, INVERSE_ORIENTATION.get(orientation, orientation)))
