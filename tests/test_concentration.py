@@ -1,5 +1,8 @@
 """Dilutions, sheets and CFU/mL."""
 
+import datetime
+
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -80,3 +83,127 @@ def test_a_bad_row_is_named(tmp_path, line, cause):
     (tmp_path / "s.csv").write_text(f"image,sample,dilution,volume\na.jpg,s,1,1\n{line}\n")
     with pytest.raises(UserError, match=f"line 3: .*{cause}"):
         read_sheet(tmp_path / "s.csv", ["a.jpg", "b.jpg"])
+
+
+def plating(tmp_path, headings, cells):
+    (tmp_path / "s.csv").write_text(f"image;sample;{headings}\na.jpg;s;{cells}\n", encoding="utf-8")
+    (found,) = read_sheet(tmp_path / "s.csv", ["a.jpg"])
+    return found
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell", "millilitres"),
+    [
+        *(
+            (f"Volume {unit}", "2", 0.002)
+            for unit in ("(μL)", "(µL/plate)", "(microliters)", "(mcl)", "[uL per plate]")
+        ),
+        *((heading, "2", 0.002) for heading in ("volume_ul", "VolumeµL", "Vol. in µl", "VOLUME (ΜL)", "Volume/µL")),
+        ("Volume plated (millilitres)", "100", 100),
+        ("Volume (mL)", "100 microlitres", 0.1),
+        ("Volume;Unit", "2;µL", 0.002),
+        ("Volume (µL);Unit", "2;CFU/mL", 0.002),
+        ("Volume (L);Volume (mL)", "0,002;2", 2),
+    ],
+)
+def test_a_volumes_unit_is_read_wherever_it_stands(tmp_path, heading, cell, millilitres):
+    assert plating(tmp_path, f"dilution;{heading}", f"1;{cell}").millilitres == pytest.approx(millilitres)
+
+
+@pytest.mark.parametrize(
+    ("note", "cell", "dilution"),
+    [
+        *((note, "1", 0.1) for note in ("(10^-x)", "(10⁻ˣ)", "(log10)", "(-log)", "log10")),
+        ("(10^-x)", "0", 1),
+        ("(10^x)", "-3", 1e-3),
+        ("(10^-x)", "10^-3", 1e-3),
+        ("(%)", "1", 0.01),
+        ("%", "0,1", 1e-3),
+        ("(%)", "10%", 0.1),
+        ("(1:x)", "1000", 1e-3),
+        ("factor (fold)", "20", 0.05),
+    ],
+)
+def test_a_dilutions_heading_says_what_its_numbers_are(tmp_path, note, cell, dilution):
+    assert plating(tmp_path, f"Dilution {note};volume", f"{cell};1").dilution == pytest.approx(dilution)
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells", "cause"),
+    [
+        ("dilution;Volume (nL)", "1;1", "line 1: the heading 'Volume .nL.' is not understood"),
+        ("dilution;Volume (100 µL)", "1;1", "line 1: .*not understood"),
+        ("dilution;Volume (mL) x 10", "1;1", "line 1: .*not understood"),
+        ("dilution;Volume (?L)", "1;1", "line 1: .*not understood"),
+        ("Dilution (log2);volume", "1;1", "line 1: .*not understood"),
+        ("Dilution (x 10^-3);volume", "1;1", "line 1: .*not understood"),
+        ("Dilution (log10);volume", "0,001;1", "line 2: .*ambiguous"),
+        ("Dilution (log10);volume", "100;1", "line 2: .*ambiguous"),
+        ("Dilution (1:x);volume", "0,1;1", "line 2: .*ambiguous"),
+    ],
+)
+def test_a_heading_is_never_half_read(tmp_path, headings, cells, cause):
+    with pytest.raises(UserError, match=cause):
+        plating(tmp_path, headings, cells)
+
+
+@pytest.mark.parametrize("ratio", [2, 4, 5, 10, 20, 25, 40, 50, 100, 200, 500, 1000])
+@pytest.mark.parametrize("form", [".9f", ".17f", ".4f", ".2E"])
+def test_a_ratio_that_was_saved_as_a_time_is_refused(ratio, form):
+    with pytest.raises(UserError, match="time or date"):
+        parse_dilution(format((60 + ratio) / 1440, form))
+
+
+@pytest.mark.parametrize("written", ["0.5", "0.25", "0.2", "0.125", "0.100", "0.0625", "0.05", "0.04", "0.333333"])
+def test_ordinary_decimals_are_not_taken_for_times(written):
+    assert parse_dilution(written) == float(written)
+
+
+@pytest.mark.parametrize("other", ["milk 1", "Milk1", "MILK_1"])
+def test_one_sample_in_two_spellings_is_named(tmp_path, other):
+    (tmp_path / "s.csv").write_text(f"image,sample,dilution,volume\na,Milk 1,1,1\nb,Milk 11,1,1\nc,{other},1,1\n")
+    with pytest.raises(UserError, match=f"line 4: the sample '{other}' is nearly 'Milk 1'"):
+        read_sheet(tmp_path / "s.csv", ["a.jpg", "b.jpg", "c.jpg"])
+
+
+def workbook_plating(tmp_path, dilution, number_format, heading="Dilution"):
+    book = openpyxl.Workbook()
+    book.active.append(["Image", "Sample", heading, "Volume (µL)"])
+    book.active.append([7, "ΔrecA", dilution, 100])
+    book.active["C2"].number_format = number_format
+    book.save(tmp_path / "s.xlsx")
+    return read_sheet(tmp_path / "s.xlsx", ["7.jpg"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "number_format", "heading", "dilution"),
+    [
+        (1e-5, "0.00", "Dilution", 1e-5),
+        (1e-3, "0.00E+00", "Dilution", 1e-3),
+        ("1:1000", "@", "Dilution", 1e-3),
+        (datetime.time(1, 2), "h:mm", "Dilution", 0.5),
+        (datetime.timedelta(minutes=80), "[h]:mm:ss", "Dilution", 0.05),
+        (0.1, "0%", "Dilution", 0.1),
+        (0.1, "0%", "Dilution (%)", 0.1),
+        (0.1, "# ?/??", "Dilution", 0.1),
+        (1, '"10^-"0', "Dilution", 0.1),
+    ],
+)
+def test_a_workbooks_cell_means_what_it_shows(tmp_path, cell, number_format, heading, dilution):
+    expected = Plating("7.jpg", "ΔrecA", pytest.approx(dilution), 0.1)
+    assert workbook_plating(tmp_path, cell, number_format, heading) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("cell", "number_format", "cause"),
+    [
+        (datetime.datetime(2024, 10, 3), "d-mmm", "time or date"),
+        (160 / 1440, "General", "time or date"),
+        (datetime.time(2, 40), "h:mm", "ambiguous"),
+        ("=1/10", "General", "formula without a result"),
+        ("#DIV/0!", "General", "spreadsheet's error"),
+    ],
+)
+def test_a_workbooks_unclear_cell_is_named(tmp_path, cell, number_format, cause):
+    with pytest.raises(UserError, match=f"sheet 'Sheet', line 2: .*{cause}"):
+        workbook_plating(tmp_path, cell, number_format)

@@ -1,21 +1,30 @@
-"""CSV tables as spreadsheets save them."""
+"""Tables as spreadsheets save them, in CSV files and Excel workbooks."""
 
 import csv
 import io
+import itertools
+import logging
 import math
 import re
-import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from ..core.errors import UserError
+from .headings import HEADER_WITHIN, Header, HeaderSearch, Notes, tidy
+from .workbooks import NO_RESULT, Line, read_workbook
 
 IMAGE_COLUMN = ("image", "imagename", "imagefile", "imagepath", "file", "filename", "photo", "plate")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+TABLE_SUFFIXES = (".csv", *WORKBOOK_SUFFIXES)
 SIZE_LIMIT = 200_000_000
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!|##+)")
+
+# It warns of undecodable characters in every empty file, and an empty file is a valid label.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Row:
         return UserError(f"{self.where}: {problem}.")
 
     def number(self, column: str) -> float:
+        """Read a cell as a number, with a decimal point or comma and any separators of thousands."""
         if column not in self.cells:
             raise self.error(f"the table needs a column '{column}' too")
         text = re.sub(r"(?<=\d)[ '’](?=\d{3})", "", self.cells[column])
@@ -48,80 +58,139 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
+    """The rows under a header."""
+
     headings: dict[str, str]
     """Our name for each column that was found, and its heading in the file."""
     rows: list[Row]
 
+    def require_one_spelling(self, column: str) -> None:
+        """Refuse names that differ only in case or spacing, such as "Milk 1" and "milk1", which may be one or two."""
+        first: dict[tuple[str, ...], str] = {}
+        for row in self.rows:
+            name = row.cells[column]
+            words = tuple(re.findall(r"\d+|[^\d\s_]+", name.casefold()))
+            if first.setdefault(words, name) != name:
+                raise row.error(
+                    f"the {column} '{name}' is nearly '{first[words]}' above; spell them alike, or clearly apart"
+                )
+
 
 def read_text(path: Path) -> str:
+    """Read a file in UTF-8, in UTF-16 with its byte-order mark, or else in Windows-1252."""
     if path.stat().st_size > SIZE_LIMIT:
         raise UserError(f"{path} is past the limit of {SIZE_LIMIT:,} bytes for a table.")
-    text = charset_normalizer.from_bytes(
-        path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None:
         raise UserError(f"{path} is not text; save it as CSV (UTF-8).")
-    return str(text)
+    return text
 
 
 def read_table(
-    path: Path, columns: Mapping[str, Sequence[str]], enough: Callable[[set[str]], bool], needs: str
+    path: Path,
+    columns: Mapping[str, Sequence[str]],
+    enough: Callable[[set[str]], bool],
+    needs: str,
+    notes: Mapping[str, Notes] | None = None,
 ) -> Table:
     """Read the rows under the first line whose headings are ``enough``.
 
+    A heading with a note that is not understood, such as the unit in "X (µm)", is refused.
+
     Args:
-        path: the file.
+        path: a CSV file or an Excel workbook.
         columns: our name for each column and its spellings, in lower case and without punctuation, best first.
         enough: whether a set of our names makes a usable table.
         needs: what to tell the user if no line does.
+        notes: for some columns, the notes that the caller reads from ``Table.headings``. The others may
+            have only notes that change nothing, such as "(px)".
     """
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UserError(f"{path} is a workbook; save its sheet as CSV.")
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise UserError(f"{path} is a kind of workbook that cannot be read; save it as .xlsx or CSV.")
+    search = HeaderSearch(columns, enough, notes or {})
+    table = _workbook_table(path, search) if path.suffix.lower() in WORKBOOK_SUFFIXES else _csv_table(path, search)
+    if table is None:
+        raise UserError(f"{path} needs a header line with {needs}.")
+    return table
+
+
+def _workbook_table(path: Path, search: HeaderSearch) -> Table | None:
+    tables = {}
+    for name, lines in read_workbook(path).items():
+        if header := search.find(lines):
+            tables[name] = _table(f"{path}, sheet '{name}', line", lines, header, delimiter="")
+    filled = {name: table for name, table in tables.items() if table.rows}
+    if len(filled) > 1:
+        raise UserError(f"{path} has a table on the sheets {' and '.join(filled)}; keep one, or hide the others.")
+    return next(iter((filled or tables).values()), None)
+
+
+def _csv_table(path: Path, search: HeaderSearch) -> Table | None:
     text = read_text(path)
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        try:
-            lines = [(reader.line_num, [_tidy(cell) for cell in cells]) for cells in reader]
-        except csv.Error as error:
-            raise UserError(f"{path}, line {reader.line_num}: {error}.") from error
-        for index, (_, header) in enumerate(lines[:50]):
-            places = _find_columns(header, columns)
-            if enough(set(places)):
-                headings = {name: header[place] for name, place in places.items()}
-                return Table(headings, _rows(path, lines[index + 1 :], header, places, delimiter))
-    raise UserError(f"{path} needs a header line with {needs}.")
+        # Quotes are checked only once the delimiter is known, since they look wrong under any other.
+        if header := search.find(_csv_lines(path, text[: csv.field_size_limit() - 1], delimiter, check_quotes=False)):
+            return _table(f"{path}, line", _csv_lines(path, text, delimiter), header, delimiter)
+    for number, line in enumerate(itertools.islice(io.StringIO(text, newline=None), HEADER_WITHIN), start=1):
+        if line.count('"') % 2 and line.rstrip().replace("\t", " ").isprintable():
+            raise _open_quote(path, number)
+    return None
 
 
-def _tidy(cell: str) -> str:
-    return " ".join(re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", cell)).replace("−", "-").split())
+def _open_quote(path: Path, line: int) -> UserError:
+    return UserError(f'{path}, line {line}: a quote (") is not closed; close it or remove it.')
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[(\[].*|[\W_]", "", heading.lower())
+def _csv_lines(path: Path, text: str, delimiter: str, check_quotes: bool = True) -> Iterator[Line]:
+    """Each record with the number of its first line."""
+    lines = io.StringIO(text, newline=None).readlines()
+    # A quote that is open at the end takes in this extra line, and so shows like any other.
+    lines.append("\n")
+    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            record = lines[start : reader.line_num]
+            if check_quotes and len(record) > 1 and not _is_one_record(record, delimiter):
+                raise _open_quote(path, start + 1)
+            yield start + 1, cells
+            start = reader.line_num
+    except csv.Error as error:
+        raise _open_quote(path, start + 1) from error
 
 
-def _find_columns(header: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    plain = [_plain(heading) for heading in header]
-    spelled = {name: [plain.index(s) for s in spellings if s in plain] for name, spellings in columns.items()}
-    return {name: places[0] for name, places in spelled.items() if places}
+def _is_one_record(lines: list[str], delimiter: str) -> bool:
+    """Whether a quoted cell really holds line breaks, and has not swallowed rows up to another stray quote."""
+    (cells,) = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    inner_lines = [line for cell in cells for line in cell.split("\n")[1:]]
+    return not any(line.count(delimiter) >= max(1, len(cells) - 1) for line in inner_lines)
 
 
-def _rows(
-    path: Path, lines: list[tuple[int, list[str]]], header: list[str], places: dict[str, int], delimiter: str
-) -> list[Row]:
-    for place in places.values():
-        if [_plain(heading) for heading in header].count(_plain(header[place])) > 1:
-            raise UserError(f"{path} has two columns called '{header[place]}'; keep one.")
-    clear = [c for _, cells in lines for c in cells if re.fullmatch(r"\d*[.,]\d+", c) and not GROUPED.fullmatch(c)]
-    marks = {"," if "," in cell else "." for cell in clear}
-    decimal_mark = marks.pop() if len(marks) == 1 else "," if delimiter == ";" else "."
+def _table(where: str, lines: Iterable[Line], header: Header, delimiter: str) -> Table:
+    header.check(where)
+    places = {name: column.place for name, column in header.columns.items()}
+    tidied = [(number, [tidy(cell) for cell in cells]) for number, cells in lines if number > header.line]
+    decimal_mark = _decimal_mark((cell for _, cells in tidied for cell in cells), delimiter)
     rows = []
-    for number, cells in lines:
-        if not any(cells) or cells == header:
+    for number, cells in tidied:
+        if not any(cells) or cells == header.cells:
             continue
-        padded = cells + [""] * len(header)
-        row = Row(f"{path}, line {number}", {name: padded[place] for name, place in places.items()}, decimal_mark)
-        if any(cells[len(header) :]):
+        padded = cells + [""] * len(header.cells)
+        row = Row(f"{where} {number}", {name: padded[place] for name, place in places.items()}, decimal_mark)
+        if delimiter and any(cells[len(header.cells) :]):
             raise row.error(f"it has more cells than the header; quote any value that holds '{delimiter}'")
+        for name, cell in row.cells.items():
+            if cell == NO_RESULT:
+                raise row.error(f"the {name} is a formula without a result; open the workbook and save it again")
+            if SPREADSHEET_ERROR.fullmatch(cell):
+                raise row.error(f"the {name} is the spreadsheet's error {cell}; correct it there")
         rows.append(row)
-    return rows
+    return Table({name: header.cells[place] for name, place in places.items()}, rows)
+
+
+def _decimal_mark(cells: Iterable[str], delimiter: str) -> str:
+    """The mark that the table's unambiguous numbers use, or else the one that goes with its delimiter."""
+    clear = (cell for cell in cells if re.fullmatch(r"\d*[.,]\d+", cell) and not GROUPED.fullmatch(cell))
+    marks = {"," if "," in cell else "." for cell in clear}
+    if len(marks) == 1:
+        return marks.pop()
+    return "," if delimiter == ";" else "."

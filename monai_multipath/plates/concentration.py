@@ -13,6 +13,8 @@ COUNTABLE = (10, 300)
 
 @dataclass(frozen=True)
 class PlateCount:
+    """A plate's colonies, and the volume of undiluted sample that they grew from."""
+
     count: int
     sample_millilitres: float
     overgrown: bool = False
@@ -36,11 +38,12 @@ class Concentration:
 
 
 def two_figures(value: float) -> float:
+    """Round to two significant figures, halves upwards."""
     return float(Context(prec=2, rounding=ROUND_HALF_UP).create_decimal(f"{value:.12g}"))
 
 
 def concentration(plates: Sequence[PlateCount], countable: tuple[int, int] = COUNTABLE) -> Concentration:
-    """All colonies on the countable plates over all the sample that they received."""
+    """Divide all colonies on the countable plates by all the sample that they received."""
     least, most = countable
     clear = [plate for plate in plates if not plate.overgrown]
     if used := [plate for plate in clear if least <= plate.count <= most]:

@@ -1,0 +1,108 @@
+"""Matching a table's headings to the columns that we read, with nothing in a heading left unread."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..core.errors import UserError
+from .workbooks import Line
+
+HEADER_WITHIN = 50
+# Notes that leave a column's meaning as it is, as patterns for what `split_heading` returns.
+PIXELS = r"px|pix|pixels?"
+NAME = r"id|name|no|number|code|label|file|filename|path|jpe?g|png|tiff?"
+COUNT = r"n|#|manual|total|(cfus?|colonies|cells|nuclei)?((/|per)(plate|dish|image))?"
+
+
+class Notes(NamedTuple):
+    """A pattern of the notes that a column's heading may have, and what to ask for in place of any other."""
+
+    pattern: str
+    wanted: str
+
+
+IN_PIXELS = Notes(PIXELS, "its values in pixels")
+USUAL_NOTES = {
+    "image": Notes(NAME, "the images' names"),
+    "sample": Notes(NAME, "the samples' names"),
+    "group": Notes(NAME, "the groups' names"),
+    "count": Notes(COUNT, "the number of objects in each image"),
+}
+
+_UNITS = rf"{PIXELS}|[nμumc]m|microns?|inch(?:es)?|[nμum]l|mcl|(?:micro|milli)[a-z]+|percent|pct|log(?:10)?"
+# A note starts at a bracket, or at a unit that stands as a word of its own, as in "width_um" and "Volume in mL".
+_NOTE = re.compile(rf"[(\[{{%]|(?<=[\W_])(?:in[ _])?(?:{_UNITS})(?![^\W_])")
+
+
+class Column(NamedTuple):
+    """Where a column is, and what is wrong with its heading, if anything."""
+
+    place: int
+    problem: str
+
+
+@dataclass(frozen=True)
+class Header:
+    """A table's line of headings, and our columns in it."""
+
+    line: int
+    cells: list[str]
+    columns: dict[str, Column]
+
+    def check(self, where: str) -> None:
+        """Refuse a heading that is repeated or not wholly understood."""
+        for column in self.columns.values():
+            if column.problem:
+                raise UserError(f"{where} {self.line}: {column.problem}.")
+
+
+@dataclass(frozen=True)
+class HeaderSearch:
+    """Looks for a header. The fields are those of ``read_table``."""
+
+    columns: Mapping[str, Sequence[str]]
+    enough: Callable[[set[str]], bool]
+    notes: Mapping[str, Notes]
+
+    def find(self, lines: Iterable[Line]) -> Header | None:
+        """Return the first of the opening lines that has enough of the columns, each under its best spelling."""
+        for number, written in itertools.islice(lines, HEADER_WITHIN):
+            cells = [tidy(cell) for cell in written]
+            names = {split_heading(cell)[0] for cell in cells}
+            found = {}
+            for column, spellings in self.columns.items():
+                if present := [spelling for spelling in spellings if spelling in names]:
+                    found[column] = self._column(column, present[0], cells)
+            if self.enough(set(found)):
+                return Header(number, cells, found)
+        return None
+
+    def _column(self, column: str, spelling: str, cells: list[str]) -> Column:
+        """Of several headings with one name, such as "X (px)" and "X (µm)", only those that we understand count."""
+        pattern, wanted = self.notes.get(column) or USUAL_NOTES.get(column, IN_PIXELS)
+        notes = {place: note for place, (name, note) in enumerate(map(split_heading, cells)) if name == spelling}
+        understood = [place for place, note in notes.items() if not note or re.fullmatch(pattern, note)]
+        place = min(understood or notes)
+        if not understood:
+            return Column(
+                place, f"the heading '{cells[place]}' is not understood; call it '{spelling}' and give {wanted}"
+            )
+        if len(understood) > 1:
+            return Column(place, f"there are two columns called '{cells[place]}'; keep one")
+        return Column(place, "")
+
+
+def tidy(cell: str) -> str:
+    """Remove a cell's invisible characters and extra spaces, and give accents and minus signs one form."""
+    return " ".join(re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", cell)).replace("−", "-").split())
+
+
+def split_heading(heading: str) -> tuple[str, str]:
+    """Split a heading into its name and its note, in lower case: "Volume (in mL)" gives "volume" and "ml"."""
+    text = unicodedata.normalize("NFKC", heading).lower().replace("−", "-").replace("–", "-")
+    start = found.start() if (found := _NOTE.search(text)) else len(text)
+    note = re.sub(r"^[(\[{ ]*in[ _]", "", text[start:])
+    return re.sub(r"[\W_]", "", text[:start]), re.sub(r"[\s_()\[\]{}]", "", note).rstrip(".:*")
