@@ -2,7 +2,6 @@
 
 import struct
 import tempfile
-import warnings
 import zlib
 from pathlib import Path
 
@@ -10,12 +9,14 @@ import imagecodecs
 import nibabel
 import numpy as np
 import pytest
+import SimpleITK
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from monai.data import list_data_collate
 from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
 from support import QUICK, cells, cli, finish, save, start
 
 from monai_multipath import api
@@ -25,6 +26,8 @@ from monai_multipath.data.images import read_image, write_labels
 from monai_multipath.data.masks import read_mask
 from monai_multipath.data.picture import Picture
 from monai_multipath.transforms import ReadImaged, SaveLabelsd
+
+register_heif_opener()
 
 RANDOM = np.random.default_rng(0)
 RGB = RANDOM.integers(0, 256, (7, 10, 3), np.uint8)
@@ -159,27 +162,20 @@ def test_nifti_labels_keep_shape_and_geometry(tmp_path, shape):
 def test_itk_formats_and_dicom_series_keep_geometry(tmp_path):
     stored = RANDOM.integers(0, 9, (5, 6, 7), np.int16)
     nibabel.save(nibabel.Nifti1Image(stored, OBLIQUE), tmp_path / "in.nii.gz")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        import itk
-
-        image = itk.imread(str(tmp_path / "in.nii.gz"))
-        for name in ("a.nrrd", "a.mha"):
-            itk.imwrite(image, str(tmp_path / name))
-        (tmp_path / "scans/series").mkdir(parents=True)
-        for index in range(7):
-            plane, dicom = itk.image_from_array(np.ascontiguousarray(stored[..., index].T)[None]), itk.GDCMImageIO.New()
-            plane.SetOrigin([1, 2, 3.0 * index])
-            plane.SetSpacing([0.5, 0.5, 3])
-            dicom.KeepOriginalUIDOn()
-            for tag, value in {
-                "0008|0060": "CT",
-                "0020|000d": "1.2",
-                "0020|000e": "1.2.3",
-                "0008|0018": f"1.2.3.{index}",
-            }.items():
-                plane[tag] = value
-            itk.imwrite(plane, str(tmp_path / f"scans/series/{7 - index}.dcm"), imageio=dicom)
+    for name in ("a.nrrd", "a.mha"):
+        SimpleITK.WriteImage(SimpleITK.ReadImage(tmp_path / "in.nii.gz"), tmp_path / name)
+    (tmp_path / "scans/series").mkdir(parents=True)
+    writer = SimpleITK.ImageFileWriter()
+    writer.KeepOriginalImageUIDOn()
+    for index in range(7):
+        plane = SimpleITK.GetImageFromArray(stored[..., index].T[None])
+        plane.SetOrigin([1, 2, 3.0 * index])
+        plane.SetSpacing([0.5, 0.5, 3])
+        tags = {"0008|0060": "CT", "0020|000d": "1.2", "0020|000e": "1.2.3", "0008|0018": f"1.2.3.{index}"}
+        for tag, value in tags.items():
+            plane.SetMetaData(tag, value)
+        writer.SetFileName(str(tmp_path / f"scans/series/{7 - index}.dcm"))
+        writer.Execute(plane)
     for name in ("a.nrrd", "a.mha"):
         picture = read_image(tmp_path / name)
         write_labels(tmp_path / f"out-{name}", picture.pixels[0], picture)

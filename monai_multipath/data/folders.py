@@ -1,50 +1,91 @@
 """Finding the images in users' folders."""
 
 import os
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..core.errors import UserError
-from .images import IMAGE_SUFFIXES, ImageSource, is_dicom, sources_in, suffix_of
+from .dicom_files import is_slice
+from .images import DICOM, IMAGE_SUFFIXES, LOSSY, ImageSource, sources_in, suffix_of
 
 RESULTS_MARKER = ".predicted"
 """Marks a folder of label images that we wrote, which must not be taken for input."""
+SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir")
+# What Cellpose, ilastik and people add to an image's name for its mask or another result.
+RESULT_ENDING = re.compile(
+    r"_(cp_)?(masks?|flows|output|outlines|dp)$|_(seg|labels|probabilities|simple segmentation|object identities)$"
+)
+CELLPOSE_ENDING = re.compile(r"_cp_(masks|output|outlines|flows)$")
+THUMBNAIL_ENDING = re.compile(r"[_\-.]thumb(nail)?[0-9a-f\-]*$")
+# MetaXpress ends each file's name with an id of its own; Cellpose pairs ``x_img`` with ``x_masks``.
+IMAGE_ENDING = re.compile(r"([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|_img)$")
 
 
-def visible_files(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file below ``folder``, in order, without hidden files and our own results."""
-    if folder.resolve() in _above:
+def _entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Every visible file below ``folder``, and every folder that cannot be listed."""
+    if folder.resolve() in above:
         return  # A link back up.
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name == "__MACOSX":
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError:
+        yield folder
+        return
+    # Unlike Path's, the tests of os.path do not raise when permission is denied.
+    for path in paths:
+        if path.name.startswith(".") or path.name in SYSTEM_FOLDERS:
             continue
-        if not path.is_dir():
+        if not os.path.isdir(path):
             yield path
-        elif not (path / RESULTS_MARKER).exists():
-            yield from visible_files(path, (*_above, folder.resolve()))
+        elif not os.path.exists(path / RESULTS_MARKER):
+            yield from _entries(path, (*above, folder.resolve()))
+
+
+def visible_files(folder: Path) -> Iterator[Path]:
+    """Every file below ``folder``, in order, without hidden files and our own results."""
+    return (path for path in _entries(folder) if not os.path.isdir(path))
 
 
 def images_in(folder: Path) -> dict[str, Path]:
-    """Images by their path relative to ``folder``. A folder of DICOM slices is one image."""
-    files = list(visible_files(folder))
-    slices = {path for path in files if path.is_file() and is_dicom(path)}
+    """Images and masks by their path relative to ``folder``. A folder of DICOM slices is one image.
+
+    What cannot be opened is listed too, unless its name shows that it is no image. Reading it gives the cause.
+    """
+    images, slices = [], set()
+    for path in _entries(folder):
+        try:
+            if path.is_file() and is_slice(path):
+                slices.add(path)
+            elif not path.is_dir() and (suffix_of(path) not in IMAGE_SUFFIXES or _is_disc_index(path)):
+                continue
+        except OSError:
+            if suffix_of(path) not in IMAGE_SUFFIXES and path.suffix[1:].isalpha():
+                continue
+        images.append(path)
     per_folder = Counter(path.parent for path in slices)
     found = {}
-    for path in files:
-        if path in slices or suffix_of(path) in IMAGE_SUFFIXES:
-            image = path.parent if path in slices and per_folder[path.parent] > 1 else path
-            found[folder.resolve().name if image == folder else image.relative_to(folder).as_posix()] = image
+    for path in images:
+        image = path.parent if path in slices and per_folder[path.parent] > 1 else path
+        found[folder.resolve().name if image == folder else image.relative_to(folder).as_posix()] = image
     return found
 
 
+def _is_disc_index(path: Path) -> bool:
+    return suffix_of(path) in DICOM and path.is_file() and not is_slice(path)
+
+
 def find_images(inputs: Sequence[Path]) -> dict[str, ImageSource]:
-    """Images among files and folders, by unique names that are relative to their input folder."""
+    """List the images to segment among files and folders, by unique names that are relative to their input folder.
+
+    Each scene of a file is an image, named ``file#1``, ``file#2`` and so on. In a folder, the masks and thumbnails of
+    other images are passed over. Only headers are read, and a bad file or folder is listed, to fail when it is read.
+    """
     found: list[tuple[str, Path]] = []
     for given in dict.fromkeys(inputs):
-        if not given.exists():
+        if _is_missing(given):
             raise UserError(f"{given} does not exist.")
-        found += images_in(given).items() if given.is_dir() else [(given.name, given)]
+        found += _originals(images_in(given)).items() if os.path.isdir(given) else [(given.name, given)]
     unique = {Path(os.path.abspath(path)): name for name, path in found}
     if not unique:
         raise UserError(f"There are no images in {', '.join(str(given) for given in inputs)}.")
@@ -56,3 +97,40 @@ def find_images(inputs: Sequence[Path]) -> dict[str, ImageSource]:
         for path, name in unique.items()
         for source in sources_in(path)
     }
+
+
+def _is_missing(path: Path) -> bool:
+    try:
+        return not path.exists()
+    except PermissionError:
+        return False
+
+
+def _originals(images: dict[str, Path]) -> dict[str, Path]:
+    """Leave out each file that is named as the mask, result or thumbnail of another image among these."""
+    by_stem: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+    for path in images.values():
+        for stem in {_stem(path), IMAGE_ENDING.sub("", _stem(path))}:
+            by_stem[path.parent, stem].append(path)
+    all_stems = {stem for _, stem in by_stem}
+
+    def is_derived(path: Path) -> bool:
+        stem = _stem(path)
+        if ending := CELLPOSE_ENDING.search(stem):
+            return stem[: ending.start()] in all_stems  # Cellpose can also save these to a folder of their own.
+        if ending := RESULT_ENDING.search(stem):
+            return suffix_of(path) not in LOSSY and (path.parent, stem[: ending.start()]) in by_stem
+        if ending := THUMBNAIL_ENDING.search(stem):
+            originals = by_stem.get((path.parent, stem[: ending.start()]), [])
+            return any(_bytes_in(path) < _bytes_in(original) for original in originals)
+        return False
+
+    return {name: path for name, path in images.items() if os.path.isdir(path) or not is_derived(path)}
+
+
+def _stem(path: Path) -> str:
+    return path.name.lower().removesuffix(suffix_of(path))
+
+
+def _bytes_in(path: Path) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0

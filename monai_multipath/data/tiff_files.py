@@ -1,66 +1,77 @@
-"""TIFF, with axes and pixel sizes from ImageJ or OME metadata."""
+"""TIFF, with axes and pixel sizes from ImageJ, OME, Micro-Manager or nnU-Net metadata."""
 
+import json
 import math
+import re
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from ..core.errors import UserError
-from .picture import Picture, check_size, turn_upright
+from .colours import decode_ycbcr, is_raw_ycbcr, tiff_colours
+from .picture import Picture, check_size, common_unit, turn_upright, valid_orientation
+from .tiff_scenes import Scene, list_scenes, open_tiff
 
-MICROMETRES = dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "micron", "microns"), 1.0) | {
-    "nm": 1e-3,
-    "mm": 1e3,
-    "cm": 1e4,
-}
 # Up to this many unnamed planes could as well be channels as depth.
 MOST_CHANNELS = 4
+# ImageJ takes these dots per inch, which programs write by default, for a scale.
+SCREEN_RESOLUTIONS = ((72, 72), (96, 96))
+# What tifffile writes when it imitates ImageJ.
+IMITATED_VERSION = "1.11a"
 
 
 def count_scenes(path: Path) -> int:
-    with tifffile.TiffFile(path) as tiff:
-        return len(tiff.series) if tiff.is_ome else 1
+    with open_tiff(path) as tiff:
+        return len(list_scenes(tiff))
 
 
-def read_tiff(path: Path, scene: int | None, as_labels: bool) -> Picture:
-    with tifffile.TiffFile(path) as tiff:
-        if not tiff.series:
-            raise UserError("it is damaged or cut short")
-        series = tiff.series[(scene or 1) - 1]
-        if scene is None and any(other.shape == series.shape for other in tiff.series[1:]):
-            raise UserError(f"it holds {len(tiff.series)} separate images; save each to its own file")
-        sizes = dict(zip(series.axes, series.shape, strict=True))
-        check_size([n for axis, n in sizes.items() if axis not in "CS"], sizes.get("C", 1) * sizes.get("S", 1))
-        order = _axis_order(series.axes, series.shape, as_labels)
-        if (tiff.imagej_metadata or {}).get("images", 1) > math.prod(series.shape[:-2]):
-            raise UserError("it is cut short: planes are missing")
-        pixels = series.asarray().transpose(order)
-        pixels = pixels.reshape(sizes.get("C", 1) * sizes.get("S", 1), -1, *pixels.shape[-2:])
-        page = series.keyframe
-        pixels, rgb = _as_shown(pixels[:, 0] if pixels.shape[1] == 1 else pixels, page, as_labels)
-        orientation = int(page.tags.valueof("Orientation", 1))
-        (depth, height, width), unit = _pixel_size(tiff, page)
+def read_tiff(path: Path, number: int | None, as_labels: bool) -> Picture:
+    """Read the file's only scene, or the one with this number, counted from 1."""
+    with open_tiff(path) as tiff:
+        scene = _chosen(list_scenes(tiff), number)
+        axes = list(zip(scene.axes, scene.shape, strict=True))
+        channels = math.prod(n for axis, n in axes if axis in "CS")
+        sides = [n for axis, n in axes if axis in "YX" or (axis not in "CS" and n > 1)]
+        check_size(sides, channels)
+        listed_spacing = _sidecar_spacing(path) if len(sides) == 3 else None
+        order = _axis_order(scene.axes, scene.shape, is_volume=as_labels or listed_spacing is not None)
+        if is_raw_ycbcr(scene.page):
+            pixels = decode_ycbcr(path, scene.page, planes=math.prod(scene.shape) // scene.page.size)
+        else:
+            pixels = scene.decode().reshape(scene.shape).transpose(order)
+            pixels = pixels.reshape(channels, *[-1] * (len(sides) - 2), *pixels.shape[-2:])
+        pixels, rgb = tiff_colours(pixels, scene.page, as_labels)
+        orientation = valid_orientation(scene.page.tags.valueof("Orientation"))
+        sizes = scene.sizes or _imagej_sizes(tiff.imagej_metadata or {}, scene.page.resolution)
+    spacing, unit = _spacing(sizes, "ZYX"[-len(sides) :])
+    plane_unit = "" if unit else _spacing(sizes, "YX")[1]
+    if listed_spacing and not np.allclose(listed_spacing, spacing, rtol=1e-4):
+        spacing, unit, plane_unit = listed_spacing, "", ""
+    *depth, height, width = spacing
     if orientation >= 5:
         height, width = width, height
-    if pixels.ndim == 3:
-        affine = np.diag([height, width, 1, 1.0])
-    else:
-        affine = np.diag([width, height, depth, 1.0])[:, [2, 1, 0, 3]]
-    return Picture(turn_upright(pixels, orientation), affine, unit, rgb, orientation)
+    affine = np.diag([width, height, *depth, 1.0])[:, [2, 1, 0, 3]] if depth else np.diag([height, width, 1, 1.0])
+    return Picture(turn_upright(pixels, orientation), affine, unit, rgb, orientation, plane_unit)
 
 
-def _axis_order(axes: str, shape: tuple[int, ...], as_labels: bool) -> list[int]:
-    """Channels first, then depth, rows and columns."""
+def _chosen(scenes: list[Scene], number: int | None) -> Scene:
+    if number is None and len(scenes) > 1:
+        raise UserError(f"it holds {len(scenes)} separate images; save each to its own file")
+    if number is not None and not 1 <= number <= len(scenes):
+        raise UserError(f"it has no scene {number}; its scenes are numbered from 1 to {len(scenes)}")
+    return scenes[(number or 1) - 1]
+
+
+def _axis_order(axes: str, shape: tuple[int, ...], is_volume: bool) -> list[int]:
+    """Channels first, then depth, rows and columns. With ``is_volume``, one unnamed axis is depth however short."""
     if any(axis == "T" and size > 1 for axis, size in zip(axes, shape, strict=True)):
         raise UserError("it is a time series; save each frame to its own file")
     stacked = [axis for axis, size in zip(axes, shape, strict=True) if axis not in "CSYX" and size > 1]
-    smallest = min(size for axis, size in zip(axes, shape, strict=True) if size > 1 or axis in "YX")
+    smallest = min(size for axis, size in zip(axes, shape, strict=True) if axis in (*stacked, "Y", "X"))
     unnamed = bool(stacked) and stacked != ["Z"]
-    if len(stacked) > 1 or (unnamed and smallest <= MOST_CHANNELS and not as_labels):
+    if len(stacked) > 1 or (unnamed and smallest <= MOST_CHANNELS and not is_volume):
         raise UserError(
             f"its axes {shape} are ambiguous: the file does not say which are channels, depth or time; "
             "save it as an ImageJ hyperstack or OME-TIFF"
@@ -69,57 +80,66 @@ def _axis_order(axes: str, shape: tuple[int, ...], as_labels: bool) -> list[int]
     return sorted(range(len(axes)), key=lambda index: places.get(axes[index], 1))
 
 
-def _as_shown(pixels: np.ndarray, page: Any, as_labels: bool) -> tuple[np.ndarray, bool]:
-    """Resolve the colour model. Label files keep their stored values."""
-    if page.photometric == PHOTOMETRIC.SEPARATED:
-        full = np.iinfo(pixels.dtype).max
-        return np.rint((full - pixels[:3]) * (1 - pixels[3] / full)).astype(pixels.dtype), True
-    if page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and len(pixels) == page.samplesperpixel:
-        return pixels[:3], True
-    if page.extrasamples and page.extrasamples[-1] != EXTRASAMPLE.UNSPECIFIED:
-        pixels = pixels[:-1]
-    if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and not as_labels:
-        colours = page.colormap // 256 if page.colormap.max() > 255 else page.colormap
-        return colours.astype(np.uint8)[:, pixels[0]], True
-    if page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype != bool and not as_labels:
-        return (-pixels if pixels.dtype.kind == "f" else ~pixels), False
-    return pixels, False
+def _imagej_sizes(imagej: dict[str, Any], resolution: tuple[float, float]) -> dict[str, tuple[float, str]]:
+    """A pixel's size and unit by axis. A plain TIFF's dots per inch say nothing about the specimen."""
+    if not imagej or min(resolution) <= 0:
+        return {}
+    unit = str(imagej.get("unit", ""))
+    has_scale = common_unit([unit])[0] and not (unit == "inch" and resolution in SCREEN_RESOLUTIONS)
+    if not has_scale and "spacing" not in imagej and resolution[0] == resolution[1]:
+        return {}
+    units = {axis: str(imagej.get(f"{axis.lower()}unit", unit)) if has_scale else "" for axis in "XYZ"}
+    depth = abs(float(imagej.get("spacing") or 0))
+    # ImageJ leaves out a spacing of 1. As a step between slices, only a micrometre is likely to have been meant.
+    if "spacing" not in imagej and imagej["ImageJ"] != IMITATED_VERSION and common_unit([units["Z"]]) == ("um", [1]):
+        depth = 1
+    return {"X": (1 / resolution[0], units["X"]), "Y": (1 / resolution[1], units["Y"]), "Z": (depth, units["Z"])}
 
 
-def _pixel_size(tiff: tifffile.TiffFile, page: Any) -> tuple[tuple[float, ...], str]:
-    """Depth, height and width of a pixel. A plain TIFF's dots per inch say nothing about the specimen."""
-    if tiff.ome_metadata:
-        pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
-        if pixels is not None and "PhysicalSizeX" in pixels.attrib:
-            sizes = [
-                float(pixels.get(f"PhysicalSize{axis}", pixels.attrib["PhysicalSizeX"]))
-                * MICROMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "um"), 0)
-                for axis in "ZYX"
-            ]
-            if min(sizes) > 0:
-                return tuple(sizes), "um"
-    imagej = tiff.imagej_metadata or {}
-    unit = str(imagej.get("unit", "")).lower()
-    if min(page.resolution) <= 0 or not (unit in MICROMETRES or "spacing" in imagej):
-        return (1.0, 1.0, 1.0), ""
-    factor = 1 if unit == "mm" else MICROMETRES.get(unit, 1)
-    width, height = (factor / resolution for resolution in page.resolution)
-    depth = abs(float(imagej.get("spacing") or 1)) * factor
-    return (depth, height, width), "mm" if unit == "mm" else "um" if unit in MICROMETRES else ""
+def _spacing(sizes: dict[str, tuple[float, str]], axes: str) -> tuple[list[float], str]:
+    """The spacing along ``axes``, and its unit if each of them has one. An axis without a size gets the width."""
+    stated = {axis: sizes[axis] for axis in axes if axis in sizes and 0 < sizes[axis][0] < math.inf}
+    if "X" not in stated:
+        return [1.0] * len(axes), ""
+    lengths, names = zip(*(stated.get(axis, stated["X"]) for axis in axes), strict=True)
+    unit, factors = common_unit(names)
+    return np.multiply(lengths, factors).tolist(), unit if len(stated) == len(axes) else ""
+
+
+def _sidecar_spacing(path: Path) -> list[float] | None:
+    """The spacing that nnU-Net keeps in ``a.json``, for the image ``a_0000.tif`` and for the label ``a.tif``."""
+    for stem in (path.stem, re.sub(r"_\d{4}$", "", path.stem)):
+        sidecar = path.with_name(f"{stem}.json")
+        # Other programs keep their notes under such a name too.
+        if not sidecar.is_file() or b'"spacing"' not in (text := sidecar.read_bytes()):
+            continue
+        try:
+            content = json.loads(text)
+            if "spacing" not in content:
+                continue
+            spacing = np.array(content["spacing"], float).reshape(3)
+        except (ValueError, TypeError):
+            spacing = np.zeros(3)
+        if not (np.isfinite(spacing) & (spacing > 0)).all():
+            raise UserError(f'{sidecar.name} must give three positive numbers, as in {{"spacing": [2, 0.5, 0.5]}}')
+        return list(spacing.tolist())
+    return None
 
 
 def write_tiff(path: Path, labels: np.ndarray, like: Picture) -> None:
-    spacing = like.spacing
-    metadata: dict[str, Any] = {"axes": "ZYX"[-labels.ndim :]}
-    common: dict[str, Any] = {"photometric": "minisblack", "compression": "zlib", "compressionargs": {"level": 1}}
-    if labels.dtype == np.uint16:
+    """Write ids with the spacing of ``like``, and with a unit on just those axes that have one."""
+    axes = "ZYX"[-labels.ndim :]
+    spacing = dict(zip(axes, like.spacing, strict=True))
+    metadata: dict[str, Any] = {"axes": axes}
+    options: dict[str, Any] = {"photometric": "minisblack", "compression": "zlib", "compressionargs": {"level": 1}}
+    # ImageJ's format has no 32-bit integers, and cannot leave the depth open.
+    if labels.dtype == np.uint16 and not like.plane_unit:
         metadata |= {"unit": like.unit} if like.unit else {}
-        metadata |= {"spacing": spacing[0]} if labels.ndim == 3 else {}
-        resolution = (1 / spacing[-1], 1 / spacing[-2])
-        tifffile.imwrite(path, labels, imagej=True, resolution=resolution, metadata=metadata, **common)
+        metadata |= {"spacing": spacing["Z"]} if "Z" in spacing else {}
+        resolution = (1 / spacing["X"], 1 / spacing["Y"])
+        tifffile.imwrite(path, labels, imagej=True, resolution=resolution, metadata=metadata, **options)
         return
-    # ImageJ's format has no 32-bit integers.
-    if like.unit:
-        sizes = zip(metadata["axes"], spacing, strict=True)
-        metadata |= {f"PhysicalSize{axis}": size * MICROMETRES[like.unit] for axis, size in sizes}
-    tifffile.imwrite(path, labels, ome=labels.dtype == np.uint32, metadata=metadata, **common)
+    unit = {"um": "µm", "mm": "mm", "": "pixel"}[like.unit or like.plane_unit]
+    for axis in "YX" if like.plane_unit else axes:
+        metadata |= {f"PhysicalSize{axis}": spacing[axis], f"PhysicalSize{axis}Unit": unit}
+    tifffile.imwrite(path, labels, ome=labels.dtype != np.uint64, metadata=metadata, **options)

@@ -1,0 +1,214 @@
+"""The separate images, or scenes, in a TIFF file, found from its header. A file only ever gives its own pixels."""
+
+import itertools
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from tifffile import TiffFile
+
+from ..core.errors import UserError
+
+Planes = dict[tuple[int, ...], int]
+"""From a plane's time, depth and channel to the index of its page."""
+PLANES_MISSING = "it is cut short: planes are missing"
+# Slide scanners name the pictures that they add to the scan.
+PREVIEW_NAMES = ("Thumbnail", "Label", "Macro", "Overview")
+LONGEST_THUMBNAIL = 512
+MICRO_MANAGER_INDEX = struct.pack("<I", 54773648)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One image that has not been decoded yet.
+
+    Attributes:
+        axes: tifffile's letter for each axis of ``shape``.
+        page: its first page, which has the colour model.
+        decode: returns the pixels.
+        sizes: a pixel's size and its unit along X, Y and Z, as far as OME or Micro-Manager metadata gives them.
+    """
+
+    axes: str
+    shape: tuple[int, ...]
+    page: Any
+    decode: Callable[[], np.ndarray]
+    sizes: dict[str, tuple[float, str]] = field(default_factory=dict)
+
+
+def open_tiff(path: Path) -> TiffFile:
+    """Open a file with tifffile's readers for sets of files turned off: they fetch other files' pixels."""
+    return TiffFile(path, is_ome=False, is_mmstack=False)
+
+
+def list_scenes(tiff: TiffFile) -> list[Scene]:
+    """List the file's images, without thumbnails and the lower levels of pyramids."""
+    if not tiff.pages:
+        raise UserError("it is damaged or cut short")
+    scenes = _micro_manager_scenes(tiff) or _ome_scenes(tiff) or _plain_scenes(tiff)
+    return [scene for scene in scenes if not scene.page.is_reduced and not scene.page.is_mask] or scenes
+
+
+def _plain_scenes(tiff: TiffFile) -> list[Scene]:
+    if not tiff.series:
+        raise UserError("it is damaged or cut short")
+    largest = max(max(each.keyframe.imagelength, each.keyframe.imagewidth) for each in tiff.series)
+    series = [each for each in tiff.series if not _is_preview(each, largest)] or tiff.series
+    first = series[0]
+    if first.is_multifile:
+        raise UserError("it is one part of a set of files; export each image as an OME-TIFF")
+    if _lacks_planes(tiff, first):
+        raise UserError(PLANES_MISSING)
+    # A stack that was saved in a loop has a series for each page.
+    are_alike = len({(each.shape, each.dtype) for each in series}) == 1
+    if len(series) > 1 and are_alike and first.size == first.keyframe.size:
+        return [_stack(tiff, [each.keyframe.index for each in series], "I", (len(series),), {})]
+    return [Scene(each.axes, each.shape, each.keyframe, each.asarray) for each in series]
+
+
+def _lacks_planes(tiff: TiffFile, series: Any) -> bool:
+    """Whether the file ends early. tifffile would return the planes that are left, as if they were all."""
+    if tiff.imagej_metadata:
+        return bool(tiff.imagej_metadata.get("images", 1) > math.prod(series.shape[:-2]))
+    file, link = tiff.filehandle, tiff.pages.next_page_offset
+    if not link:
+        return False
+    file.seek(link)
+    (next_page,) = struct.unpack(tiff.tiff.offsetformat, file.read(tiff.tiff.offsetsize))
+    return bool(next_page >= file.size)
+
+
+def _is_preview(series: Any, largest: int) -> bool:
+    page = series.keyframe
+    if page.is_reduced or (series.kind != "shaped" and series.name in PREVIEW_NAMES):
+        return True
+    # Many cameras do not mark their thumbnail as one.
+    return bool(max(page.imagelength, page.imagewidth) <= min(LONGEST_THUMBNAIL, largest / 4))
+
+
+def _micro_manager_scenes(tiff: TiffFile) -> list[Scene]:
+    """One scene for each stage position in the file's index."""
+    # Files of one plane have no index, and tifffile would log an error for each part of it.
+    tiff.filehandle.seek(8)
+    has_index = tiff.filehandle.read(4) == MICRO_MANAGER_INDEX
+    metadata = (has_index and tiff.micromanager_metadata) or {}
+    if "IndexMap" not in metadata:
+        return []
+    entries = sorted((entry for entry in metadata["IndexMap"].tolist() if entry[-1]), key=lambda entry: entry[-1])
+    positions: dict[int, Planes] = defaultdict(dict)
+    for index, (channel, depth, time, position, _offset) in enumerate(entries):
+        positions[position][time, depth, channel] = index
+    summary = metadata.get("Summary", {})
+    first_plane = tiff.pages.first.tags.valueof("MicroManagerMetadata", {})
+    width = float(first_plane.get("PixelSizeUm") or summary.get("PixelSize_um") or 0)
+    sizes = {"X": (width, "um"), "Y": (width, "um"), "Z": (abs(float(summary.get("z-step_um") or 0)), "um")}
+    return [_hyperstack(tiff, positions[position], sizes) for position in sorted(positions)]
+
+
+def _ome_scenes(tiff: TiffFile) -> list[Scene]:
+    """One scene for each OME image that has planes in this file."""
+    header = _ome_header(tiff)
+    if header is None:
+        return []
+    own_id = header.get("UUID")
+    if (link := header.find("{*}BinaryOnly")) is not None:
+        header = _linked_header(Path(tiff.filehandle.dirname, Path(link.get("MetadataFile", "")).name))
+        if header is None:
+            return []
+    files = {uuid.get("FileName", uuid.text) for uuid in header.iterfind(".//{*}TiffData/{*}UUID")}
+
+    def is_own(block: Element) -> bool:
+        uuid = block.find("{*}UUID")
+        if uuid is None or len(files) == 1:
+            return True
+        # The name comes first, since some programs copy one header, id and all, into every file.
+        return uuid.get("FileName") == tiff.filename if tiff.filename in files else uuid.text == own_id
+
+    scenes = []
+    for pixels in header.iterfind("{*}Image/{*}Pixels"):
+        blocks = pixels.findall("{*}TiffData")
+        own_blocks = [block for block in blocks if is_own(block)]
+        if own_blocks:
+            scenes.append(_ome_scene(tiff, pixels, own_blocks, is_whole=len(own_blocks) == len(blocks)))
+    if header.find(".//{*}ModuloAlongZ") is not None:
+        raise UserError("its depth holds a further axis, such as lifetime or angle; save each image to its own file")
+    return scenes
+
+
+def _ome_header(tiff: TiffFile) -> Element | None:
+    page = tiff.pages.first
+    try:
+        return ElementTree.fromstring(page.description) if page.is_ome else None
+    except ElementTree.ParseError:
+        return None  # The pages can still be read as a plain TIFF's.
+
+
+def _linked_header(path: Path) -> Element | None:
+    """The header that a set keeps in a companion file, or in only one of its TIFF files."""
+    if not path.is_file():
+        return None
+    if path.suffix.lower() in (".ome", ".xml"):
+        return ElementTree.parse(path).getroot()
+    with open_tiff(path) as tiff:
+        return _ome_header(tiff)
+
+
+def _ome_scene(tiff: TiffFile, pixels: Element, blocks: list[Element], is_whole: bool) -> Scene:
+    order = pixels.attrib["DimensionOrder"][:1:-1]
+    counts = {axis: int(pixels.attrib[f"Size{axis}"]) for axis in order}
+    if (channel := pixels.find("{*}Channel")) is not None:
+        counts["C"] = max(1, counts["C"] // int(channel.get("SamplesPerPixel", 1)))
+    grid, total, pages = tuple(counts.values()), math.prod(counts.values()), len(tiff.pages)
+    planes: Planes = {}
+    for block in blocks:
+        first_page = int(block.get("IFD", 0))
+        start = int(np.ravel_multi_index([int(block.get(f"First{axis}", 0)) for axis in order], grid, mode="clip"))
+        count = int(block.get("PlaneCount", block.get("NumPlanes", 1 if "IFD" in block.attrib else 0))) or pages
+        for step in range(min(count, total - start, pages - first_page)):
+            place = dict(zip(order, np.unravel_index(start + step, grid), strict=True))
+            planes.setdefault(tuple(int(place[axis]) for axis in "TZC"), first_page + step)
+    # A camera may write its samples as channels without saying so.
+    samples = tiff.pages.first.samplesperpixel
+    if not planes or (is_whole and total not in (len(planes), len(planes) * samples)):
+        raise UserError(PLANES_MISSING)
+    sizes = {
+        axis: (float(size), pixels.get(f"PhysicalSize{axis}Unit", "um"))
+        for axis in "XYZ"
+        if (size := pixels.get(f"PhysicalSize{axis}"))
+    }
+    return _hyperstack(tiff, planes, sizes)
+
+
+def _hyperstack(tiff: TiffFile, planes: Planes, sizes: dict[str, tuple[float, str]]) -> Scene:
+    """Arrange pages by time, depth and channel, with only those steps of each that are in this file."""
+    steps = [sorted(set(along)) for along in zip(*planes, strict=True)]
+    shape = tuple(len(along) for along in steps)
+    if math.prod(shape) != len(planes) or max(planes.values()) >= len(tiff.pages):
+        raise UserError(PLANES_MISSING)
+    return _stack(tiff, [planes[place] for place in itertools.product(*steps)], "TZC", shape, sizes)
+
+
+def _stack(
+    tiff: TiffFile, pages: Sequence[int], axes: str, shape: tuple[int, ...], sizes: dict[str, tuple[float, str]]
+) -> Scene:
+    first = tiff.pages.get(pages[0])
+    return Scene(axes + first.axes, shape + first.shape, first, partial(_decode_pages, tiff, pages), sizes)
+
+
+def _decode_pages(tiff: TiffFile, pages: Sequence[int]) -> np.ndarray:
+    first = tiff.pages.get(pages[0])
+    pixels = np.empty((len(pages), *first.shape), first.dtype)
+    for plane, index in zip(pixels, pages, strict=True):
+        page = tiff.pages.get(index)
+        if page.shape != first.shape:
+            raise UserError("its planes differ in size")
+        page.asarray(out=plane)
+    return pixels
