@@ -10,8 +10,8 @@ from support import cells, discs, rows
 
 from monai_multipath.core.installed import CELL_BUNDLE
 from monai_multipath.core.settings import Settings
-from monai_multipath.data.annotations import Marks
 from monai_multipath.data.cases import Case
+from monai_multipath.data.marks import Marks
 from monai_multipath.data.masks import UNKNOWN, mark_unoutlined
 from monai_multipath.data.picture import Picture
 from monai_multipath.metrics import ObjectMetric, ObjectScore
@@ -73,10 +73,10 @@ def test_single_gold_slices_are_scored_each_on_its_own():
     found, true = np.zeros((9, 20, 30), np.int32), np.full((9, 20, 30), UNKNOWN)
     found[1:8, 2:12, 2:12], found[0, :5, 20:], found[6, 15:, 20:] = 1, 2, 3
     true[[2, 6]] = 0
-    true[2, 2:12, 2:10], true[6, 2:12, 2:12] = 1, 2
-    matching = match_truth(found, Truth(2, true))
-    assert matching.jaccard.tolist() == [0.8, 1]
-    assert (matching.found_ids.tolist(), matching.found.tolist()) == ([1, 1, 3], [True, True, False])
+    true[2, 2:12, 2:10], true[6, 2:12, 2:12] = 1, 1
+    score, matching = score_image(objects_of(found), Truth(1, true, unlabelled=true == UNKNOWN), 2)
+    assert (matching.jaccard.tolist(), summarise([score])["seg"]) == ([0.8, 1], 0.9)
+    assert (matching.found_ids.tolist(), matching.found.tolist()) == ([1, 3], [True, False])
 
 
 def test_dice_scores_the_known_part_of_an_object_that_is_mostly_ignored():

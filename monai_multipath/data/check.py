@@ -11,14 +11,17 @@ import numpy as np
 from ..core.errors import UserError
 from ..core.settings import LabelKind
 from ..core.terminal import with_progress
-from .annotations import Marks
-from .duplicates import look_alikes, signature
+from .cases import Case, Finding, read_case_mask
+from .duplicates import group_copies, roboflow_origin, signature
 from .images import ITK, NIFTI, read_image, suffix_of
 from .intensity import levels_of
-from .layouts import Case, Finding, MaskQuality, read_layouts
+from .layouts import MaskQuality, read_layouts
+from .marks import Marks
+from .mask_faults import Fault, mask_faults
 from .masks import MOST_CLASSES, MaskSummary, decide_label_kind, read_mask, summarise_mask
 from .names import full_names
 from .picture import Picture
+from .placement import checked_extents, mark_fault, mask_fault
 
 
 @dataclass(frozen=True)
@@ -90,63 +93,93 @@ def check_data(
 ) -> DataCheck:
     """Check a data set, or ``only`` some of its images.
 
-    If it is only for ``scoring``, repeated images do no harm, and a model of one class makes unclear labels instances.
+    Give ``labels`` only if the user stated them: labels that merely look wrong are then a note, not a problem.
+    If the data is only for ``scoring``, repeated images do no harm, a model's own output is no truth, and a model of
+    one class makes unclear labels instances.
     """
     layout = read_layouts(folders, masks)
-    records, findings = [], list(layout.findings)
+    records, findings, misfits = [], list(layout.findings), {}
     chosen = full_names(only, [case.name for case in layout.cases])
     for case in with_progress([case for case in layout.cases if case.name in chosen or not only], "Checking"):
         try:
-            records.append(_record(case))
+            record, misfit = _examine(case)
         except UserError as error:
             findings.append(Finding(str(error)))
+            continue
+        records.append(record)
+        if misfit:
+            misfits[case.mask or case.image[0]] = misfit
     if not records:
         return DataCheck([], findings, labels or "instances", [1])
-    findings += _odd_ones_out(records)
+    findings += _odd_ones_out(records) + _predictions(records, scoring)
     if not scoring:
         findings += _repeats(records)
-        records = _group_look_alikes(records, findings)
-    summaries = [record.mask for record in records if record.mask]
-    values = sorted({value for summary in summaries for value in summary.values})
-    if labels is None and (len(summaries) < len(records) or any(record.case.markers for record in records)):
-        labels = "instances"
-    if labels is None and layout.declares_classes and len(values) > 1:
+        cases, notes = group_copies([record.case for record in records], [record.signature for record in records])
+        records = [replace(record, case=case) for record, case in zip(records, cases, strict=True)]
+        findings += notes
+    values = sorted({value for record in records if record.mask for value in record.mask.values})
+    if labels is None and layout.declares_classes and len(values) > 1 and not _must_be_instances(records):
         labels = "classes"
-    try:
-        labels = labels or decide_label_kind(summaries, len(records[0].shape))
-    except UserError as error:
-        findings += [] if scoring else [Finding(str(error))]
-    if labels == "classes" and (len(values) > MOST_CLASSES or len(summaries) < len(records)):
+    kind, label_findings = _judge_labels(records, misfits, labels, scoring)
+    findings += label_findings
+    if kind == "classes" and (len(values) > MOST_CLASSES or any(record.mask is None for record in records)):
         findings.append(Finding(f"Classes need masks with at most {MOST_CLASSES} values; try --labels instances."))
-    class_values = values if labels == "classes" and values else [1]
-    return DataCheck(records, findings, labels or "instances", class_values, layout.class_names, layout.is_ct)
+    class_values = values if kind == "classes" and values else [1]
+    return DataCheck(records, findings, kind, class_values, layout.class_names, layout.is_ct)
 
 
-def _record(case: Case) -> Record:
-    picture = read_image(case.image)
-    summary = None
+def _must_be_instances(records: list[Record]) -> bool:
+    return any(record.mask is None or record.case.markers for record in records)
+
+
+def _judge_labels(
+    records: list[Record], misfits: dict[Path, Fault], stated: LabelKind | None, scoring: bool
+) -> tuple[LabelKind, list[Finding]]:
+    """Decide what kind the labels are, and find those that cannot be meant as that kind."""
+    summaries = {record.case.mask: record.mask for record in records if record.case.mask and record.mask}
+    kind, unclear = stated or ("instances" if _must_be_instances(records) else None), []
+    try:
+        kind = kind or decide_label_kind(list(summaries.values()), len(records[0].shape))
+    except UserError as error:
+        kind, unclear = ("instances", []) if scoring else (None, [Finding(str(error))])
+    wrong_values = mask_faults(summaries, kind)
+    # The regions of classes are not objects that could be missed, and wrong values explain any misfit.
+    faults = wrong_values if kind == "classes" else misfits | wrong_values
+    kind = kind or "instances"
+    findings = [fault.finding(kind, is_stated=stated is not None) for fault in faults.values()]
+    return kind, findings if wrong_values else findings + unclear
+
+
+def _examine(case: Case) -> tuple[Record, Fault | None]:
+    """Read a case, and compare its labels with its image."""
+    picture, image = read_image(case.image), case.image[0]
+    summary, misfit = None, None
     if case.mask:
-        mask = read_mask(case.mask)
-        _require_same_grid(case.image[0], picture, case.mask, mask)
+        mask = read_case_mask(case, picture)
+        _require_same_grid(image, picture, case.mask, mask)
         summary = summarise_mask(mask.pixels[0], case.mask)
         diameter, label_digest = summary.diameter, _digest(mask.pixels)
         if case.markers:
             markers = read_mask(case.markers)
-            _require_same_grid(case.image[0], picture, case.markers, markers)
+            _require_same_grid(image, picture, case.markers, markers)
             label_digest += _digest(markers.pixels)
+        else:
+            misfit = mask_fault(case.mask, image, picture, mask.pixels[0], diameter)
     else:
-        marks = case.marks or Marks()
-        extents = _checked_extents(case.image[0], picture, marks)
+        marks, file = (case.marks or Marks()).on(picture), case.label_file or image
+        extents = checked_extents(file, image, picture, marks)
         sides = (extents[:, 2:] - extents[:, :2]).mean(axis=1)
         diameter, label_digest = float(np.median(sides)) if len(sides) else 0, _digest(extents) + str(marks.total)
+        misfit = mark_fault(file, image, picture, extents, covers_all=not (marks.crowds or marks.regions))
     grey = picture.is_grey
     pixels = picture.pixels[:1] if grey else picture.pixels
     levels = levels_of(pixels)
     contrast = (levels.high - levels.low) / levels.noise if levels.noise else np.inf
-    return Record(
+    record = Record(
         case, picture.shape, picture.affine, len(picture.pixels), picture.rgb, grey, contrast,
         _digest(pixels), label_digest, signature(pixels), summary, diameter, picture.unit,
     )  # fmt: skip
+    return record, misfit
 
 
 def _digest(array: np.ndarray) -> str:
@@ -166,23 +199,6 @@ def _require_same_grid(image_path: Path, image: Picture, mask_path: Path, mask: 
         )
 
 
-def _checked_extents(path: Path, picture: Picture, marks: Marks) -> np.ndarray:
-    if len(picture.shape) != 2 and marks.count is None:
-        raise UserError(f"{path} is a volume, which needs a label image; boxes, dots and polygons are for 2D.")
-    if marks.shape and tuple(marks.shape) != picture.shape:
-        raise UserError(
-            f"{path} has size {picture.shape} when upright but was annotated at {marks.shape}; annotate it as it is."
-        )
-    extents = marks.in_pixels(picture.shape).extents()
-    centres = (extents[:, :2] + extents[:, 2:]) / 2
-    outside = ((centres < -1) | (centres > np.array(picture.shape[::-1][:2]) + 1)).any(axis=1).sum()
-    if outside:
-        raise UserError(f"{path} has {outside} marks outside the image; give positions in pixels of the upright image.")
-    if len(extents) and extents.max() <= 1:
-        raise UserError(f"{path} has all its marks within one pixel; give positions in pixels, not shares of its size.")
-    return extents
-
-
 def _odd_ones_out(records: list[Record]) -> list[Finding]:
     def describe(record: Record) -> str:
         colours = "grey or RGB" if record.grey or record.rgb else f"{record.channels}-channel"
@@ -196,24 +212,29 @@ def _odd_ones_out(records: list[Record]) -> list[Finding]:
     ]
 
 
+def _predictions(records: list[Record], scoring: bool) -> list[Finding]:
+    files = [record.case.label_file for record in records if record.case.is_prediction]
+    if not files:
+        return []
+    which = f"{files[0]} is" if len(files) == 1 else f"{files[0]} and {len(files) - 1} more labels are"
+    if scoring:
+        fix = "correct the predictions first, or score labels that were made without the model"
+        return [Finding(f"{which} a model's unchanged output, which cannot score a model; {fix}.")]
+    return [Finding(f"{which} a model's unchanged output, so a new model learns its mistakes.", is_problem=False)]
+
+
 def _repeats(records: list[Record]) -> list[Finding]:
-    first: dict[str, Record] = {}
-    return [
-        Finding(
-            f"{record.case.image[0]} is the same image as {original.case.image[0]}, "
-            "which would leak into validation; remove one."
-        )
-        for record in records
-        if (original := first.setdefault(record.image_digest, record)) is not record and record.signature.any()
-    ]
-
-
-def _group_look_alikes(records: list[Record], findings: list[Finding]) -> list[Record]:
-    records = list(records)
-    for earlier, later in look_alikes([record.signature for record in records]):
-        one, other = records[earlier], records[later]
-        if one.case.frame is None and other.case.frame is None and one.image_digest != other.image_digest:
-            records[later] = replace(other, case=replace(other.case, group=one.case.group))
-            message = f"{other.case.name} looks like a copy of {one.case.name}; they stay on one side of every split."
-            findings.append(Finding(message, is_problem=False))
-    return records
+    findings, first = [], dict[str, Record]()
+    for record in records:
+        original = first.setdefault(record.image_digest, record)
+        origin = roboflow_origin(record.case.name)
+        # Roboflow's random versions of an image are often equal, and stay together anyway.
+        if (
+            original is record
+            or not record.signature.any()
+            or (origin and origin == roboflow_origin(original.case.name))
+        ):
+            continue
+        same = f"{record.case.image[0]} is the same image as {original.case.image[0]}"
+        findings.append(Finding(f"{same}, which would leak into validation; remove one."))
+    return findings

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.errors import UserError
-from .layouts import Case
+from .cases import Case
+from .duplicates import join_groups
 from .names import NameIndex
 from .tables import IMAGE_COLUMN, read_table
 
@@ -25,25 +26,44 @@ class Split(NamedTuple):
 
 
 def with_groups(cases: Sequence[Case], groups: str) -> list[Case]:
-    """Group by a CSV file with the columns image and group, or by what a regular expression finds in the names."""
-    if groups.lower().endswith(".csv"):
-        index, named = NameIndex(case.name for case in cases), {}
-        columns = {"image": IMAGE_COLUMN, "group": ("group",)}
-        for row in read_table(Path(groups), columns, lambda found: len(found) == 2, "the columns image and group").rows:
-            found = index.find(row.cells["image"])
-            if len(found) != 1:
-                raise row.error(f"'{row.cells['image']}' fits {len(found)} images")
-            named[found[0]] = row.cells["group"]
-    else:
-        try:
-            pattern = re.compile(groups)
-        except re.error as error:
-            raise UserError(f"The groups '{groups}' are neither a CSV file nor a regular expression.") from error
-        named = {c.name: match[min(1, pattern.groups)] for c in cases if (match := pattern.search(c.name))}
+    """Group by a CSV file with the columns image and group, or by what a regular expression finds in the names.
+
+    Groups that hold copies of one image, as the data check found them, become one.
+    """
+    named = _listed_groups(cases, Path(groups)) if groups.lower().endswith(".csv") else _found_groups(cases, groups)
+    spellings: dict[str, str] = {}
     for case in cases:
-        if not named.get(case.name):
+        if not (group := named.get(case.name)):
             raise UserError(f"The groups '{groups}' give no group for {case.name}.")
-    return [replace(case, group=named[case.name], frame=None) for case in cases]
+        if (other := spellings.setdefault(group.casefold(), group)) != group:
+            raise UserError(
+                f"The groups '{other}' and '{group}' from '{groups}' differ only in letter case; "
+                "spell them alike if they are one group, or rename one."
+            )
+    # The check gives copies one group and one frame. The frames of a sequence are the user's to divide.
+    firsts: dict[tuple[str, int | None], int] = {}
+    copies = [(n, firsts.setdefault((case.group, case.frame), n)) for n, case in enumerate(cases) if case.group]
+    return join_groups([replace(case, group=named[case.name], frame=None) for case in cases], copies)
+
+
+def _listed_groups(cases: Sequence[Case], path: Path) -> dict[str, str]:
+    index, named = NameIndex(case.name for case in cases), dict[str, str]()
+    columns = {"image": IMAGE_COLUMN, "group": ("group",)}
+    for row in read_table(path, columns, lambda found: len(found) == 2, "the columns image and group").rows:
+        found, group = index.find(row.cells["image"]), row.cells["group"]
+        if len(found) != 1:
+            raise row.error(f"'{row.cells['image']}' fits {len(found)} images")
+        if group and (earlier := named.setdefault(found[0], group)) != group:
+            raise row.error(f"{found[0]} is in both the groups '{earlier}' and '{group}'; keep one")
+    return named
+
+
+def _found_groups(cases: Sequence[Case], expression: str) -> dict[str, str]:
+    try:
+        pattern = re.compile(expression)
+    except re.error as error:
+        raise UserError(f"The groups '{expression}' are neither a CSV file nor a regular expression.") from error
+    return {case.name: match[min(1, pattern.groups)] for case in cases if (match := pattern.search(case.name))}
 
 
 def ungrouped(cases: Sequence[Case]) -> list[Case]:

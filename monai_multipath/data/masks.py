@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
-from skimage import measure, segmentation
+from skimage import measure
 
 from ..core.errors import UserError
 from ..core.settings import LabelKind
@@ -20,6 +20,8 @@ UNRESOLVED = -2
 """In a label array: foreground, such as a lawn of bacteria, in which no single objects can be told."""
 COLOUR_FLAG = 1 << 24
 MOST_CLASSES = 64
+WHITES = (255, 65535, COLOUR_FLAG + 0xFFFFFF)
+MANY_HOLES = 8
 
 
 def read_mask(path: Path) -> Picture:
@@ -62,22 +64,37 @@ def mark_unoutlined(labels: np.ndarray, markers: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class MaskSummary:
-    values: tuple[int, ...]
-    """The non-zero values, cut off just past ``MOST_CLASSES``."""
-    ids: int
-    whole_ids: int
-    """How many ids are, but for crumbs, one connected piece."""
-    pieces: int
-    diameter: float
-    """Of the median piece, in pixels; 0 if there is none."""
+    """What the data check keeps of a mask. A piece is a connected set of pixels of one value.
+
+    Attributes:
+        values: the non-zero values, cut off just past ``MOST_CLASSES``.
+        ids: the number of those values.
+        whole_ids: how many of them are, but for crumbs, one piece.
+        pieces: the number of pieces.
+        diameter: of the median piece, in pixels; 0 if there is none.
+        main_pieces: the number of pieces that are no crumbs beside the largest of their value.
+        has_zero: whether any pixel is background.
+        surround: the value of a piece that lies around everything else as a background does, or 0.
+        is_hollow: whether the mask is thin lines around empty areas.
+    """
+
+    values: tuple[int, ...] = ()
+    ids: int = 0
+    whole_ids: int = 0
+    pieces: int = 0
+    diameter: float = 0
+    main_pieces: int = 0
+    has_zero: bool = True
+    surround: int = 0
+    is_hollow: bool = False
 
 
 def summarise_mask(mask: np.ndarray, path: Path) -> MaskSummary:
-    """Raises ``UserError`` for a binary mask whose edges have become a run of greys."""
+    """Measure a mask's values and pieces. Raises ``UserError`` for a binary mask whose edges became a run of greys."""
     values = np.unique(mask[mask > 0])
     if not len(values):
-        return MaskSummary((), 0, 0, 0, 0)
-    ids = numbered(mask)
+        return MaskSummary()
+    ids = numbered(mask.clip(0))
     pieces = measure.label(ids)
     sizes = np.bincount(pieces.ravel())[1:]
     owners = np.zeros(len(sizes) + 1, dtype=int)
@@ -85,24 +102,53 @@ def summarise_mask(mask: np.ndarray, path: Path) -> MaskSummary:
     largest = np.zeros(len(values) + 1)
     np.maximum.at(largest, owners[1:], sizes)
     totals = np.bincount(ids.ravel())[1:]
-    if len(values) > 1 and (suffix_of(path) in LOSSY or _is_run_of_greys(ids, totals, len(sizes))):
+    edges = _edges(pieces)
+    if len(values) > 1 and (suffix_of(path) in LOSSY or _is_run_of_greys(ids[~edges], totals, len(sizes))):
         raise UserError(
             f"{path} has a run of {len(values)} greys, as anti-aliasing or JPEG leaves on a binary mask; "
             "threshold it and save it as PNG."
         )
-    round_width = ball_diameter(sizes, mask.ndim)
     # A long, thin object is only as wide as it is thick.
-    surfaces = np.bincount(pieces[segmentation.find_boundaries(pieces, mode="inner")], minlength=len(sizes) + 1)[1:]
-    diameter = np.median(
-        np.minimum(round_width, 2.5 * mask.ndim * sizes / surfaces.clip(1))[sizes >= min(4, sizes.max())]
+    surfaces = np.bincount(pieces[edges], minlength=len(sizes) + 1)[1:]
+    widths = np.minimum(ball_diameter(sizes, mask.ndim), 2.5 * mask.ndim * sizes / surfaces.clip(1))
+    widest = int(sizes.argmax()) + 1
+    return MaskSummary(
+        values=tuple(values[: MOST_CLASSES + 1].tolist()),
+        ids=len(values),
+        whole_ids=int((largest[1:] >= 0.8 * totals).sum()),
+        pieces=len(sizes),
+        diameter=float(np.median(widths[sizes >= min(4, sizes.max())])),
+        main_pieces=int((sizes >= 0.05 * largest[owners[1:]]).sum()),
+        has_zero=bool((mask == 0).any()),
+        surround=int(values[owners[widest] - 1]) if _surrounds(pieces == widest) else 0,
+        is_hollow=bool(surfaces.sum() > 0.6 * sizes.sum() and ndimage.binary_fill_holes(ids).sum() > 2.5 * sizes.sum()),
     )
-    whole = int((largest[1:] >= 0.8 * totals).sum())
-    return MaskSummary(tuple(values[: MOST_CLASSES + 1].tolist()), len(values), whole, len(sizes), float(diameter))
 
 
-def _is_run_of_greys(ids: np.ndarray, totals: np.ndarray, pieces: int) -> bool:
+def _edges(labels: np.ndarray) -> np.ndarray:
+    """The pixels that have a neighbour of another value along some axis."""
+    edges = np.zeros(labels.shape, bool)
+    for axis in range(labels.ndim):
+        along, marked = np.moveaxis(labels, axis, 0), np.moveaxis(edges, axis, 0)
+        differs = along[1:] != along[:-1]
+        marked[1:] |= differs
+        marked[:-1] |= differs
+    return edges
+
+
+def _surrounds(piece: np.ndarray) -> bool:
+    """Whether a piece reaches every side of the image, and either fills most of it or has many holes."""
+    sides = [piece.take(end, axis).ravel() for axis in range(piece.ndim) for end in (0, -1)]
+    if not all(side.any() for side in sides):
+        return False
+    if piece.mean() > 0.5 and np.concatenate(sides).mean() > 0.6:
+        return True
+    return bool(measure.label(~piece).max() >= MANY_HOLES)
+
+
+def _is_run_of_greys(inner_ids: np.ndarray, totals: np.ndarray, pieces: int) -> bool:
     """Real objects and classes have an inside. Edge greys have none, and are scattered."""
-    solid = np.unique(ids[~segmentation.find_boundaries(ids) & (ids > 0)])
+    solid = np.unique(inner_ids[inner_ids > 0])
     thin = len(totals) - len(solid)
     scattered = pieces > 2 * len(totals) or totals.max() > totals.sum() / 2
     return bool(thin >= 2 and thin > 0.6 * len(totals) and scattered)
@@ -113,19 +159,29 @@ def decide_label_kind(summaries: Sequence[MaskSummary], spatial_dims: int) -> La
     most = max((summary.ids for summary in summaries), default=0)
     values = {value for summary in summaries for value in summary.values}
     # Masks saved as 0/1 here and 0/255 there are still one class.
-    if len(values) <= 1 or (most == 1 and len(values - {1, 255, 65535, COLOUR_FLAG + 0xFFFFFF}) == 0):
+    if len(values) <= 1 or (most == 1 and len(values - {1, *WHITES}) == 0):
         return "binary"
-    whole = sum(summary.whole_ids for summary in summaries) / sum(summary.ids for summary in summaries)
-    counts = {summary.ids for summary in summaries if summary.ids}
-    if len(values) > MOST_CLASSES:
+    # A stray binary mask is a fault of its own, and must not turn the others' objects into classes.
+    if len(values) > MOST_CLASSES or _are_instances([one for one in summaries if one.ids > 1], spatial_dims):
         return "instances"
-    if whole < 0.6 and len(values) <= 16:
+    if _share_whole(summaries) < 0.6 and len(values) <= 16:
         return "classes"
-    # Organs in a volume are one piece each too, so it takes more objects to tell.
-    many = most >= (4 if spatial_dims == 2 else 20) or len(counts) >= 3 or len(values) > 2 * most
-    if whole >= 0.9 and many:
+    if _are_instances(summaries, spatial_dims):
         return "instances"
     raise UserError(
         f"The label values {sorted(values)[:8]} could be classes or single objects; "
         "say which with --labels classes or --labels instances."
     )
+
+
+def _share_whole(summaries: Sequence[MaskSummary]) -> float:
+    return sum(summary.whole_ids for summary in summaries) / max(1, sum(summary.ids for summary in summaries))
+
+
+def _are_instances(summaries: Sequence[MaskSummary], spatial_dims: int) -> bool:
+    counts = {summary.ids for summary in summaries if summary.ids}
+    values = {value for summary in summaries for value in summary.values}
+    most = max(counts, default=0)
+    # Organs in a volume are one piece each too, so it takes more objects to tell.
+    many = most >= (4 if spatial_dims == 2 else 20) or len(counts) >= 3 or len(values) > 2 * most
+    return _share_whole(summaries) >= 0.9 and many

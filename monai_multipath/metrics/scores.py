@@ -77,7 +77,7 @@ def score_image(
         unit: of ``spacing``.
     """
     if truth.labels is None:
-        return Score([len(objects), truth.count, np.nan, np.nan]), None
+        return Score([len(objects), truth.count, np.nan, np.nan, 0]), None
     matching = match_truth(objects.labels, truth)
     diameters = ball_diameter(matching.true_sizes, objects.labels.ndim)
     by_size = np.array([np.histogram(chosen, SIZE_EDGES)[0] for chosen in (diameters, diameters[matching.true])])

@@ -11,12 +11,13 @@ from monai.metrics import CumulativeIterationMetric
 from ..objects.matching import Matching, match_marks, match_objects
 from ..plates.bins import count_class, fine_bins
 
-FOUND, TRUE, MATCHED, JACCARD = range(4)
+FOUND, TRUE, MATCHED, JACCARD, OUTLINES = range(5)
 
 
 def tally(matching: Matching) -> list[float]:
-    """Count an image's found, true and matched objects, and sum its Jaccard indices."""
-    return [len(matching.found), len(matching.true), int(matching.true.sum()), float(matching.jaccard.sum())]
+    """Count an image's found, true and matched objects, then sum and count its Jaccard indices."""
+    objects = [len(matching.found), len(matching.true), int(matching.true.sum())]
+    return [*objects, float(matching.jaccard.sum()), len(matching.jaccard)]
 
 
 def _share(part: float, whole: float) -> float:
@@ -32,7 +33,7 @@ STATISTICS: dict[str, Callable[[np.ndarray], float]] = {
     "precision": lambda t: _share(t[:, MATCHED].sum(), t[:, FOUND].sum()),
     "recall": lambda t: _share(t[:, MATCHED].sum(), t[:, TRUE].sum()),
     "f1": lambda t: _share(2 * t[:, MATCHED].sum(), t[:, FOUND].sum() + t[:, TRUE].sum()),
-    "seg": lambda t: _share(t[:, JACCARD].sum(), t[:, TRUE].sum()),
+    "seg": lambda t: _share(t[:, JACCARD].sum(), t[:, OUTLINES].sum()),
     "count_error": lambda t: float(_errors(t).sum() / max(1, t[:, TRUE].sum())),
     "mae": lambda t: float(_errors(t).mean()),
     "accuracy_at_3": lambda t: float((count_class(t[:, FOUND]) == count_class(t[:, TRUE])).mean()),
@@ -65,7 +66,7 @@ class ObjectMetric(CumulativeIterationMetric):
     def __call__(self, y_pred: Any, y: Any = None, **kwargs: Any) -> Any:
         if y is not None or not _are_matchings(y_pred):
             return super().__call__(y_pred, y, **kwargs)
-        tallies = torch.tensor([tally(matching) for matching in y_pred], dtype=torch.float64).reshape(-1, 4)
+        tallies = torch.tensor([tally(matching) for matching in y_pred], dtype=torch.float64).reshape(-1, 5)
         self.extend(tallies)
         return tallies
 

@@ -25,7 +25,7 @@ class Matching(NamedTuple):
         true: the same for each true object, in the order of their ids.
         true_sizes: each true object's number of pixels; NaN for a dot.
         jaccard: for SEG, each true object's IoU with the found object that covers over half of it, or else 0.
-            NaN for boxes and dots.
+            Where single slices are outlined, there is one for each outline. NaN for boxes and dots.
         found_ids: the id in the label image of each entry of ``found``.
     """
 
@@ -39,23 +39,19 @@ class Matching(NamedTuple):
 def match_truth(found_labels: np.ndarray, truth: Truth) -> Matching:
     """Match the objects of a label image with an image's truth, whether that is masks, boxes or dots.
 
-    An object that lies mostly where the truth is unknown is not scored. Where only single slices of a volume are
-    outlined, an object is scored once in each of them.
+    An object that lies mostly where the truth is unknown is not scored.
     """
     if truth.labels is None:
         raise ValueError("A count alone cannot be matched with objects.")
+    known = without_unknown(found_labels, truth)
     if truth.boxes is not None:
-        return match_marks(without_unknown(found_labels, truth), truth.boxes)
+        return match_marks(known, truth.boxes)
+    matching = match_objects(known, truth.labels)
     if not (truth.labels == UNKNOWN).any():
-        return match_objects(found_labels, truth.labels)
-    slices = _outlined_slices(truth.labels)
-    if slices is None:
-        return _match_partly_known(found_labels, truth.labels)
-    matchings = [_match_partly_known(found_labels[index], truth.labels[index]) for index in slices]
-    joined = Matching(*(np.concatenate(field) for field in zip(*matchings, strict=True)))
-    true_ids = np.concatenate([_ids(truth.labels[index]) for index in slices])
-    order = np.argsort(true_ids, kind="stable")
-    return joined._replace(true=joined.true[order], true_sizes=joined.true_sizes[order], jaccard=joined.jaccard[order])
+        return matching
+    # SEG takes found objects whole, as the Challenge does, so that a merger with an unoutlined cell has its cost.
+    parts = _labelled_parts(found_labels, truth.labels, truth.unlabelled)
+    return matching._replace(jaccard=np.concatenate([match_objects(found, true).jaccard for found, true in parts]))
 
 
 def match_objects(found: np.ndarray, true_labels: np.ndarray) -> Matching:
@@ -114,24 +110,17 @@ def _ids(labels: np.ndarray) -> np.ndarray:
     return np.unique(labels[labels > 0])
 
 
-def _outlined_slices(true: np.ndarray) -> list[tuple[slice | int, ...]] | None:
-    """The index of each known slice, if the truth of a volume is drawn in single slices."""
-    if true.ndim != 3:
-        return None
-    for axis in range(3):
-        known = np.flatnonzero((true != UNKNOWN).any(axis=tuple({0, 1, 2} - {axis})))
-        if not 0 < len(known) < true.shape[axis]:
-            continue
-        slices = [(slice(None),) * axis + (int(index),) for index in known]
-        if sum(len(_ids(true[index])) for index in slices) == len(_ids(true)):
-            return slices
-    return None
-
-
-def _match_partly_known(found: np.ndarray, true: np.ndarray) -> Matching:
-    """SEG takes each found object whole, as the Challenge does: a merger with an unoutlined cell must cost."""
-    matching = match_objects(without_unknown(found, Truth(0, true)), true)
-    return matching._replace(jaccard=match_objects(found, true).jaccard)
+def _labelled_parts(
+    found: np.ndarray, true: np.ndarray, unlabelled: np.ndarray | None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The pairs of label images that SEG compares: one for each slice, if a volume was outlined in single slices."""
+    if unlabelled is None:
+        return [(found, true)]
+    if true.ndim == 3:
+        is_skipped = unlabelled.all(axis=(1, 2))
+        if not is_skipped.all() and not unlabelled[~is_skipped].any():
+            return [(found[index], true[index]) for index in np.flatnonzero(~is_skipped)]
+    return [(np.where(unlabelled, 0, found), true)]
 
 
 def _pointed_at(

@@ -1,0 +1,143 @@
+"""Comparing labels with the bright or dark spots of their image: do they lie on them, and on most of them?"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage, special
+
+SPOT_WIDTH = 6
+"""A map answers most to objects this many of its pixels across."""
+MAP_SIDES = (16, 1024)
+SPOT_SHARE = 0.15
+"""This share of a map counts as bright spots, and as much as dark ones."""
+ON_SPOTS = 0.7
+"""Labels fit their image if this share of them lies on spots."""
+MOST_POINTS = 300
+LIKENESS = 0.7
+"""The correlation from which a spot looks like the mean labelled one."""
+
+
+class SpotMap(NamedTuple):
+    """An image made small, with how much each place stands out from its surroundings.
+
+    Attributes:
+        pixels: up to three channels.
+        response: positive in a bright spot and negative in a dark one.
+        limits: the responses at which dark and bright spots begin.
+        zoom: from the image to the map, along x and y.
+    """
+
+    pixels: np.ndarray
+    response: np.ndarray
+    limits: np.ndarray
+    zoom: np.ndarray
+
+    def places(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns here of points that are given as x and y in the image."""
+        places = (points * self.zoom).astype(int).clip(0, np.array(self.response.shape[::-1]) - 1)
+        return places[..., 1], places[..., 0]
+
+    def hits(self, points: np.ndarray) -> np.ndarray:
+        """For each set of points, the share on dark spots or on bright ones, whichever is greater."""
+        seen = self.response[self.places(points)]
+        return np.maximum((seen < self.limits[0]).mean(axis=-1), (seen > self.limits[1]).mean(axis=-1))
+
+    def distinct(self, points: np.ndarray) -> int:
+        """The number of separate spots that the points could lie on."""
+        x, y = (points * self.zoom // SPOT_WIDTH).astype(int).T
+        return len(np.unique(x * MAP_SIDES[1] + y))
+
+    def tells_apart(self, points: np.ndarray) -> bool:
+        """Points that crowd into a few spots all hit or all miss, which shows nothing."""
+        return self.distinct(points) > len(points) / 2
+
+
+def spot_maps(pixels: np.ndarray, diameter: float = 0) -> list[SpotMap]:
+    """Map the spots of a 2D image at one diameter in pixels or, without one, at every size."""
+    longest = max(pixels.shape[1:])
+    side = min(longest, MAP_SIDES[1], longest * SPOT_WIDTH / diameter if diameter else np.inf)
+    step = max(1, int(longest / side / 1.5))
+    small, maps = pixels[:3, step // 2 :: step, step // 2 :: step], list[SpotMap]()
+    while side >= MAP_SIDES[0] and small.size and not (diameter and maps):
+        width, height = (max(1, round(length * side / longest)) for length in pixels.shape[:0:-1])
+        planes = [Image.fromarray(plane.astype(np.float32)) for plane in small]
+        small = np.array([plane.resize((width, height), Image.Resampling.BOX) for plane in planes])
+        grey = small.mean(axis=0)
+        response = ndimage.gaussian_filter(grey, SPOT_WIDTH / 5) - ndimage.uniform_filter(grey, 2 * SPOT_WIDTH - 1)
+        limits = np.quantile(response[::2, ::2], (SPOT_SHARE, 1 - SPOT_SHARE))
+        maps.append(SpotMap(small, response, limits, np.array([width, height]) / pixels.shape[:0:-1]))
+        side /= 2
+    return maps
+
+
+def share_on_spots(maps: list[SpotMap], points: np.ndarray) -> float:
+    """The share of points, as x and y, that lie on spots of the size and kind that suit them best."""
+    return max((float(spots.hits(points)) for spots in maps if spots.tells_apart(points)), default=0)
+
+
+def better_placing(
+    maps: list[SpotMap], points: np.ndarray, others: Mapping[str, np.ndarray], luck: float
+) -> str | None:
+    """The key of another placing of ``points`` that lies on spots where they do not, if there is one.
+
+    Args:
+        maps: the image's.
+        points: x and y of each label.
+        others: the same points, each time moved in some way.
+        luck: how unlikely it must be that a placing fits so well by chance.
+    """
+    needed = max(0.65, share_on_spots(maps, points) + 0.25)
+    if needed > 1:
+        return None
+    step = -(-len(points) // MOST_POINTS)
+    placings = np.stack([placing[::step] for placing in others.values()])
+    for spots in maps:
+        shares = spots.hits(placings)
+        ties = np.flatnonzero(shares == shares.max())
+        best = ties[len(ties) // 2]
+        tries = spots.distinct(placings[best])
+        if shares[best] >= needed and special.bdtrc(int(shares[best] * tries) - 1, tries, SPOT_SHARE) < luck:
+            return list(others)[best]
+    return None
+
+
+def unlabelled_look_alikes(
+    maps: list[SpotMap], points: np.ndarray, extents: np.ndarray | None = None, mask: np.ndarray | None = None
+) -> int:
+    """Count the spots away from the labels that look like the labelled ones; 0 if those are no spots.
+
+    Args:
+        maps: the image's.
+        points: x and y of each labelled object's centre.
+        extents: left, top, right and bottom of each, if they are marks.
+        mask: where the image is labelled or left out, if the labels are a mask.
+    """
+    fitting = [spots for spots in maps if spots.hits(points) >= ON_SPOTS]
+    if not fitting:
+        return 0
+    spots = max(fitting, key=lambda spots: abs(np.median(spots.response[spots.places(points)])))
+    places = spots.places(points)
+    response = spots.response * np.sign(np.median(spots.response[places]))
+    taken = np.zeros(response.shape, bool)
+    taken[places] = True
+    taken = ndimage.maximum_filter(taken, SPOT_WIDTH + 1)
+    if mask is not None:
+        taken |= ndimage.maximum_filter(np.array(Image.fromarray(mask).resize(taken.shape[::-1])), 3)
+    if extents is not None:
+        for (top, bottom), (left, right) in zip(*spots.places(extents.reshape(-1, 2, 2)), strict=True):
+            taken[top : bottom + 1, left : right + 1] = True
+    least = max(0, 0.75 * np.quantile(response[places], 0.25))
+    peaks = (response == ndimage.maximum_filter(response, SPOT_WIDTH - 1)) & (response > least) & ~taken
+    typical, patches = _patches(spots.pixels, *places).mean(axis=0), _patches(spots.pixels, *np.nonzero(peaks))
+    return int((patches @ typical > LIKENESS * np.linalg.norm(patches, axis=1) * np.linalg.norm(typical)).sum())
+
+
+def _patches(pixels: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The surroundings of each place as one row, with each channel's mean taken off."""
+    reach = 2 * SPOT_WIDTH // 3
+    side = 2 * reach + 1
+    padded = np.pad(pixels, ((0, 0), (reach, reach), (reach, reach)), mode="edge")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (side, side), axis=(1, 2))[:, rows, columns]
+    return (windows - windows.mean(axis=(2, 3), keepdims=True)).swapaxes(0, 1).reshape(-1, len(pixels) * side**2)
