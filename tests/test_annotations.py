@@ -302,3 +302,7 @@ def test_boxes_of_one_size_and_roboflows_table(tmp_path):
     assert table(tmp_path, "filename,width,height,x,y", [("a", 10, 10, *box[:2]) for box in boxes]).boxes == boxes
     marks = table(tmp_path, "filename,width,height,class,xmin,ymin,xmax,ymax", [("a", 80, 60, "c", *b) for b in boxes])
     assert (marks.boxes, marks.shape) == (boxes, SHAPE)
+
+
+def test_a_persons_table_may_have_columns_like_ours(tmp_path):
+    assert table(tmp_path, "image,count,Mean diameter (mm),Error (%)", [("a", 12, 1.5, 3)]).count == 12

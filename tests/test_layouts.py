@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 import tifffile
 from PIL import Image
@@ -169,6 +170,14 @@ def test_a_cellpose_pickle_is_never_opened(tmp_path, files):
     np.save(tmp_path / files[1], {"masks": Trap()})
     (problem,) = messages(read_layouts([tmp_path]))
     assert "Save masks as PNG" in problem and not (tmp_path / "opened").exists()
+
+
+def test_dots_in_a_workbook(tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in (("Image", "X", "Y"), ("a.png", 4, 5.5)):
+        workbook.active.append(row)
+    workbook.save(write(tmp_path, {"images/a.png": LABELS, "notes.json": {}}) / "dots.xlsx")
+    assert cases(tmp_path)[0].marks.dots == [(4, 5.5)]
 
 
 def test_images_without_labels_are_refused(tmp_path):

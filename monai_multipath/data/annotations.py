@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 from ..core.errors import UserError
 from .coco import read_coco, read_cvat
 from .geojson import read_geojson
+from .headings import Notes
 from .imagej_rois import read_rois
 from .marks import Marks
 from .tables import IMAGE_COLUMN, Row, read_table
@@ -38,7 +39,7 @@ COLUMNS = {
     "count": ("count", "colonies", "cfu", "numberofcfus"),
 }
 # Columns by which our own counts.csv and objects.csv are known, even after a spreadsheet has saved them.
-OUR_TABLES = ({"flags", "meandiameter"}, {"flags", "error"}, {"touchesedge", "confidence"})
+OUR_TABLES = ({"flags", "meandiameter"}, {"flags", "error"}, {"touchesedge"})
 
 
 class NotAnnotations(UserError):
@@ -97,11 +98,13 @@ def _read_as(path: Path, form: str) -> Iterator[None]:
 
 
 def _read_table_of_images(path: Path) -> dict[str, Marks]:
+    telltale = {name: (name,) for names in OUR_TABLES for name in names}
     table = read_table(
         path,
-        COLUMNS | {name: (name,) for names in OUR_TABLES for name in names},
+        COLUMNS | telltale,
         lambda found: "image" in found and (_has_positions(found) or "count" in found),
         "the columns image, x and y (and width and height for boxes), or image and count",
+        notes=dict.fromkeys(telltale, Notes(".*", "anything")),  # Their values are not read, so no unit matters.
     )
     if any(names <= set(table.headings) for names in OUR_TABLES):
         raise NotAnnotations(

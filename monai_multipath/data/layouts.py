@@ -45,9 +45,10 @@ def _joined(parts: Mapping[str, Layout]) -> Layout:
 
 def _read_source(source: Path, masks: MaskQuality) -> Layout:
     if source.is_dir():
-        is_split = _subset_named(source.resolve().name) and not read_yolo_config(source).splits
-        # One split of an export has its data.yaml one folder up, and is used for whatever it is given for.
-        config = replace(read_yolo_config(source.resolve().parent), splits={}) if is_split else read_yolo_config(source)
+        config = read_yolo_config(source)
+        if config == YoloConfig() and _subset_named(source.resolve().name):
+            # One split of an export has its data.yaml one folder up, and is used for whatever it is given for.
+            config = replace(read_yolo_config(source.resolve().parent), splits={})
         layout = _read_folder(source, masks, config)
     elif not source.exists():
         raise UserError(f"The data {'list' if source.suffix == '.json' else 'folder'} {source} does not exist.")

@@ -124,9 +124,12 @@ def _in_annotation_files(provenance: Provenance, image_folder: Path) -> list[Lab
         inside |= {f"annotations/{name}": path for name, path in children(inside["annotations"]).items()}
     candidates = [path for path in inside.values() if not provenance.lists(path)]
     files = [path for path in candidates if path.suffix.lower() in ANNOTATION_SUFFIXES]
+    if not any(path.suffix.lower() in (".csv", ".tsv") for path in files):
+        # A workbook beside a CSV file is most often what that was saved from.
+        files += [path for path in candidates if path.suffix.lower() == ".xlsx"]
     readable: dict[Path, dict[str, Marks]] = {}
     errors: list[UserError] = []
-    for path in files or [path for path in candidates if path.suffix.lower() == ".xlsx"]:
+    for path in files:
         try:
             readable[path] = read_annotation_file(path)
         except UserError as error:
