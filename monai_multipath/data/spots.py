@@ -15,8 +15,12 @@ SPOT_SHARE = 0.15
 ON_SPOTS = 0.7
 """Labels fit their image if this share of them lies on spots."""
 MOST_POINTS = 300
-LIKENESS = 0.7
+LIKENESS = 0.6
 """The correlation from which a spot looks like the mean labelled one."""
+LIKENESS_WITHOUT_SIZE = 0.7
+"""The same if the objects' size is guessed, as a grain or a halo can then be taken for the object."""
+FEWEST_WITHOUT_SIZE = 5
+"""Fewer labels than this cannot show the objects' size."""
 
 
 class SpotMap(NamedTuple):
@@ -106,7 +110,7 @@ def better_placing(
 def unlabelled_look_alikes(
     maps: list[SpotMap], points: np.ndarray, extents: np.ndarray | None = None, mask: np.ndarray | None = None
 ) -> int:
-    """Count the spots away from the labels that look like the labelled ones; 0 if those are no spots.
+    """Count the spots away from the labels that look like the labelled ones; 0 if those have no common look.
 
     Args:
         maps: the image's.
@@ -115,7 +119,7 @@ def unlabelled_look_alikes(
         mask: where the image is labelled or left out, if the labels are a mask.
     """
     fitting = [spots for spots in maps if spots.hits(points) >= ON_SPOTS]
-    if not fitting:
+    if not fitting or (len(maps) > 1 and len(points) < FEWEST_WITHOUT_SIZE):
         return 0
     spots = max(fitting, key=lambda spots: abs(np.median(spots.response[spots.places(points)])))
     places = spots.places(points)
@@ -130,8 +134,15 @@ def unlabelled_look_alikes(
             taken[top : bottom + 1, left : right + 1] = True
     least = max(0, 0.75 * np.quantile(response[places], 0.25))
     peaks = (response == ndimage.maximum_filter(response, SPOT_WIDTH - 1)) & (response > least) & ~taken
-    typical, patches = _patches(spots.pixels, *places).mean(axis=0), _patches(spots.pixels, *np.nonzero(peaks))
-    return int((patches @ typical > LIKENESS * np.linalg.norm(patches, axis=1) * np.linalg.norm(typical)).sum())
+    labelled, others = _patches(spots.pixels, *places), _patches(spots.pixels, *np.nonzero(peaks))
+    typical, likeness = labelled.mean(axis=0), LIKENESS if len(maps) == 1 else LIKENESS_WITHOUT_SIZE
+    if _are_like(labelled, typical, likeness).mean() < 0.5:
+        return 0
+    return int(_are_like(others, typical, likeness).sum())
+
+
+def _are_like(patches: np.ndarray, typical: np.ndarray, likeness: float) -> np.ndarray:
+    return patches @ typical > likeness * np.linalg.norm(patches, axis=1) * np.linalg.norm(typical)
 
 
 def _patches(pixels: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
