@@ -1,13 +1,22 @@
 """Which of an image's channels a model sees."""
 
 import numpy as np
+from scipy import ndimage
 
 from ..core.errors import UserError
+from .artefacts import remove_artefacts
+from .intensity import noise_of, thinned
 from .picture import Picture
+
+SAMPLE_SIZE = 65_536
+SAME_STAIN = 0.75  # The least correlation of two channels that show the same things.
 
 
 def select_channels(picture: Picture, wanted: int, channel: int | None = None, blend: bool = False) -> np.ndarray:
     """Return the channels for a model that takes ``wanted``, or one that stands for all three of a colour model.
+
+    For a one-channel model, true colour and a tinted stain turn grey, and empty channels are left out. A merge of
+    different stains is refused, since their average shows none of them.
 
     Args:
         picture: the image.
@@ -22,7 +31,48 @@ def select_channels(picture: Picture, wanted: int, channel: int | None = None, b
         pixels = pixels[(channel or 1) - 1][None]
     if len(pixels) == wanted or (len(pixels), wanted) == (1, 3):
         return pixels
-    if wanted == 1 and len(pixels) == 3 and (blend or picture.rgb):
-        return pixels.mean(axis=0, keepdims=True, dtype=np.float32)
-    hint = "; pick one with --channel" if wanted in (1, 3) else ""
-    raise UserError(f"it has {len(pixels)} channels and the model takes {wanted}{hint}")
+    if (len(pixels), wanted) != (3, 1):
+        hint = "; pick one with --channel" if wanted in (1, 3) else ""
+        raise UserError(f"it has {len(pixels)} channels and the model takes {wanted}{hint}")
+    # A coloured scale bar is no stain, and once averaged it is no longer the brightest thing in the image.
+    pixels = remove_artefacts(pixels)
+    if blend:
+        return _grey(pixels)
+    smooth, lit = _signals(pixels)
+    if picture.rgb and not _has_dark_background(smooth):
+        return _grey(pixels)
+    if lit.sum() == 1:
+        return pixels[lit.argmax()][None]
+    if not lit.any() or _least_correlation(smooth[lit]) > SAME_STAIN:
+        return _grey(pixels)
+    names = " (1 is red, 2 green, 3 blue)" if picture.rgb else ""
+    raise UserError(f"its 3 channels show different things and the model takes 1; pick one with --channel{names}")
+
+
+def _grey(pixels: np.ndarray) -> np.ndarray:
+    return pixels.mean(axis=0, keepdims=True, dtype=np.float32)
+
+
+def _signals(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A small, smoothed copy, and which channels show more than noise."""
+    small = thinned(pixels, SAMPLE_SIZE).astype(np.float32)
+    smooth = ndimage.uniform_filter(small, 3, axes=(-2, -1))
+    flat = smooth.reshape(len(smooth), -1)
+    spans = np.ptp(flat, axis=1)
+    noises = np.array([noise_of(plane[..., :-1].ravel(), plane[..., 1:].ravel()) for plane in small])
+    # JPEG leaks a little of each colour into the others.
+    leak = 0.08 * spans.max() if pixels.dtype == np.uint8 else 0
+    return smooth, spans > np.maximum(4 * noises, leak)
+
+
+def _has_dark_background(smooth: np.ndarray) -> bool:
+    """As fluorescence has, and neither bright field nor histology."""
+    low, middle, high = np.percentile(smooth.max(axis=0), (5, 50, 99.9))
+    return bool(low < 0.25 * high or middle - low < 0.2 * (high - low))
+
+
+def _least_correlation(smooth: np.ndarray) -> float:
+    """The least correlation between any two channels' edges."""
+    down, across = smooth[..., 2:, :] - smooth[..., :-2, :], smooth[..., 2:] - smooth[..., :-2]
+    edges = np.hstack([down.reshape(len(smooth), -1), across.reshape(len(smooth), -1)])
+    return float(np.corrcoef(edges).min())

@@ -1,14 +1,19 @@
-"""Robust figures of an image's brightness, from a bounded sample of its pixels."""
+"""Robust figures of an image's brightness, and the scaling that gives the network its input."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from ..core.settings import Normalisation
 
 SAMPLE_SIZE = 500_000
 VALUE_RANGE = (-2.0, 4.0)
+STANDS_OUT = 10  # Times the noise.
+OUTSHINES = 2.5  # Counts begin to fall once a spot widens the range this much.
+HEADROOM = 1.5
+FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
 
 
 class Levels(NamedTuple):
@@ -18,29 +23,99 @@ class Levels(NamedTuple):
 
 
 def levels_of(pixels: np.ndarray) -> Levels:
-    """The 1st and 99.9th percentiles and the noise's standard deviation, over all channels together."""
+    """Return the 1st and 99.9th percentiles and the noise's standard deviation, over all channels together.
+
+    A sparse image's levels are those of its few objects. A few spots that outshine the other objects do not count.
+    """
     step = math.ceil(pixels.size / SAMPLE_SIZE) | 1
     flat = pixels.reshape(-1)
-    sample = flat[::step].astype(np.float32)
-    low, high = np.percentile(sample, (1, 99.9))
+    sample, neighbours = flat[::step].astype(np.float32), flat[1::step].astype(np.float32)
+    noise = noise_of(sample, neighbours)
+    ordered = np.sort(sample)
+    lower, middle, upper = percentiles(ordered, 4, 50, 96)
+    low, high = _extremes(ordered, middle, noise)
+    if high - low > OUTSHINES * (upper - lower) and pixels.ndim > 2:
+        others = _beside_outliers(pixels, middle, max(high - middle, middle - low), noise)
+        if others is not None:
+            other_low, other_high = _extremes(np.sort(others, axis=None), middle, noise)
+            # In bright field and DIC the starkest spots are often the objects, so there it takes more.
+            fluorescent = other_high - middle > 3 * (middle - other_low)
+            if high - low > OUTSHINES * (1 if fluorescent else 2) * (other_high - other_low):
+                # The brightest ordinary objects may have gone with the outliers.
+                low = max(low, middle - HEADROOM * (middle - other_low))
+                high = min(high, middle + HEADROOM * (other_high - middle))
+    return Levels(low, high, noise)
+
+
+def percentiles(ordered: np.ndarray, *percents: float) -> list[float]:
+    """Return what ``np.percentile`` would, from values that are already sorted."""
+    places = np.array(percents) / 100 * (len(ordered) - 1)
+    below, above = (ordered[rounded(places).astype(int)].astype(float) for rounded in (np.floor, np.ceil))
+    return (below + (above - below) * (places % 1)).tolist()
+
+
+def noise_of(sample: np.ndarray, neighbours: np.ndarray) -> float:
+    """Estimate the noise's standard deviation from some pixels and the pixel next to each, both as floats."""
     # Neighbours differ by noise alone, except at edges, which the upper fifth covers.
-    neighbours = flat[1::step].astype(np.float32)
     jumps = np.sort(np.abs(neighbours - sample[: len(neighbours)]))
     quiet = jumps[: math.ceil(0.8 * len(jumps))]
     noise = float(quiet.mean()) / 0.79 if len(quiet) else 0.0
     moved = jumps[jumps > 0]
     if len(moved) and np.ptp(sample) <= 12 * moved[0] and len(moved) > 0.02 * len(jumps):
         noise = max(noise, float(moved[0]) / 2)  # Noise below one grey level shows only as flicker.
+    return noise
+
+
+def thinned(pixels: np.ndarray, most: int) -> np.ndarray:
+    """Return a view of every n-th row, column and slice of (channels, ...) pixels, with about ``most`` a channel."""
+    step = 1
+    while math.prod(math.ceil(side / step) for side in pixels.shape[1:]) > most:
+        step += 1
+    return pixels[:, *[slice(None, None, step)] * (pixels.ndim - 1)]
+
+
+def _extremes(ordered: np.ndarray, middle: float, noise: float) -> tuple[float, float]:
+    low, high = percentiles(ordered, 1, 99.9)
     # In a sparse image both percentiles are background; the few pixels that stand out set the range.
-    middle = np.median(sample)
-    bright, dark = sample[sample > middle + 10 * noise], sample[sample < middle - 10 * noise]
-    high = max(high, np.percentile(bright, 90)) if len(bright) > 4 else high
-    low = min(low, np.percentile(dark, 10)) if len(dark) > 4 else low
-    return Levels(float(low), float(high), noise)
+    bright, dark = ordered[ordered > middle + STANDS_OUT * noise], ordered[ordered < middle - STANDS_OUT * noise]
+    high = max(high, *percentiles(bright, 90)) if len(bright) > 4 else high
+    low = min(low, *percentiles(dark, 10)) if len(dark) > 4 else low
+    return low, high
+
+
+def _beside_outliers(pixels: np.ndarray, middle: float, reach: float, noise: float) -> np.ndarray | None:
+    """Return a sample without the spots that differ from ``middle`` by ``reach``, if fainter objects outweigh them.
+
+    A threshold is halved until it cuts through objects that have edges and an ordinary size, as a haze does not.
+    """
+    thresholds = [reach / 2**n for n in range(3, 13) if reach / 2**n > 2 * noise]
+    if not thresholds:
+        return None
+    small = thinned(pixels, SAMPLE_SIZE).astype(np.float32)
+    contrast = np.abs(small - middle).max(axis=0)
+    outliers = contrast > reach / 2
+    least_area = 2 * max(int(outliers.sum()), 20)
+    solid = contrast.copy()
+    for _ in range(2):  # The least of each 2 x 2 square, which noise seldom raises.
+        solid[..., 1:] = np.minimum(solid[..., 1:], solid[..., :-1])
+        solid = solid.swapaxes(-1, -2)
+    for threshold in thresholds:
+        inside = solid > threshold
+        if np.count_nonzero(inside) < least_area:
+            continue
+        labels, count = ndimage.label(inside)
+        ids, values = labels[inside], solid[inside]
+        areas, cores = (np.bincount(ids[values > n * threshold], minlength=count + 1) for n in (1, 1.4))
+        near = ndimage.maximum_filter(outliers, 7)  # A halo is no object of its own.
+        outlying = np.bincount(ids[near[inside]], minlength=count + 1) > 0
+        faint = ~outlying & (cores >= 0.3 * areas) & (areas >= 12) & (areas < max(0.02 * inside.size, 2500))
+        if areas[faint].sum() >= least_area and faint.sum() >= 2:
+            return small[:, ~(outliers | outlying[labels])]
+    return None
 
 
 def offset_and_unit(pixels: np.ndarray, normalisation: Normalisation) -> tuple[float, float]:
-    """What to subtract and divide by. The floor keeps a blank image's noise from being stretched."""
+    """Return what to subtract and divide by. The floor keeps a blank image's noise from being stretched."""
     if normalisation.method == "zscore":
         return float(pixels.mean(dtype=np.float64)), float(pixels.std(dtype=np.float64)) or 1.0
     low, high, noise = levels_of(pixels)
@@ -48,16 +123,30 @@ def offset_and_unit(pixels: np.ndarray, normalisation: Normalisation) -> tuple[f
 
 
 def photo_range(pixels: np.ndarray) -> tuple[float, float]:
-    """Black, and the distance to white."""
-    return (
-        (0.0, 255.0)
-        if pixels.dtype == np.uint8
-        else (float(pixels.min()), float(pixels.max()) - float(pixels.min()) or 1.0)
-    )
+    """Return a photo's black, and the distance to white.
+
+    A file's number type seldom tells the camera's bit depth, so white is the first usual full scale that holds the
+    photo. Values that fit none, such as a narrow band far from 0, give their own range.
+    """
+    if pixels.dtype == np.uint8:
+        return 0.0, 255.0
+    sample = np.sort(thinned(pixels, SAMPLE_SIZE // 4), axis=None)
+    darkest, brightest = percentiles(sample, 0.2, 99.8)
+    step = _level_step(sample)
+    white = step * next((scale for scale in FULL_SCALES if brightest <= 1.02 * scale * step), math.inf)
+    if -0.05 * brightest <= darkest <= 0.6 * brightest and brightest > 0.2 * white:
+        return 0.0, float(white)
+    return darkest, brightest - darkest or 1.0
+
+
+def _level_step(sample: np.ndarray) -> int:
+    """The factor by which a photo of fewer bits was scaled up, such as 257 or 16, or else 1."""
+    lit = sample[sample > 0][::16].astype(float)
+    return next((step for step in (257, 256, 64, 16, 4) if np.count_nonzero(lit % step) < 0.1 * len(lit)), 1)
 
 
 def against_agar(photo: np.ndarray, agar: np.ndarray) -> np.ndarray:
-    """A 0 to 1 photo's difference from the agar's colour, compressed so that faint and stark colonies both register.
+    """Return a 0 to 1 photo's difference from the agar's colour, compressed so that faint and stark colonies both show.
 
     The gain depends on the agar alone, so an empty plate stays flat.
     """

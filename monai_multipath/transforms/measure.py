@@ -4,6 +4,7 @@ import numpy as np
 from monai.transforms import Transform
 
 from ..core.settings import Settings
+from ..data.artefacts import remove_artefacts
 from ..data.intensity import photo_range
 from ..data.sizes import ball_diameter
 from ..objects.measuring import ObjectTable, measure_objects
@@ -49,7 +50,7 @@ class MeasureObjectsd(Transform):
         return data | {"table": table, "unit": unit, "flags": flags}
 
     def _surface(self, data: Item, table: ObjectTable) -> Surface:
-        grid, dish, pixels = data["grid"], data["dish"], data["picture"].pixels
+        grid, dish, pixels = data["grid"], data["dish"], remove_artefacts(data["picture"].pixels)
         rows, columns = grid.image_positions()
         rows, columns = rows[::2], columns[:, ::2]
         at = (
