@@ -247,8 +247,9 @@ def test_one_stain_needs_no_channel(rgb):
         assert np.corrcoef(select_channels(picture, 1).ravel(), FIELD.ravel())[0, 1] > 0.98
 
 
-def test_true_colour_turns_grey():
-    histology = merge(1270 - FIELD, 1270 - CYTOPLASM, 1270 - OTHER_STAIN // 2)
+@pytest.mark.parametrize("rgb", [True, False])
+def test_true_colour_turns_grey(rgb):
+    histology = merge(1270 - FIELD, 1270 - CYTOPLASM, 1270 - OTHER_STAIN // 2, rgb)
     np.testing.assert_allclose(select_channels(histology, 1)[0], histology.pixels.mean(axis=0), rtol=1e-6)
 
 

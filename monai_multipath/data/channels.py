@@ -39,7 +39,9 @@ def select_channels(picture: Picture, wanted: int, channel: int | None = None, b
     if blend:
         return _grey(pixels)
     smooth, lit = _signals(pixels)
-    if picture.rgb and not _has_dark_background(smooth):
+    # An array does not say whether it is colour, but a stack with any fluorescence in it has a dark channel.
+    planes = [smooth.max(axis=0)] if picture.rgb else smooth
+    if (picture.rgb or pixels.ndim == 3) and not any(_has_dark_background(plane) for plane in planes):
         return _grey(pixels)
     if lit.sum() == 1:
         return pixels[lit.argmax()][None]
@@ -65,10 +67,11 @@ def _signals(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return smooth, spans > np.maximum(4 * noises, leak)
 
 
-def _has_dark_background(smooth: np.ndarray) -> bool:
+def _has_dark_background(plane: np.ndarray) -> bool:
     """As fluorescence has, and neither bright field nor histology."""
-    low, middle, high = np.percentile(smooth.max(axis=0), (5, 50, 99.9))
-    return bool(low < 0.25 * high or middle - low < 0.2 * (high - low))
+    low, middle, high = np.percentile(plane, (1, 50, 99.9))
+    rise, span = middle - low, high - low
+    return bool(rise <= 0.2 * span or (low < 0.25 * high and rise < 0.5 * span))
 
 
 def _least_correlation(smooth: np.ndarray) -> float:

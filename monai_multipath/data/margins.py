@@ -30,7 +30,7 @@ def margin_patches(pixels: np.ndarray) -> Iterator[Patch]:
     """
     shape = pixels.shape[1:]
     places = [np.linspace(0, side - 1, min(side, GRID_CELLS[len(shape)])).round().astype(int) for side in shape]
-    coarse = pixels[np.ix_(range(len(pixels)), *places)]
+    coarse = pixels[np.ix_(np.arange(len(pixels)), *places)]
     margins = []
     for colour in _likely_fills(coarse):
         cells = _outer_parts((colour == coarse.T).all(axis=-1).T, dark=colour.sum() <= coarse.sum(axis=0).min())
@@ -97,7 +97,7 @@ def _frames_an_image(margin: np.ndarray, shape: tuple[int, ...]) -> bool:
 def _patches(pixels: np.ndarray, places: list[np.ndarray], margin: _Margin, outside: np.ndarray) -> Iterator[Patch]:
     """Paint one margin with the background of what is not ``outside``."""
     shape, colour, fringe = pixels.shape[1:], margin.colour, margin.fringe
-    grids = (np.ix_(range(len(pixels)), *places[:-1], places[-1] - shift) for shift in (0, 1))
+    grids = (np.ix_(np.arange(len(pixels)), *places[:-1], places[-1] - shift) for shift in (0, 1))
     coarse, shifted = (pixels[grid].astype(np.float32) for grid in grids)
     content, beside = coarse[:, ~outside], shifted[:, ~outside]
     if not content.size or np.mean(content != beside) < 0.05:  # A drawing.
