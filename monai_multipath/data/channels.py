@@ -39,9 +39,7 @@ def select_channels(picture: Picture, wanted: int, channel: int | None = None, b
     if blend:
         return _grey(pixels)
     smooth, lit = _signals(pixels)
-    # An array does not say whether it is colour, but a stack with any fluorescence in it has a dark channel.
-    planes = [smooth.max(axis=0)] if picture.rgb else smooth
-    if (picture.rgb or pixels.ndim == 3) and not any(_has_dark_background(plane) for plane in planes):
+    if _is_bright_field(smooth, picture.rgb):
         return _grey(pixels)
     if lit.sum() == 1:
         return pixels[lit.argmax()][None]
@@ -67,15 +65,17 @@ def _signals(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return smooth, spans > np.maximum(4 * noises, leak)
 
 
-def _has_dark_background(plane: np.ndarray) -> bool:
-    """As fluorescence has, and neither bright field nor histology."""
-    low, middle, high = np.percentile(plane, (1, 50, 99.9))
-    rise, span = middle - low, high - low
-    return bool(rise <= 0.2 * span or (low < 0.25 * high and rise < 0.5 * span))
+def _is_bright_field(smooth: np.ndarray, rgb: bool) -> bool:
+    """Whether the background is bright, as in histology and most photos, and never in fluorescence."""
+    if rgb:
+        low, middle, high = np.percentile(smooth.max(axis=0), (1, 50, 99.9))
+        return bool(middle - low > (0.5 if low < 0.25 * high else 0.2) * (high - low))
+    # An array does not say whether it is colour, but a stack with any fluorescence in it has a dark channel.
+    low, middle, high = np.percentile(smooth.reshape(len(smooth), -1), (1, 50, 99.9), axis=1)
+    return smooth.ndim == 3 and bool((middle - low > 0.25 * (high - low)).all())
 
 
 def _least_correlation(smooth: np.ndarray) -> float:
-    """The least correlation between any two channels' edges."""
-    down, across = smooth[..., 2:, :] - smooth[..., :-2, :], smooth[..., 2:] - smooth[..., :-2]
-    edges = np.hstack([down.reshape(len(smooth), -1), across.reshape(len(smooth), -1)])
-    return float(np.corrcoef(edges).min())
+    """The least correlation between any two channels' fine detail."""
+    detail = smooth - ndimage.uniform_filter(smooth, 5, axes=(-2, -1))
+    return float(np.corrcoef(detail.reshape(len(detail), -1)).min())

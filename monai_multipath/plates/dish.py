@@ -6,6 +6,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from ..data.intensity import photo_range
+
 SEARCH_SIDE = 360
 SMALLEST_RADIUS = 0.14  # Of the photo's shorter side.
 LEAST_SUPPORT = 0.42
@@ -74,8 +76,7 @@ def find_dish(pixels: np.ndarray) -> Dish | None:
     small_shape = np.rint(shape * min(1, SEARCH_SIDE / np.sqrt(shape.prod()))).astype(int)
     if small_shape.min() < 48:
         return None
-    planes = (Image.fromarray(c if c.dtype == np.uint8 else c.astype(np.float32)) for c in pixels)
-    small = np.stack([np.array(p.resize(tuple(small_shape[::-1]), Image.Resampling.BOX), np.float32) for p in planes])
+    small = _small_copy(pixels, small_shape)
     edges = _Edges((small - small.min()) / (np.ptp(small) or 1))
     fits = [fit for centre in _likely_centres(edges) if (fit := _fit_rim(edges, centre))]
     fits = [(support, dish) for support, dish in fits if support > LEAST_SUPPORT]
@@ -84,9 +85,20 @@ def find_dish(pixels: np.ndarray) -> Dish | None:
     # A large colony is round too, so size counts.
     dish = max(fits, key=lambda fit: fit[0] * np.sqrt(fit[1].diameter))[1]
     others = [d for _, d in fits if dish.radius_at(*d.centre) > 1.5 and d.diameter > 0.7 * dish.diameter]
-    dish = _outermost(edges, dish)
+    dish = _on_one_rim(edges, _outermost(edges, dish))
     zoom = shape / small_shape
     return Dish((dish.centre + 0.5) * zoom - 0.5, dish.axes * zoom[:, None], bool(others))
+
+
+def _small_copy(pixels: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    """In 8-bit levels, so that the same dish is found at any bit depth."""
+    black, span = photo_range(pixels)
+    planes = []
+    for plane in pixels:
+        if plane.dtype != np.uint8:
+            plane = ((plane - np.float32(black)) * np.float32(255 / span)).clip(0, 255).round().astype(np.uint8)
+        planes.append(Image.fromarray(plane).resize(tuple(shape[::-1]), Image.Resampling.BOX))
+    return np.array(planes, np.float32)
 
 
 def _likely_centres(edges: _Edges) -> np.ndarray:
@@ -123,8 +135,7 @@ def _fit_rim(edges: _Edges, centre: np.ndarray) -> tuple[float, Dish] | None:
         if len(ray) < 30:
             continue
         points = (radii[ring, None] * RAYS[ray])[np.argsort(ray, kind="stable")]
-        spread = (np.arange(5) / 5 + random.random((1200, 1)) + random.random((1200, 5)) / 10) % 1
-        offsets, axes = _ellipses_through(points[(spread * len(points)).astype(int)])
+        offsets, axes = _ellipses_among(points, random)
         if len(axes):
             support = edges.support(centre + offsets, axes)
             fit = _polish(edges, Dish(centre + offsets[support.argmax()], axes[support.argmax()]), random)
@@ -132,8 +143,10 @@ def _fit_rim(edges: _Edges, centre: np.ndarray) -> tuple[float, Dish] | None:
     return best
 
 
-def _ellipses_through(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Centres and axes of the plausible ones among the conics through each set of five points."""
+def _ellipses_among(points: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Centres and axes of plausible ellipses through five well spread ones of the points, which go round in order."""
+    spread = (np.arange(5) / 5 + random.random((1200, 1)) + random.random((1200, 5)) / 10) % 1
+    points = points[(spread * len(points)).astype(int)]
     y, x = points[..., 0], points[..., 1]
     terms = np.stack([y * y, 2 * y * x, x * x, 2 * y, 2 * x], axis=-1)
     terms = terms[np.abs(np.linalg.det(terms)) > 1]
@@ -163,3 +176,27 @@ def _outermost(edges: _Edges, dish: Dish) -> Dish:
     support = ndimage.maximum_filter1d(evidence, 3, axis=0).sum(axis=1) / np.maximum(seen.sum(axis=1), 0.5 * len(RAYS))
     clear = shares[support > max(0.38, 0.55 * support.max())]
     return replace(dish, axes=dish.axes * max(1, clear.max(initial=1) - 0.01))
+
+
+def _on_one_rim(edges: _Edges, dish: Dish) -> Dish:
+    """Mend a fit that follows one of the rim's circles on one side and another on the other."""
+    outward = RAYS @ np.linalg.inv(dish.axes)
+    offsets = np.arange(0.95, 1.1, 0.005)[:, None, None] * (RAYS @ dish.axes.T)
+    evidence = edges.along(dish.centre + offsets, outward)[0]
+    ridge = (evidence > 0.3) & (evidence == ndimage.maximum_filter1d(evidence, 3, 0))
+    rays = np.flatnonzero(ridge.any(axis=0))
+    if len(rays) < 30:
+        return dish
+    outermost = len(ridge) - 1 - ridge[::-1, rays].argmax(axis=0)
+    random = np.random.default_rng(0)
+    centres, axes = _ellipses_among(offsets[outermost, rays], random)
+    if not len(axes):
+        return dish
+    best = edges.support(dish.centre + centres, axes).argmax()
+    support, refit = _polish(edges, Dish(dish.centre + centres[best], axes[best]), random)
+    shares = np.arange(0.97, 1.03, 0.005)[:, None, None]
+    before = edges.support(np.tile(dish.centre, (len(shares), 1)), shares * dish.axes).max()
+    # Any wider, and the lid's glints would come into view and be counted.
+    refit = replace(refit, axes=refit.axes * min(1, dish.diameter / refit.diameter))
+    astray = np.abs(dish.radius_at(*refit.outline().T) - 1).max() > 0.04
+    return refit if astray and support > max(LEAST_SUPPORT, before) else dish

@@ -1,0 +1,102 @@
+"""Finding the dish, and each of a plate's flags. Drawn plates check the plumbing; they prove no accuracy."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from monai_multipath import api
+from monai_multipath.plates.dish import Dish, find_dish
+from monai_multipath.plates.flags import Surface, plate_flags, survey_surface
+from monai_multipath.simulation import simulate_plate
+
+SHAPE = (600, 640)
+DISH = Dish(np.array([300.0, 320.0]), 270 * np.eye(2))
+RADIUS = DISH.radius_at(*np.indices(SHAPE))
+CLEAN = Surface(growth=0.1, unresolved=0, glare=0, grainy=0, lumpy=0, off_colour=0)
+
+
+def photo():
+    """Blood agar with 25 nearly white colonies."""
+    rows, columns = np.indices(SHAPE)
+    colonies = (np.hypot(rows % 60 - 30, columns % 60 - 30) < 6) & (abs(rows - 270) < 150) & (abs(columns - 330) < 150)
+    rings = [colonies, RADIUS < 0.94, RADIUS < 0.98, RADIUS < 1]
+    pixels = np.select([ring[..., None] for ring in rings], [np.array([235, 230, 215]), (140, 25, 30), 90, 170], 40)
+    noise = np.random.default_rng(0).normal(0, 1.5, pixels.shape)
+    return (ndimage.gaussian_filter(pixels.astype(float), (1, 1, 0)) + noise).astype(np.uint8)
+
+
+PHOTO = photo()
+
+
+# On the last three, the clearest ellipse follows the agar's edge on one side and the wall on the other.
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 14, 21, 45])
+def test_the_dish_is_found_on_simulated_plates(seed):
+    simulated = simulate_plate(np.random.default_rng(seed), 400)
+    rim = np.rint(find_dish(simulated.pixels).outline()).astype(int).clip(0, 459)
+    assert simulated.radius[tuple(rim.T)] == pytest.approx(1, abs=0.04)
+
+
+def test_a_second_dish_is_noticed_and_a_close_up_has_none():
+    pixels = np.moveaxis(PHOTO, -1, 0)
+    assert not find_dish(pixels).has_neighbour
+    assert find_dish(np.concatenate([pixels, pixels], axis=2)).has_neighbour
+    assert find_dish(pixels[:, 150:450, 170:470]) is None
+
+
+@pytest.mark.parametrize(
+    ("dish", "expected"),
+    [
+        (DISH, []),
+        (None, ["no dish found"]),
+        (replace(DISH, centre=np.array([250.0, 320.0])), []),
+        (replace(DISH, centre=np.array([220.0, 320.0])), ["agar cut off by the frame"]),
+        (replace(DISH, centre=np.array([300.0, 420.0])), ["agar cut off by the frame"]),
+        (replace(DISH, has_neighbour=True), ["several dishes, one counted"]),
+        (replace(DISH, axes=251 * np.eye(2)), []),
+        (replace(DISH, axes=249 * np.eye(2)), ["low resolution"]),
+    ],
+)
+def test_flags_about_the_dish(dish, expected):
+    assert plate_flags(dish, SHAPE, CLEAN) == expected
+
+
+@pytest.mark.parametrize(
+    ("shares", "expected"),
+    [
+        ({"growth": 0.29, "unresolved": 0.019, "grainy": 0.19, "off_colour": 0.14, "glare": 0.009}, []),
+        ({"growth": 0.31}, ["confluent growth"]),
+        ({"unresolved": 0.03}, ["confluent growth"]),
+        ({"growth": 0.56}, ["overgrown"]),
+        ({"unresolved": 0.11}, ["overgrown"]),
+        ({"lumpy": 0.55, "grainy": 0.7}, ["overgrown"]),
+        ({"grainy": 0.21}, ["uneven surface, perhaps a lawn"]),
+        ({"off_colour": 0.16}, ["uneven surface, perhaps a lawn"]),
+        ({"glare": 0.011}, ["heavy glare"]),
+    ],
+)
+def test_flags_about_the_surface(shares, expected):
+    assert plate_flags(DISH, SHAPE, replace(CLEAN, **shares)) == expected
+
+
+def test_the_survey_tells_glare_from_white_colonies_and_a_lawn_from_noise():
+    agar = np.ones((200, 200), bool)
+    nothing, quarter = ~agar, np.pad(agar[:100, :100], (0, 100))
+    flat, noise = np.zeros((1, 200, 200)), np.random.default_rng(0).normal(0, 0.2, (1, 200, 200))
+    assert survey_surface(flat, quarter, quarter, quarter, agar) == replace(CLEAN, growth=0.25)
+    assert survey_surface(flat, quarter, nothing, nothing, agar).unresolved == 0.25
+    assert survey_surface(flat, nothing, nothing, quarter, agar).glare == 0.25
+    assert survey_surface(flat + quarter, nothing, nothing, nothing, agar).off_colour == 0.25
+    assert survey_surface(noise, nothing, nothing, nothing, agar).lumpy < 0.05
+    assert survey_surface(6 * ndimage.gaussian_filter(noise, 1.5), nothing, nothing, nothing, agar).lumpy > 0.6
+
+
+def test_a_blemished_12_bit_plate_and_a_float_one_with_glare():
+    blemished = np.pad(PHOTO.astype(np.uint16) * 16, ((0, 0), (50, 0), (0, 0)), constant_values=65535)
+    blemished[5::97, 5::89] = 65535
+    result = api.segment(blemished, "colonies")
+    assert (result.count, result.flags) == (25, [])
+    rows, columns = np.indices(SHAPE)
+    lamp = ndimage.gaussian_filter(1.5 * ((abs(rows - 465) < 14) & (abs(columns - 320) < 90)), 4)
+    assert "heavy glare" in api.segment((PHOTO / 255 + lamp[..., None]).clip(0, 1), "colonies").flags
