@@ -36,7 +36,7 @@ def margin_patches(pixels: np.ndarray) -> Iterator[Patch]:
         cells = _outer_parts((colour == coarse.T).all(axis=-1).T, dark=colour.sum() <= coarse.sum(axis=0).min())
         straightness = _straightness(cells, np.divide(shape, cells.shape)) if cells.any() else 0
         if abs(straightness) > LEAST_STRAIGHTNESS and _frames_an_image(cells, shape):
-            margins.append(_Margin(cells, colour, fringe=0 if straightness.real > 0.9 else 2))
+            margins.append(_Margin(cells, colour, fringe=0 if straightness.real > 0.9 else 1))
     for margin in margins:
         outside = ndimage.maximum_filter(np.any([other.cells for other in margins], axis=0), 5)
         yield from _patches(pixels, places, margin, outside)
