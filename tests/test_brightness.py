@@ -189,7 +189,7 @@ def test_one_nucleus_sets_the_levels_of_a_large_empty_field():
 @pytest.mark.parametrize("gain", [5000, 12_000, 60_000])
 def test_one_bright_nucleus_does_not_dim_the_others(gain):
     dividing = FIELD + field([(25, 100)], gain=gain, noise=0) - 120
-    assert 1 < levels_of(dividing[None]).high / levels_of(FIELD[None]).high < 1.5
+    assert levels_of(dividing[None]).high == pytest.approx(levels_of(FIELD[None]).high, rel=0.05)
 
 
 def test_a_haze_is_not_taken_for_the_objects():

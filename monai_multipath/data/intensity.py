@@ -12,7 +12,6 @@ SAMPLE_SIZE = 500_000
 VALUE_RANGE = (-2.0, 4.0)
 STANDS_OUT = 10  # Times the noise.
 OUTSHINES = 2.5  # Counts begin to fall once a spot widens the range this much.
-HEADROOM = 1.5
 FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
 
 
@@ -40,10 +39,12 @@ def levels_of(pixels: np.ndarray) -> Levels:
             other_low, other_high = _extremes(np.sort(others, axis=None), middle, noise)
             # In bright field and DIC the starkest spots are often the objects, so there it takes more.
             fluorescent = other_high - middle > 3 * (middle - other_low)
-            if high - low > OUTSHINES * (1 if fluorescent else 2) * (other_high - other_low):
-                # The brightest ordinary objects may have gone with the outliers.
-                low = max(low, middle - HEADROOM * (middle - other_low))
-                high = min(high, middle + HEADROOM * (other_high - middle))
+            ratio = (high - low) / (other_high - other_low or math.inf)
+            if ratio > OUTSHINES * (1 if fluorescent else 2):
+                # Spots that are only a few times as bright are often real objects, which should keep some detail.
+                headroom = 1.5 if ratio < 4 else 1
+                low = max(low, middle - headroom * (middle - other_low))
+                high = min(high, middle + headroom * (other_high - middle))
     return Levels(low, high, noise)
 
 
