@@ -13,7 +13,7 @@ from monai_multipath.data.layouts import read_layouts
 from monai_multipath.data.masks import numbered, read_mask
 from monai_multipath.data.sizes import ball_diameter
 from monai_multipath.metrics.tallies import tally
-from monai_multipath.objects.matching import match_objects
+from monai_multipath.objects.matching import match_marks
 from monai_multipath.objects.measuring import moments
 
 POLARITIES = ("bil", "reg", "inv")
@@ -41,7 +41,7 @@ def tallies_by_setting(data: Path, only: tuple[str, ...], cache: Path) -> dict[s
             for label, row in enumerate(csv.DictReader(printed.read_text().splitlines()), start=1):
                 if int(row["IsValid"]):
                     found[int(float(row["Y"])), int(float(row["X"]))] = label
-            rows.append(tally(match_objects(found, boxes)))
+            rows.append(tally(match_marks(found, boxes, centres_only=True)))
     return tallies
 
 

@@ -19,12 +19,12 @@ from torch import nn
 from monai_multipath import api
 from monai_multipath.core.installed import SAMPLE
 from monai_multipath.core.terminal import muted
-from monai_multipath.inference import AutocastInferer, choose_device
-from monai_multipath.inference.precision import mixed_type, reuse_freed_memory
-from monai_multipath.inference.streamline import StreamlinedCopies, streamline
+from monai_multipath.inference import AutocastInferer, choose_device, torch_backend
+from monai_multipath.inference.devices import mixed_type, reuse_freed_memory
+from monai_multipath.inference.folding import fold_norms
 from monai_multipath.networks import MultiPathUNet
 from monai_multipath.study.costs import forward_gflop
-from monai_multipath.training.replicas import choose_layout
+from monai_multipath.training.network import replicate
 
 DEVICE = choose_device()
 MIXED = mixed_type(DEVICE) is not None
@@ -57,14 +57,16 @@ def inference(fast: bool) -> float:
     network, image = MultiPathUNet().to(DEVICE).eval(), torch.randn(IMAGE, device=DEVICE)
     if not fast:
         return seconds(lambda: network(image))
-    inferer, network = AutocastInferer(DEVICE), streamline(network, 2, DEVICE)
+    reuse_freed_memory()
+    inferer, network = AutocastInferer(DEVICE), fold_norms(network, 2, DEVICE)
     return seconds(lambda: inferer(image.contiguous(memory_format=torch.channels_last), network))
 
 
 def training_step(fast: bool) -> float:
     network, batch = MultiPathUNet().to(DEVICE), torch.randn(BATCH, device=DEVICE)
     if fast:
-        choose_layout(network, DEVICE, 2)
+        reuse_freed_memory()
+        replicate(network, DEVICE, 2)
     inferer, optimizer = AutocastInferer(DEVICE) if fast else None, torch.optim.Adam(network.parameters())
 
     def step() -> None:
@@ -117,7 +119,7 @@ def training_overhead(scratch: Path) -> None:
 def counting(folder: Path, scratch: Path) -> None:
     photos = sorted(folder.glob("*.jpg"))
     one = statistics.median(ours("count", photo, "--out", scratch / photo.name).seconds for photo in photos[:3])
-    runs = sorted(ours("count", folder, "--out", scratch / "all") for _ in range(3))
+    runs = sorted(ours("count", folder, "--out", scratch / f"all-{run}") for run in range(3))
     baseline = sum(measured("opencfu", "-a", "-d", "bil", "-m", "auto", "-i", photo).seconds for photo in photos)
     show(f"opencfu on {len(photos)} plates: seconds", baseline)
     show("count on them: seconds", runs[1].seconds, at_most=baseline)
@@ -129,9 +131,9 @@ def counting(folder: Path, scratch: Path) -> None:
 def same_answers(data: Path, scratch: Path) -> None:
     for model, folder in (("nuclei", data / "dsb2018/test"), ("colonies", data / "makrai")):
         with muted():
-            with patch.object(StreamlinedCopies, "__call__", lambda _, network, dims: network.to(DEVICE)):
-                plain = api.evaluate(folder, model, scratch / "scores", precision="float32")
-            fast = api.evaluate(folder, model, scratch / "scores")
+            with patch.object(torch_backend, "fold_norms", lambda network, dims, device: network.to(device)):
+                plain = api.evaluate(folder, model, scratch / f"{model}-scores", precision="float32")
+            fast = api.evaluate(folder, model, scratch / f"{model}-scores")
         if plain["dice"] is not None:
             show(f"{model}: Dice differs from plain float32's by", abs(fast["dice"] - plain["dice"]), at_most=0.002)
         pairs = zip(plain["per_image"], fast["per_image"], strict=True)

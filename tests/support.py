@@ -16,6 +16,9 @@ from monai_multipath.core.installed import CELL_BUNDLE
 
 CONFIGS = CELL_BUNDLE / "configs"
 QUICK = {"epochs": 1, "steps_per_epoch": 2, "batch_size": 2, "crop": 32}
+# Enough for this tiny network to separate the made-up cells.
+TINY = {"epochs": 2, "steps_per_epoch": 70, "batch_size": 4, "crop": 32, "precision": "float32"}
+TINY_PATHWAYS = [[4, [8]], [2, [8, 8]]]
 
 
 def cells(seed=0, shape=(64, 80), radius=6, pairs=False):

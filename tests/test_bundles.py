@@ -1,6 +1,8 @@
 """The bundles as MONAI's own tools see them."""
 
+import importlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,12 +12,12 @@ import torch
 from monai import bundle
 from support import CONFIGS, QUICK, cells, cli, finish, rows, start, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 from monai_multipath import api
-from monai_multipath.api.options import EvaluateOptions, PredictOptions
 from monai_multipath.core.errors import plain_cause
 from monai_multipath.core.installed import CELL_BUNDLE, COLONY_BUNDLE, SAMPLE
-from monai_multipath.training import TrainOptions
+from monai_multipath.core.options import EvaluateOptions, PredictOptions, TrainOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file", "ignore:.*torch.jit")
 SCHEMA = Path(__file__).parent / "data/bundle-metadata-schema.json"
@@ -57,6 +59,8 @@ def test_monais_command_line_shows_one_plain_sentence(tmp_path):
         ({"epochs": "three"}, "'epochs' is 'three'"),
         ({"epochs": True}, "needs a value"),
         ({"epochs": 2, "minutes": 1}, "not both"),
+        ({"learning_rate": 0.1, "optimizer#lr": 0.2}, "'learning_rate' is set, but the part that used it"),
+        ({"loss#overlap_weight": 2, "object_loss#loss": "$max"}, "nothing in the config refers to '@loss'"),
         ({"init_id": "data"}, "stray word 'data'"),
         ({"output_dir": str(CELL_BUNDLE / "run")}, "inside the installed package"),
     ],
@@ -111,7 +115,11 @@ def test_a_run_works_moved_read_only_and_without_its_data(tmp_path):
 
 def test_tensorboard_shows_curves_and_upright_pictures(model):
     events = EventAccumulator(str(model / "tensorboard")).Reload()
-    assert {"loss", "learning_rate", "val_dice", "val_f1"} <= set(events.Tags()["scalars"])
+    assert {"loss", "learning_rate", "val_dice", "val_f1", "val_loss"} <= set(events.Tags()["scalars"])
+    assert events.Scalars("val_loss")[-1].value < events.Scalars("val_loss")[0].value
+    started = parse_session_start_info_plugin_data(events.PluginTagToContent("hparams")["_hparams_/session_start_info"])
+    assert (started.hparams["learning_rate"].number_value, started.hparams["batch_size"].number_value) == (0.007, 4)
+    assert started.hparams["optimizer"].string_value == "ConvMuon"
     rates, losses = ([event.value for event in events.Scalars(tag)] for tag in ("learning_rate", "loss"))
     assert rates[0] < max(rates) > 10 * rates[-1] and np.mean(losses[-3:]) < losses[0] / 2
     picture = events.Images("image_truth_prediction/1")[-1]
@@ -132,7 +140,22 @@ def test_overlays_train_and_predict_at_any_size(tmp_path, data, overlay):
 def test_configs_list_every_option_with_its_default():
     for name, kind in (("train", TrainOptions), ("inference", PredictOptions), ("evaluate", EvaluateOptions)):
         listed = config(CELL_BUNDLE, name)
-        assert {key: listed[key] for key in kind.model_fields} == kind().model_dump(mode="json")
+        defaults = {key: value for key, value in kind().as_json().items() if key not in ("output_dir", "device")}
+        assert {key: listed[key] for key in defaults} == defaults
+        passed = listed["evaluation_options" if name == "evaluate" else "options"]
+        assert all(passed[key] == f"@{key}" for key in kind().values())
+
+
+def test_the_reference_lists_every_option():
+    reference = (Path(__file__).parents[1] / "docs/reference.md").read_text()
+    options = {name for kind in (TrainOptions, PredictOptions, EvaluateOptions) for name in kind().values()}
+    assert {name for name in options if f"`{name}`" not in reference} == set()
+
+
+def test_configs_name_our_parts_by_their_public_paths():
+    for path in CELL_BUNDLE.parent.glob("*/configs/*.json"):
+        for module, name in re.findall(r'"(monai_multipath[\w.]*)\.(\w+)"', path.read_text()):
+            assert module.count(".") == 1 and hasattr(importlib.import_module(module), name), (path, module, name)
 
 
 def test_the_colony_bundle_is_the_same_pipeline():
@@ -145,6 +168,8 @@ def test_bundle_finds_and_copies(tmp_path, capsys):
     assert cli("bundle", "cell_segmentation") == 0 and Path(capsys.readouterr().out.strip()) == CELL_BUNDLE
     assert cli("bundle", "colony_counting", "--copy", tmp_path) == 0 and (tmp_path / "models/model.pt").is_file()
     assert "not empty" in cli("bundle", "colony_counting", "--copy", tmp_path)
+    assert cli("bundle", "multipath_unet", "--copy", tmp_path / "stock") == 0
+    assert (tmp_path / "stock/configs/train.json").is_file()
     assert "did you mean 'colony_counting'" in cli("bundle", "colony_count")
 
 

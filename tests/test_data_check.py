@@ -194,8 +194,8 @@ def test_predictions_can_train_but_not_score(tmp_path, monkeypatch):
 
 def test_the_page_names_each_class_beside_its_colour(tmp_path):
     found = check_data(write_masks(tmp_path / "data", two_classes))
-    write_data_sheet(replace(found, class_names={2: "dead"}), tmp_path / "page")
-    page = (tmp_path / "page/report.html").read_text()
+    write_data_sheet(replace(found, class_names={2: "dead"}), tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
     for colour, title in zip(PALETTE[class_colours([1, 2])], ("class 1", "dead"), strict=True):
         assert f'#{colour.tobytes().hex()}"></i> {title}<' in page
 

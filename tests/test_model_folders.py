@@ -79,6 +79,24 @@ def test_settings_cannot_choose_code(theirs, data, tmp_path, attack):
     assert all(cause in outcome for outcome in use(theirs, data)) and not Path(marker).exists()
 
 
+@pytest.mark.parametrize(
+    ("key", "part", "cause"),
+    [
+        ("transforms_after", [{"name": "SaveImaged", "args": {"output_dir": "ran"}}], "none of the transforms"),
+        ("transforms_before", [{"name": "Lambdad", "args": {"func": "print"}}], "none of the transforms"),
+        ("inferer", {"name": "PatchInferer", "args": {"merger_cls": "os.system"}}, "none of the inferers"),
+    ],
+)
+def test_saved_preprocessing_cannot_choose_code(theirs, data, key, part, cause):
+    edit_settings(theirs, lambda settings: settings.update({key: part}))
+    assert all(cause in outcome for outcome in use(theirs, data))
+
+
+def test_settings_cannot_ask_for_a_network_far_larger_than_the_weights(theirs, data):
+    edit_settings(theirs, lambda settings: settings["network"]["args"].update(pathways=[[2, [4000, 4000]]]))
+    assert all("which is larger" in outcome for outcome in use(theirs, data))
+
+
 def test_weights_and_checkpoints_are_never_unpickled(theirs, data, tmp_path):
     for name in ("model.pt", "resume.pt"):
         torch.save({"weight": Payload(tmp_path / "ran")}, theirs / "models" / name)
@@ -101,5 +119,5 @@ def test_weights_that_do_not_fit_are_an_error(theirs, data, spoil, cause):
 
 
 def test_a_later_format_asks_for_an_upgrade(theirs, data):
-    edit_settings(theirs, lambda settings: settings.update(format_version=3))
+    edit_settings(theirs, lambda settings: settings.update(format_version=4))
     assert all("upgrade" in outcome for outcome in use(theirs, data))

@@ -6,7 +6,7 @@ from monai.visualize import GradCAM
 from torch import nn
 
 from monai_multipath.inference import pathway_maps
-from monai_multipath.inference.streamline import StreamlinedCopies, streamline
+from monai_multipath.inference.folding import fold_norms
 from monai_multipath.networks import MultiPathUNet, place_pathways
 from monai_multipath.networks.blocks import CrissCrossAttention, Layers
 
@@ -73,10 +73,10 @@ def test_the_three_pathway_preset_works():
 
 
 @pytest.mark.parametrize("norm", ["batch", ("instance", {"affine": True})])
-def test_streamlining_keeps_the_logits(norm):
+def test_folding_norms_keeps_the_logits(norm):
     network, image = small(norm=norm), torch.randn(2, 1, 40, 50)
     network(image + 1)
-    fast = streamline(network, 2, torch.device("cpu"))
+    fast = fold_norms(network, 2, torch.device("cpu"))
     assert not any(isinstance(module, nn.BatchNorm2d) for module in fast.modules())
     torch.testing.assert_close(fast(image), network.eval()(image), atol=1e-3, rtol=1e-3)
 
@@ -165,12 +165,3 @@ def test_a_pathway_that_the_head_ignores_gets_no_attribution():
     maps = pathway_maps(network, torch.randn(1, 1, 37, 50))
     assert maps.shape == (1, 2, 37, 50) and maps[0, 0].max() == 0 and maps[0, 1].max() == 1
     assert pathway_maps(network, torch.randn(1, 1, 37, 50), at="middle").shape == maps.shape
-
-
-def test_a_streamlined_copy_is_kept_until_the_weights_change():
-    network, copies = MultiPathUNet(2, 1, 2, "small", norm="batch"), StreamlinedCopies(torch.device("cpu"), False)
-    first = copies(network, 2)
-    assert copies(network, 2) is first
-    network.head.bias.data += 1
-    image = torch.rand(1, 1, 32, 32)
-    torch.testing.assert_close(copies(network, 2)(image), first(image) + 1)

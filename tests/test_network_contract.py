@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from monai_multipath import networks
-from monai_multipath.api.catalogue import PAPER_ROWS, SMALL, network_definition, recipe_files
+from monai_multipath.api.catalogue import SMALL, network_definition, recipe_files
+from monai_multipath.core.options import PAPER_ROWS
 from monai_multipath.networks.registry import build_network
 
 NAMES = ["MultiPathUNet", "PlainUNet", "UNetPlusPlus", "DenseUNet", "MultiResUNet", "MultiPathUNet-attention"]

@@ -2,18 +2,26 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from monai.transforms import Compose
 from PIL import Image
 from scipy import ndimage
 from support import cli, discs, flags, rows, save
 
 from monai_multipath import api
-from monai_multipath.core.settings import Settings
+from monai_multipath.core.installed import COLONY_BUNDLE
+from monai_multipath.core.options import TrainOptions
+from monai_multipath.core.settings import Normalisation, Settings
+from monai_multipath.objects.matching import match_marks
 from monai_multipath.objects.measuring import moments
-from monai_multipath.plates.dish import find_dish
 from monai_multipath.simulation import cut_out_colonies, simulate_plate
+from monai_multipath.training import SimulatedPlates
+from monai_multipath.training.model_planning import ModelParts, plan_model
+from monai_multipath.transforms import RandIntensityd, RandWarpedCropd
 
 AGAR, COLONY = np.array([140, 25, 30]), np.array([225, 220, 205])
 
@@ -32,14 +40,6 @@ def plate(count=30, seed=0, lawn=0.0):
         photo[covered] = COLONY - 12 + 8 * grain[covered, None] / grain.std()
     photo = ndimage.gaussian_filter(photo, (1, 1, 0)) + random.normal(0, 1.5, photo.shape)
     return photo.clip(0, 255).astype(np.uint8)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_the_dish_is_found_on_simulated_plates(seed):
-    simulated = simulate_plate(np.random.default_rng(seed), 400)
-    rim = np.rint(find_dish(simulated.pixels).outline()).astype(int).clip(0, 459)
-    radii = simulated.radius[tuple(rim.T)]
-    assert radii.min() > 0.97 and radii.mean() == pytest.approx(1, abs=0.05)
 
 
 def test_the_simulator_is_seeded_and_its_labels_lie_on_the_agar():
@@ -97,3 +97,46 @@ def test_a_laboratory_adapts_the_model_from_our_own_rois(tmp_path):
     assert cli("train", data, "--from", "colonies", "--out", tmp_path / "run", *flags(quick)) == 0
     assert Settings.load(tmp_path / "run").dish_pixels == 1024
     assert json.loads((tmp_path / "run/training.json").read_text())["val_f1"] > 0.9
+
+
+def test_the_shipped_model_counts_a_real_photo():
+    """Makrai et al. marked 23 colonies on this plate, which the model never trained on."""
+    folder = Path(__file__).parent / "data/real-plate"
+    result = api.Predictor("colonies")(folder / "plate.jpg")
+    boxes = np.loadtxt(folder / "boxes.csv", delimiter=",", skiprows=1)
+    assert len(boxes) == 23 and match_marks(result.labels, boxes).true.sum() >= 22
+    assert result.count <= 29 and result.unit == "mm"
+
+
+def test_plates_are_decided_on_the_whole_set(tmp_path):
+    save(tmp_path / "images/0.png", plate(20)[300:700, 360:760])
+    for seed in (1, 2):
+        save(tmp_path / f"images/{seed}.png", plate(20, seed)[::2, ::2])
+    (tmp_path / "boxes.csv").write_text(
+        "image,x,y,width,height\n" + "".join(f"{n}.png,200,200,10,10\n" for n in range(3))
+    )
+    parts = ModelParts(Settings.load(COLONY_BUNDLE).network)
+    assert plan_model(api.check(tmp_path), TrainOptions(), parts).dish_pixels == 1024
+
+
+def simulated_crops(strength=0, count=12, **changes):
+    settings = Settings.load(COLONY_BUNDLE).model_copy(update={"dish_pixels": 256, "crop": [64, 64]} | changes)
+    plates = SimulatedPlates(1, settings, Compose([RandWarpedCropd(settings.crop, 0), RandIntensityd(strength)]))
+    plates.transform.set_random_state(0)
+    crops = [plates.crop(np.random.default_rng(draw), draw) for draw in range(count)]
+    return {key: torch.stack([crop[key] for crop in crops]) for key in ("image", "label", "depth")}
+
+
+def test_simulated_crops_follow_the_settings():
+    usual = simulated_crops()
+    assert simulated_crops(channels=1)["image"].shape == (12, 1, 64, 64)
+    augmented = simulated_crops(strength=2)
+    assert torch.equal(augmented["label"], usual["label"]) and (augmented["image"] - usual["image"]).abs().mean() > 0.03
+    window = Normalisation(method="window", window=(0, 255), offset=-255, unit=255)
+    assert usual["image"].min() < 0 and simulated_crops(count=3, normalisation=window)["image"].min() >= 1
+
+    def colonies(scale):
+        """Each has one peak. A window onto a larger plate holds fewer."""
+        return (simulated_crops(count=40, scale=scale)["depth"] == 1).sum()
+
+    assert colonies(1) > 2 * colonies(3)

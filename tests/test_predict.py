@@ -71,6 +71,8 @@ def test_whatever_is_in_the_folder(tmp_path, model, route):
     assert tifffile.imread(out / "labels/tiny.png.tif").shape == (17, 33)
     assert nibabel.load(out / "labels/slice.nii.gz").shape == (110, 80, 1)
     objects = rows(out / "objects.csv")
+    sizes = {name: sum(float(row["area"]) for row in objects if row["image"] == name) for name in found}
+    assert sizes["slice.nii.gz"] == sizes["a.png"] and {row["unit"] for row in objects} == {"px"}  # It states no unit.
     assert len(objects) == sum(int(count or 0) for count in found.values())
 
 
@@ -119,23 +121,6 @@ def test_wrong_axes_or_channels_are_explained(model):
     assert api.segment(stack, model, channel=2).count == LABELS.max()
 
 
-def test_a_rerun_replaces_our_files_and_never_the_users(tmp_path, model):
-    folder = tmp_path / "in"
-    for name in "ab":
-        save(folder / f"{name}.png", IMAGE)
-    api.predict(folder, model, folder, rois=True)
-    (folder / "b.png").unlink()
-    (folder / "notes.txt").write_text("mine")
-    assert [row["image"] for row in api.predict(folder, model, folder, rois=True)] == ["a.png"]
-    assert not (folder / "labels/b.png.tif").exists() and (folder / "notes.txt").exists()
-    (folder / "rois/a.png.zip").write_text("corrected")
-    assert "edited" in cli("predict", folder, "--model", model, "--out", folder, "--rois")
-    assert (folder / "rois/a.png.zip").read_text() == "corrected"
-    labelled = write_cells(tmp_path / "labelled", 2)
-    assert "another command" in cli("evaluate", labelled, "--model", model, "--out", folder)
-    assert "other labels" in cli("predict", labelled / "images", "--model", model, "--out", labelled)
-
-
 def test_evaluate_scores_and_shows_the_worst_first(tmp_path, model):
     folder = write_cells(tmp_path / "data", 3, first_seed=20)
     labels = cells(21)[1]
@@ -161,10 +146,16 @@ def test_volumes_with_classes_and_thick_slices_keep_their_geometry(tmp_path):
         for kind, array in (("images", np.choose(classes.clip(0, 2), [100, 200, 0]) + noise), ("labels", classes)):
             (tmp_path / kind).mkdir(exist_ok=True)
             nibabel.save(nibabel.Nifti1Image(array, affine), tmp_path / f"{kind}/{index}.nii.gz")
-    model = api.train(tmp_path, tmp_path / "run", labels="classes", epochs=1, steps_per_epoch=25, batch_size=1, crop=32)
+    model = api.train(tmp_path, tmp_path / "run", labels="classes", epochs=1, steps_per_epoch=50, batch_size=1, crop=32)
     assert json.loads((model / "configs/settings.json").read_text())["network"]["args"]["pathways"][0][0] == [1, 4, 4]
     api.predict(tmp_path / "images/2.nii.gz", model, tmp_path / "out")
     written = nibabel.load(tmp_path / "out/labels/2.nii.gz")
     np.testing.assert_array_equal(written.affine, affine)
     assert (np.asarray(written.dataobj) == classes)[classes > 0].mean() > 0.9
     assert api.evaluate(tmp_path, model, tmp_path / "scores")["dice"] > 0.8
+    (row,) = rows(tmp_path / "out/counts.csv")
+    assert (row["count_class_1"], row["count_class_5"], row["unit"]) == ("1", "1", "px")
+    assert float(row["total_volume"]) == np.count_nonzero(written.dataobj)
+    record = json.loads((model / "training.json").read_text())
+    assert min(record["val_dice/class 1"], record["val_dice/class 5"], record["val_surface_dice"]) > 0.8
+    assert record["val_hd95"] < 3

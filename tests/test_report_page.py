@@ -9,11 +9,11 @@ from playwright.sync_api import sync_playwright
 from support import cells, rows, save
 
 from monai_multipath import api
+from monai_multipath.core.files import sha256_of
+from monai_multipath.data.csv_files import csv_bytes
 from monai_multipath.data.picture import Picture
 from monai_multipath.reports.drawing import GOOD
-from monai_multipath.reports.page import card, write_page
-from monai_multipath.reports.spool import spool
-from monai_multipath.reports.tables import csv_bytes
+from monai_multipath.reports.page import card_html, card_view, write_page
 
 HOSTILE = "=1+<img src=x onerror=document.title='hacked'>.png"
 
@@ -39,6 +39,9 @@ def test_a_user_can_check_single_objects(tmp_path, model, browser):
     page.on("pageerror", lambda error: errors.append(error))
     page.goto(shutil.move(tmp_path / "out/report.html", tmp_path / "alone.html").as_uri())
     assert page.locator("figcaption b").first.inner_text() == HOSTILE and page.locator(".histogram i").count()
+    page.click("#method summary")
+    assert sha256_of(tmp_path / "in/b.png") in page.inner_text("#method")
+    assert sha256_of(model / "models/model.pt") in page.inner_text("#method")
     page.locator(".view").first.click()
     width = page.locator("#sheet").bounding_box()["width"]
     page.keyboard.press("+")
@@ -55,8 +58,8 @@ def test_a_user_can_check_single_objects(tmp_path, model, browser):
 
 def test_a_thousand_images_can_be_searched_and_opened(tmp_path, browser):
     image, labels = cells()
-    one = card("NAME", "6 objects", (), Picture(image[None]), [(labels, np.full(6, GOOD))], images=1000)
-    cards = [spool(tmp_path, one.replace(b"NAME", b"well %d" % number)) for number in range(1000)]
+    view = card_view(Picture(image[None]), [(labels, np.full(6, GOOD))], images=1000)
+    cards = [card_html(f"well {number}", "6 objects", view=view) for number in range(1000)]
     write_page(tmp_path / "report.html", "Counts", "", cards, legend={GOOD: "counted"})
     page = browser.new_page()
     page.goto((tmp_path / "report.html").as_uri())

@@ -1,6 +1,7 @@
 """Matching with masks, boxes and dots, the scores that follow, and what ``evaluate`` writes of them."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,14 +15,18 @@ from monai_multipath.data.cases import Case
 from monai_multipath.data.marks import Marks
 from monai_multipath.data.masks import UNKNOWN, mark_unoutlined
 from monai_multipath.data.picture import Picture
+from monai_multipath.inference.predictor import Segmentation
 from monai_multipath.metrics import ObjectMetric, ObjectScore
 from monai_multipath.metrics.scores import score_image, summarise
 from monai_multipath.objects.matching import match_marks, match_truth
-from monai_multipath.objects.measuring import moments
+from monai_multipath.objects.measuring import measure_objects, moments
 from monai_multipath.objects.separating import Objects
 from monai_multipath.objects.truth import Truth, load_truth
 from monai_multipath.reports.drawing import PALETTE, class_colours, class_titles, with_outlines
 from monai_multipath.reports.evaluation import EvaluationReport
+from monai_multipath.results.folder import ResultsFolder
+
+RELEASED = Path(__file__).parent / "data/results-2"
 
 
 def objects_of(labels, classes=None):
@@ -103,18 +108,17 @@ def slabs(first, second):
 def evaluate(folder, pairs, units):
     settings = Settings.load(CELL_BUNDLE).model_copy(
         update={"labels": "classes", "class_values": [1, 5, 9], "counting": "components"}
+        | {"class_names": {1: "head", 5: "<tail>"}}
     )
-    report = EvaluationReport(settings, "model", list(pairs), {1: "head", 5: "<tail>"})
-    entries = {}
-    for (name, (found, true)), unit in zip(pairs.items(), units, strict=True):
-        item = {"name": name, "flags": [], "table": None, "unit": unit}
-        item["picture"] = Picture(true[None], np.diag([2, 0.5, 1, 1]), unit)
-        item["objects"] = objects_of(found, range(1, found.max() + 1))
-        item["truth"] = Truth(true.max(), true, true.astype(np.uint8))
-        entries[name] = report.add(item, folder)
-    metrics, _ = report.finish(entries, {}, folder)
-    assert all((folder / name).exists() for name in report.files())
-    return metrics
+    results = ResultsFolder(folder)
+    with results.opened():
+        report = EvaluationReport(settings, list(pairs), results)
+        for (name, (found, true)), unit in zip(pairs.items(), units, strict=True):
+            picture = Picture(true[None], np.diag([2, 0.5, 1, 1]), unit)
+            table = measure_objects(objects_of(found, range(1, found.max() + 1)), picture, picture.spacing)
+            truth = Truth(true.max(), true, true.astype(np.uint8))
+            report.add(name, picture, Segmentation(found, table, unit, []), truth, picture.spacing)
+        return report.finish(json.loads((RELEASED / "run.json").read_text()))[0]
 
 
 def test_scores_by_class_and_by_case(tmp_path):

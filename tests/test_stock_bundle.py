@@ -153,7 +153,6 @@ def test_preprocessing_reaches_inference_and_is_undone():
 
 
 def test_another_loss_scheduler_and_network_are_used_and_tracked_by_mlflow(monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     import mlflow
 

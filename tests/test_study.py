@@ -21,7 +21,11 @@ def test_a_study_is_fair_resumes_and_writes_the_papers_tables(tmp_path, data, ca
     assert [(row["data"], row["network"]) for row in results] == [
         (d, n) for d in (data.name, other.name) for n in ("UNet", "MultiPathUNet")
     ]
-    assert len({row["steps"] for row in results}) == 1 and all(0 < float(row["dice"]) <= 1 for row in results)
+    assert len({row["steps"] for row in results}) == 1
+    by_fold = [
+        json.loads(path.read_text())["dice"] for path in out.glob(f"scores/{data.name}/UNet/*/separate/metrics.json")
+    ]
+    assert len(by_fold) == 2 and float(results[0]["dice"]) == pytest.approx(np.mean(by_fold))
     scored = []
     for fold in ("fold-1", "fold-2"):
         one, two = (
@@ -72,4 +76,8 @@ def test_boxes_give_counts_and_no_dice(tmp_path):
     (tmp_path / "data/boxes.csv").write_text("\n".join(lines))
     study.compare(tmp_path / "data", tmp_path / "out", networks="UNet", folds=2, minutes=0.01)
     (row,) = rows(tmp_path / "out/results.csv")
-    assert row["dice"] == "" and 0 <= float(row["f1"]) <= 1 and len(rows(tmp_path / "out/tables/table4.csv")) == 2
+    assert row["dice"] == "" and len(rows(tmp_path / "out/tables/table4.csv")) == 2
+    scored = [rows(path) for path in tmp_path.glob("out/scores/*/UNet/*/separate/cases.csv")]
+    totals = [[sum(int(case[key]) for case in fold) for key in ("matched", "found", "true")] for fold in scored]
+    assert [true for *_, true in totals] == [12, 12]
+    assert float(row["f1"]) == pytest.approx(np.mean([2 * matched / (found + true) for matched, found, true in totals]))

@@ -11,7 +11,7 @@ TRAIN_AND_KEEP_EACH_RANKS_WEIGHTS = """
 import os, sys, torch
 from monai.bundle import ConfigWorkflow
 from monai_multipath import api
-from monai_multipath.training import SegmentationLoss
+from monai_multipath.losses import SegmentationLoss
 
 configs, data, out = sys.argv[1:]
 rank, forward, steps = int(os.environ["RANK"]), SegmentationLoss.forward, []
@@ -25,11 +25,11 @@ SegmentationLoss.forward = diverging
 workflow = ConfigWorkflow(
     [f"{configs}/train.json", f"{configs}/multi_gpu.json"], dataset_dir=data, output_dir=f"{out}/run",
     epochs=9, steps_per_epoch=15, crop=32, batch_size=2, validation_images=["0", "1", "2"], tune=False,
-    **{"train::handlers::1::patience": 1},
+    patience=1,
 )
 workflow.initialize()
 workflow.run()
-torch.save(workflow.parser.get_parsed_content("job").network.state_dict(), f"{out}/rank{rank}.pt")
+torch.save(workflow.parser.get_parsed_content("network").state_dict(), f"{out}/rank{rank}.pt")
 api.predict(f"{data}/images", f"{out}/run", f"{out}/predicted")
 """
 
@@ -46,7 +46,7 @@ def test_training_and_prediction(tmp_path):
     run = tmp_path / "run"
     record = json.loads((run / "training.json").read_text())
     assert record["epochs_done"] == 2
-    assert all(same_weights(tmp_path / f"rank{rank}.pt", run / "models/model.pt") for rank in range(2))
+    assert all(same_weights(tmp_path / f"rank{rank}.pt", run / "models/last.pt") for rank in range(2))
     assert output.count("Validation Dice") == len(list((run / "tensorboard").iterdir())) == 1
     alone = api.evaluate(data, run, tmp_path / "alone", only=["0", "1", "2"])
     assert alone["dice"] > 0.5

@@ -1,16 +1,23 @@
-"""Train, predict, count and evaluate from Python. Each runs an installed bundle's config, as the command line does."""
+"""Train, predict, count and evaluate from Python. The command line does the same through these functions."""
 
 from ..core.errors import UserError
-from .arrays import Segmentation, segment, train_on_arrays
-from .jobs import check, count, evaluate, export, predict, train
+from ..inference import Predictor, Segmentation
+from .evaluation import EvaluationJob, check, evaluate, list_cases
+from .prediction import PredictionJob, count, list_images, predict, segment
+from .training import export, train, train_on_arrays
 
 __all__ = [
+    "EvaluationJob",
+    "PredictionJob",
+    "Predictor",
     "Segmentation",
     "UserError",
     "check",
     "count",
     "evaluate",
     "export",
+    "list_cases",
+    "list_images",
     "predict",
     "segment",
     "train",

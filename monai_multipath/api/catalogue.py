@@ -2,24 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ..core.errors import UserError, suggest
 from ..core.installed import CELL_BUNDLE, COLONY_BUNDLE
+from ..core.options import Recipe, Size
 from ..networks.presets import PATHWAY_PRESETS
 from ..networks.registry import NETWORKS
 
-Size = Literal["small", "paper"]
-Recipe = Literal["default", "paper"]
-# The last two say whether they have dropout, because plain MultiPathUNet has it under the paper's recipe only.
-PAPER_ROWS = (
-    "UNetPlusPlus",
-    "PlainUNet",
-    "DenseUNet",
-    "MultiResUNet",
-    "MultiPathUNet-no-dropout",
-    "MultiPathUNet-dropout",
-)
 DROPOUT = {"small": 0.05, "paper": 0.1}
 
 # Each within 3% of the small preset's parameters.

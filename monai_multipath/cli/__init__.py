@@ -5,7 +5,8 @@ import sys
 
 import typer
 
-from . import bundle, check, compare, count, evaluate, export, predict, train
+from ..core.errors import is_out_of_memory, plain_cause
+from . import commands
 
 app = typer.Typer(
     help="Segment and count cells and bacterial colonies with the Multi-Path U-Net.",
@@ -14,28 +15,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    count.count,
-    predict.predict,
-    check.check,
-    train.train,
-    evaluate.evaluate,
-    compare.compare,
-    export.export,
-    bundle.bundle,
-):
-    app.command()(command)
+for name in ("count", "predict", "check", "train", "evaluate", "compare", "export", "bundle", "upgrade"):
+    app.command()(getattr(commands, name))
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line. An error that a user can act on ends it with one sentence."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack the letters of a file's name.
     try:
         app(arguments, prog_name="monai-multipath")
     except Exception as error:
-        from ..core.errors import plain_cause
-
+        if is_out_of_memory(error):
+            sys.exit("Error: the machine ran out of memory.")
         cause = plain_cause(error)
         if cause is None:
             raise
-        sys.exit(f"Error: {str(cause) or 'the machine ran out of memory.'}")
+        sys.exit(f"Error: {cause}")

@@ -1,1 +1,1 @@
-"""What every layer needs: errors, safe writing, model settings and the running config."""
+"""What every layer needs: errors, options, safe writing and a model's settings."""

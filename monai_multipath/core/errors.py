@@ -3,26 +3,43 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+# PyTorch raises a plain RuntimeError when a CPU's allocator fails.
+OUT_OF_MEMORY_WORDS = ("can't allocate memory", "out of memory", "not enough memory", "bad_alloc")
 
 
 class UserError(ValueError):
     """Bad input or settings. The message is one plain sentence that names the cause."""
 
 
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield ``error`` and each error that it was raised from."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
 def plain_cause(error: BaseException) -> BaseException | None:
     """Find the error worth showing under the wrappers that MONAI puts around it."""
-    link: BaseException | None = error
-    while link is not None:
-        if isinstance(link, UserError | OSError | MemoryError):
-            return link
-        link = link.__cause__
-    return None
+    return next((cause for cause in causes(error) if isinstance(cause, UserError | OSError | MemoryError)), None)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Tell whether NumPy or PyTorch failed for lack of memory, on any device."""
+    return any(
+        isinstance(cause, MemoryError)
+        or (isinstance(cause, RuntimeError) and any(words in str(cause) for words in OUT_OF_MEMORY_WORDS))
+        for cause in causes(error)
+    )
 
 
 @contextmanager
 def unwrapped_errors() -> Iterator[None]:
+    """Raise the plain cause in place of the ``RuntimeError`` that MONAI wraps it in."""
     try:
         yield
     except RuntimeError as error:
@@ -33,17 +50,17 @@ def unwrapped_errors() -> Iterator[None]:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a sentence about an unknown name."""
+    """End a sentence about an unknown name, with the nearest known one if there is one."""
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.4)
     return f"; did you mean '{nearest[0]}'?" if nearest else "."
 
 
-def describe_invalid(error: ValidationError) -> str:
-    """Pydantic's first complaint, as the end of a sentence."""
+def describe_invalid(error: "ValidationError", name: str = "") -> str:
+    """Put pydantic's first complaint as the end of a sentence. ``name`` is that of a value checked on its own."""
     first = error.errors()[0]
     reason = first["msg"].removeprefix("Value error, ")
     reason = reason[0].lower() + reason[1:]
-    if not first["loc"]:
+    name = name or ".".join(str(part) for part in first["loc"])
+    if not name:
         return reason
-    name = ".".join(str(part) for part in first["loc"])
     return f"'{name}' is missing" if first["type"] == "missing" else f"'{name}' is {first['input']!r}, but {reason}"

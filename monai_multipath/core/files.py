@@ -1,10 +1,10 @@
 """Atomic writing: a file is whole or as it was, whatever stops the process."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,42 @@ from filelock import FileLock, Timeout
 from .errors import UserError
 
 PARTIAL_PREFIX = ".partial-"
+LONGEST_NAME = 240  # In bytes. File systems allow 255, and this leaves room for a second suffix.
+KEPT_ENDING = 12
+
+
+def shortened(name: str) -> str:
+    """Cut a file name that would be too long, keeping its start and its suffixes. Different names stay different."""
+    if len(os.fsencode(name)) <= LONGEST_NAME:
+        return name
+    ending = f"~{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}~{name[-KEPT_ENDING:]}"
+    while len(os.fsencode(name + ending)) > LONGEST_NAME:
+        name = name[:-1]
+    return name + ending
+
+
+def sha256_of(*paths: Path) -> str:
+    """Hash the content of one or more files."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, with the same suffix, that replaces ``path`` when the block succeeds."""
+def atomic_path(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path, with the same suffix, that replaces ``path`` when the block succeeds.
+
+    A file that is not ``durable`` need not survive a power cut, and may be written by several processes at once.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(PARTIAL_PREFIX + path.name)
+    partial = path.with_name(shortened(PARTIAL_PREFIX + ("" if durable else f"{os.getpid()}-") + path.name))
     try:
         yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
+        if durable:
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
         partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, f"Could not write {path}: {error.strerror or error}.") from error
@@ -32,17 +57,14 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file atomically."""
     with atomic_path(path) as partial:
         partial.write_bytes(content)
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write indented JSON atomically."""
     write_bytes(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
-
-
-def dated_folder(parent: str) -> Path:
-    """Where output goes when the user names no folder."""
-    return Path(parent, datetime.now().strftime("%Y-%m-%d_%H-%M-%S")).absolute()
 
 
 @contextmanager

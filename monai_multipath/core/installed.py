@@ -1,7 +1,9 @@
-"""Where the installed bundles, shipped models and sample are."""
+"""Where things are: the installed bundles, the shipped models, the sample, and output that names no folder."""
 
+from datetime import datetime
 from pathlib import Path
 
+from . import ranks
 from .errors import UserError, suggest
 
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -9,19 +11,21 @@ PACKAGE = Path(__file__).resolve().parents[1]
 BUNDLES = PACKAGE / "bundles" if (PACKAGE / "bundles").is_dir() else PACKAGE.parent / "bundles"
 CELL_BUNDLE = BUNDLES / "cell_segmentation"
 COLONY_BUNDLE = BUNDLES / "colony_counting"
+STOCK_BUNDLE = BUNDLES / "multipath_unet"
 SAMPLE = PACKAGE / "sample"
 SHIPPED_MODELS = {"nuclei": CELL_BUNDLE, "colonies": COLONY_BUNDLE}
 
 
 def find_bundle(name: str) -> Path:
-    known = {folder.name: folder for folder in SHIPPED_MODELS.values()} | SHIPPED_MODELS
+    """Find an installed bundle by its own name or its model's."""
+    known = {folder.name: folder for folder in (CELL_BUNDLE, COLONY_BUNDLE, STOCK_BUNDLE)} | SHIPPED_MODELS
     if name not in known:
         raise UserError(f"There is no installed bundle called '{name}'{suggest(name, known)}")
     return known[name]
 
 
 def find_model(model: str | Path) -> Path:
-    """A run's folder, or the folder of the shipped model of that name."""
+    """Find a run's folder, or the folder of the shipped model of that name."""
     folder = Path(model)
     if str(model) in SHIPPED_MODELS and not (folder / "models").is_dir():
         return SHIPPED_MODELS[str(model)]
@@ -31,10 +35,16 @@ def find_model(model: str | Path) -> Path:
 
 
 def members(model: str | Path) -> list[Path]:
-    """A model, or the folds' models if it is one network's folder in a comparison."""
+    """List a model, or the folds' models if it is one network's folder in a comparison."""
     return sorted(path.parents[1] for path in find_model(model).glob("fold-*/models/model.pt")) or [Path(model)]
 
 
+def dated_folder(parent: str) -> str:
+    """Name a folder in ``parent`` after the present time, alike on every rank."""
+    return ranks.gather(str(Path(parent, datetime.now().strftime("%Y-%m-%d_%H-%M-%S")).absolute()))[0]
+
+
 def refuse_inside_package(folder: Path) -> None:
+    """Raise ``UserError`` for an output folder that an upgrade of the package would remove."""
     if any(folder.resolve().is_relative_to(root) for root in (PACKAGE, BUNDLES)):
         raise UserError(f"{folder} is inside the installed package; choose an output folder elsewhere.")

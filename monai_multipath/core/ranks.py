@@ -2,24 +2,33 @@
 
 import atexit
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
-
-import torch
-import torch.distributed as dist
 
 from .errors import UserError
 
 T = TypeVar("T")
 
 
+def _connected() -> Any:
+    """Return ``torch.distributed`` if it is in use. One process alone never imports it from here."""
+    dist = sys.modules.get("torch.distributed")
+    return dist if dist and dist.is_available() and dist.is_initialized() else None
+
+
 def launched_processes() -> int:
+    """Return the number of processes that were started together."""
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def join_process_group() -> None:
-    if launched_processes() > 1 and not dist.is_initialized():
+    """Connect the processes, if there are several and they are not yet connected."""
+    if launched_processes() > 1 and not _connected():
+        import torch
+        import torch.distributed as dist
+
         if torch.cuda.is_available():
             torch.cuda.set_device(local_rank())
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
@@ -38,32 +47,36 @@ def working_alone() -> Iterator[None]:
 
 
 def local_rank() -> int:
+    """Return this process's number on its machine."""
     return int(os.environ.get("LOCAL_RANK", "0"))
 
 
 def rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else 0
+    """Return this process's number among all."""
+    return dist.get_rank() if (dist := _connected()) else 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
+    """Return the number of connected processes."""
+    return dist.get_world_size() if (dist := _connected()) else 1
 
 
 def is_main() -> bool:
+    """Tell whether this is the process that writes and speaks."""
     return rank() == 0
 
 
 def my_share(items: Sequence[T]) -> list[T]:
-    """This rank's items. Nothing is repeated to even the shares out."""
+    """Return this rank's items. Nothing is repeated to even the shares out."""
     return list(items[rank() :: world_size()])
 
 
 def gather(value: T) -> list[T]:
-    """Every rank's value, on every rank."""
+    """Return every rank's value, on every rank."""
     if world_size() == 1:
         return [value]
     values: list[Any] = [None] * world_size()
-    dist.all_gather_object(values, value)
+    _connected().all_gather_object(values, value)
     return values
 
 

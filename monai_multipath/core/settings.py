@@ -9,48 +9,65 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, f
 
 from .errors import UserError, describe_invalid
 from .files import write_json
+from .options import Counting, LabelKind, NormalisationMethod, Positive, Scale, Share, Side
 
-FORMAT_VERSION = 2
-# Version 1 differs only in lacking `thresholds.usual_size`, whose default keeps its predictions.
-READABLE_VERSIONS = (1, FORMAT_VERSION)
+FORMAT_VERSION = 3
+READABLE_VERSIONS = (1, 2, FORMAT_VERSION)
 SETTINGS_FILE = Path("configs", "settings.json")
 WEIGHTS_FILE = Path("models", "model.pt")
 
-LabelKind = Literal["instances", "binary", "classes"]
-Counting = Literal["separate", "components"]
-NormalisationMethod = Literal["percentile", "zscore", "plate"]
-Share = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(gt=0)]
-Scale = Annotated[float, Field(ge=0.01, le=8)]
-Side = Annotated[int, Field(ge=1, le=4096)]
+# MONAI's transforms that a model may carry: they change values alone, by arguments that are plain numbers.
+INTENSITY_TRANSFORMS = (
+    "AdjustContrastd", "ClipIntensityPercentilesd", "GaussianSharpend", "GaussianSmoothd", "HistogramNormalized",
+    "MedianSmoothd", "NormalizeIntensityd", "SavitzkyGolaySmoothd", "ScaleIntensityd", "ScaleIntensityFixedMeand",
+    "ScaleIntensityRanged", "ScaleIntensityRangePercentilesd", "ShiftIntensityd", "StdShiftIntensityd",
+    "ThresholdIntensityd",
+)  # fmt: skip
+INFERERS = ("SimpleInferer", "SlidingWindowInferer")
 
 
 class Strict(BaseModel):
+    """A frozen record that refuses unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class NetworkSpec(Strict):
-    """A class from ``monai_multipath.networks`` or ``monai.networks.nets``, and its arguments."""
+class Component(Strict):
+    """A network, transform or inferer by the name of its class, with plain arguments."""
 
-    name: str
-    args: dict[str, JsonValue]
+    name: Annotated[str, Field(pattern=r"^[A-Za-z_][\w.]*$")]
+    args: dict[str, JsonValue] = {}
 
     @field_validator("args")
     @classmethod
     def _only_words(cls, args: dict[str, JsonValue]) -> dict[str, JsonValue]:
         # A fine-tuned bundle's configs repeat these, and there `$`, `@`, `%` or `_target_` would be code.
         if re.search(r'[$@%\\]|"_', json.dumps(args)):
-            raise ValueError("a network's arguments are numbers, plain words and lists of them")
+            raise ValueError("arguments are numbers, plain words and lists of them")
         return args
 
 
 class Normalisation(Strict):
+    """How an image's values are brought to the network's range."""
+
     method: NormalisationMethod = "percentile"
     noise_floor: Annotated[float, Field(ge=0)] = 0
     """An image's range counts as at least this many times its noise, so blank images stay flat."""
+    window: tuple[float, float] | None = None
+    """For ``window`` and ``ct``: values are clipped to this range."""
+    offset: float = 0
+    unit: Positive = 1
+    """For ``window`` and ``ct``: what is subtracted from the clipped values, and what they are then divided by."""
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether every image is treated alike, whatever its own brightness."""
+        return self.method in ("window", "ct", "none")
 
 
 class Thresholds(Strict):
+    """What turns the network's maps into objects."""
+
     foreground: Share = 0.5
     prominence: Share = 0.15
     """Two peaks of the depth map are two objects if the map dips this far below the lower between them."""
@@ -62,18 +79,31 @@ class Thresholds(Strict):
 
 
 class Settings(Strict):
-    format_version: Literal[2] = 2
-    network: NetworkSpec
+    """A model's settings. With its weights they fix its predictions, preprocessing included."""
+
+    format_version: Literal[3] = 3
+    network: Component
+    """A class of ``monai_multipath.networks`` or ``monai.networks.nets`` by its name, or any other by its path."""
     spatial_dims: Literal[2, 3]
     channels: Annotated[int, Field(ge=1, le=256)]
+    blend_channels: bool = False
+    """A one-channel model that was trained on colour images averages the colours of any image."""
     labels: LabelKind
     class_values: list[Annotated[int, Field(ge=1)]] = Field(default=[1], min_length=1)
     """The value that each foreground class has in the label files."""
+    class_names: dict[int, str] = {}
+    """By value, where the data set named them."""
     counting: Counting
     normalisation: Normalisation
+    transforms_before: list[Component] = []
+    transforms_after: list[Component] = []
+    """MONAI's intensity transforms, run on the image as it was read and on the normalised working image."""
+    inferer: Component | None = None
+    """One of MONAI's, in place of our tiles."""
     scale: Scale = 1
     spacing: list[Positive] | None = None
     """Volumes are resampled to this spacing before ``scale`` applies."""
+    spacing_unit: Literal["mm", "um", ""] = ""
     resize: Side | None = None
     """Every side is resized to this length, as in the paper. It overrules ``scale`` and ``spacing``."""
     dish_pixels: Side | None = None
@@ -86,12 +116,18 @@ class Settings(Strict):
 
     @property
     def classes(self) -> int:
-        """Background included."""
+        """The number of classes, background included."""
         return len(self.class_values) + 1
 
     @property
     def out_channels(self) -> int:
+        """The classes, then the depth map if objects are separated."""
         return self.classes + (self.counting == "separate")
+
+    @property
+    def takes_one_size(self) -> bool:
+        """Whether the network is built for inputs of the crop's size alone, as ``UNETR`` is."""
+        return "img_size" in self.network.args
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -99,15 +135,22 @@ class Settings(Strict):
             raise ValueError(f"crop and spacing need {self.spatial_dims} values each")
         needed = {"spatial_dims": self.spatial_dims, "in_channels": self.channels, "out_channels": self.out_channels}
         for name, value in needed.items():
-            if self.network.args.get(name) != value:
+            if self.network.args.get(name, value) != value:
                 raise ValueError(f"the network's {name} must be {value}")
+        for transform in self.transforms_before + self.transforms_after:
+            if transform.name not in INTENSITY_TRANSFORMS:
+                raise ValueError(f"'{transform.name}' is none of the transforms {', '.join(INTENSITY_TRANSFORMS)}")
+        if self.inferer and self.inferer.name not in INFERERS:
+            raise ValueError(f"'{self.inferer.name}' is none of the inferers {', '.join(INFERERS)}")
         return self
 
     def save(self, folder: Path) -> None:
-        write_json(folder / SETTINGS_FILE, self.model_dump())
+        """Write the settings into a model's folder."""
+        write_json(folder / SETTINGS_FILE, self.model_dump(mode="json"))
 
     @classmethod
     def load(cls, folder: Path) -> "Settings":
+        """Read and check the settings in a model's folder, of any released format version."""
         path = folder / SETTINGS_FILE
         if not path.is_file():
             raise UserError(f"{folder} is not a trained model: it has no {SETTINGS_FILE.as_posix()}.")
@@ -121,6 +164,8 @@ class Settings(Strict):
                 f"{path} has format version {version!r} and this release reads up to {FORMAT_VERSION}; "
                 "upgrade monai-multipath."
             )
+        if version < 3:  # Their other missing fields have defaults that keep their predictions.
+            content["blend_channels"] = True
         try:
             return cls.model_validate(content | {"format_version": FORMAT_VERSION})
         except ValidationError as error:

@@ -17,13 +17,14 @@ _muted = ContextVar("muted", default=False)
 
 
 def say(message: str) -> None:
+    """Print a message without breaking a progress bar."""
     if ranks.is_main() and not _muted.get():
         tqdm.write(message)
 
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """Progress bars still show."""
+    """Hold back messages. Progress bars still show."""
     token = _muted.set(True)
     try:
         yield
@@ -32,9 +33,10 @@ def muted() -> Iterator[None]:
 
 
 def progress_bar(**appearance: Any) -> tqdm:
-    """In a log file a bar is redrawn seldom."""
+    """Make a progress bar. In a log file it is redrawn seldom."""
     return tqdm(mininterval=0.3 if sys.stderr.isatty() else 15, disable=not ranks.is_main(), **appearance)
 
 
 def with_progress(items: Iterable[T], doing: str) -> Iterator[T]:
+    """Go through images with a progress bar."""
     yield from progress_bar(iterable=items, desc=doing, unit="image", leave=False, delay=1)

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import UserError
-from ..core.settings import LabelKind
+from ..core.options import LabelKind
 from ..core.terminal import with_progress
-from .cases import Case, Finding, read_case_mask
+from .cases import Case, Finding, Layout, read_case_mask
 from .duplicates import group_copies, roboflow_origin, signature
 from .images import ITK, NIFTI, read_image, suffix_of
 from .intensity import levels_of
@@ -97,7 +97,13 @@ def check_data(
     If the data is only for ``scoring``, repeated images do no harm, a model's own output is no truth, and a model of
     one class makes unclear labels instances.
     """
-    layout = read_layouts(folders, masks)
+    return check_layout(read_layouts(folders, masks), labels, only, scoring)
+
+
+def check_layout(
+    layout: Layout, labels: LabelKind | None = None, only: Sequence[str] = (), scoring: bool = False
+) -> DataCheck:
+    """Check cases that are listed already, as :func:`check_data` does."""
     records, findings, misfits = [], list(layout.findings), {}
     chosen = full_names(only, [case.name for case in layout.cases])
     for case in with_progress([case for case in layout.cases if case.name in chosen or not only], "Checking"):

@@ -13,7 +13,7 @@ from ..core.errors import UserError
 from .cases import Case
 from .duplicates import join_groups
 from .names import NameIndex
-from .tables import IMAGE_COLUMN, read_table
+from .tables import IMAGE_COLUMN, TABLE_SUFFIXES, read_table
 
 # A twentieth of a sequence, and at least one frame, separates held-out frames from the rest.
 GAP_SHARE = 0.05
@@ -30,7 +30,9 @@ def with_groups(cases: Sequence[Case], groups: str) -> list[Case]:
 
     Groups that hold copies of one image, as the data check found them, become one.
     """
-    named = _listed_groups(cases, Path(groups)) if groups.lower().endswith(".csv") else _found_groups(cases, groups)
+    named = (
+        _listed_groups(cases, Path(groups)) if groups.lower().endswith(TABLE_SUFFIXES) else _found_groups(cases, groups)
+    )
     spellings: dict[str, str] = {}
     for case in cases:
         if not (group := named.get(case.name)):

@@ -9,7 +9,7 @@ from scipy import ndimage
 from skimage import measure
 
 from ..core.errors import UserError
-from ..core.settings import LabelKind
+from ..core.options import LabelKind
 from .images import LOSSY, read_image, suffix_of
 from .picture import Picture
 from .sizes import ball_diameter

@@ -1,19 +1,37 @@
-"""Running a trained model: loading it safely, precision, tiling and export."""
+"""Running a trained model. Only the names that need PyTorch import it, when they are first used."""
 
-from .attribution import pathway_maps
-from .loading import ImageStream, image_loader, network_input
-from .model import Model, load_model
-from .precision import AutocastInferer, choose_device
-from .tiling import TiledInferer
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
+from .predictor import Predictor, Segmentation
+
+if TYPE_CHECKING:
+    from .attribution import pathway_maps
+    from .devices import choose_device
+    from .inferers import AutocastInferer, TiledInferer
+    from .model import Model, load_model
+
+_NEED_TORCH = {
+    "AutocastInferer": "inferers",
+    "Model": "model",
+    "TiledInferer": "inferers",
+    "choose_device": "devices",
+    "load_model": "model",
+    "pathway_maps": "attribution",
+}
 __all__ = [
     "AutocastInferer",
-    "ImageStream",
     "Model",
+    "Predictor",
+    "Segmentation",
     "TiledInferer",
     "choose_device",
-    "image_loader",
     "load_model",
-    "network_input",
     "pathway_maps",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEED_TORCH:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_NEED_TORCH[name]}", __name__), name)

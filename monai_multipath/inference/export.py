@@ -11,6 +11,7 @@ from torch.export import Dim
 from ..core.errors import UserError
 from ..core.files import atomic_path
 from ..networks.padding import AnySizeNetwork, Padded
+from ..networks.registry import heads_of
 from .model import Model
 
 TRIAL_SHAPES: dict[int, list[tuple[int, ...]]] = {
@@ -18,6 +19,15 @@ TRIAL_SHAPES: dict[int, list[tuple[int, ...]]] = {
     3: [(1, 32, 32, 32), (2, 35, 51, 19), (1, 1, 1, 1)],
 }
 TOLERANCE = 1e-3
+
+
+class _FinalLogits(torch.nn.Module):
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return heads_of(self.network(image), image, self.network)[0]
 
 
 def export_network(model: Model, path: Path) -> float:
@@ -28,8 +38,10 @@ def export_network(model: Model, path: Path) -> float:
         raise UserError(f"{path} exists already; remove it or choose another name.")
     settings, network = model.settings, model.network
     dims = settings.spatial_dims
+    if settings.takes_one_size:
+        raise UserError(f"The network {settings.network.name} takes one size only; use MONAI's onnx_export for it.")
     if not isinstance(network, AnySizeNetwork):
-        network = Padded(network, [settings.size_multiple] * dims).eval()
+        network = Padded(_FinalLogits(network), [settings.size_multiple] * dims).eval()
     example = torch.zeros(2, settings.channels, *[(3 + axis) * settings.size_multiple + 3 for axis in range(dims)])
     free = (dict.fromkeys((0, *range(2, dims + 2)), Dim.DYNAMIC),)
     with atomic_path(path) as partial, warnings.catch_warnings(), torch.no_grad():

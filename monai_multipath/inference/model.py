@@ -1,6 +1,9 @@
 """Loading a trained model. Only its settings and its weights are read, and neither can run code."""
 
+import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,26 +12,36 @@ import torch
 from torch import nn
 
 from ..core.errors import UserError
+from ..core.files import sha256_of
 from ..core.installed import find_model
-from ..core.settings import WEIGHTS_FILE, NetworkSpec, Settings
+from ..core.settings import WEIGHTS_FILE, Component, Settings
 from ..networks.registry import build_network
+
+SPARE_PARAMETERS = 10**6
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A network with its weights, in evaluation mode, and the settings that go with it."""
+
     settings: Settings
     network: nn.Module
     name: str = ""
+    weights_sha256: str = ""
 
 
-def make_network(spec: NetworkSpec) -> nn.Module:
+def make_network(spec: Component, trust: bool = False) -> nn.Module:
+    """Build a network with fresh weights, or raise ``UserError``."""
     try:
-        return build_network(spec.name, spec.args)
+        return build_network(spec.name, spec.args, trust)
+    except UserError:
+        raise
     except Exception as error:  # Networks reject arguments in many ways.
         raise UserError(f"The network {spec.name} cannot be built: {str(error).rstrip('.')}.") from error
 
 
 def read_tensors(path: Path) -> Any:
+    """Read a file of ``torch.save`` that holds only tensors and plain values."""
     if not path.is_file():
         raise UserError(f"{path} does not exist; the run may not have finished an epoch.")
     try:
@@ -39,21 +52,55 @@ def read_tensors(path: Path) -> Any:
         raise UserError(f"{path} is damaged, or holds more than plain tensors, so it was not loaded.") from error
 
 
-def load_model(model: str | Path) -> Model:
-    """Load a run's folder or a shipped model, strictly, ready to predict."""
+def load_model(model: str | Path, trust: bool = False, network: nn.Module | None = None) -> Model:
+    """Load a run's folder or a shipped model, strictly, ready to predict.
+
+    Args:
+        model: the folder, or the name.
+        trust: let the settings name any network class. It is imported, from the model's folder if it lies there.
+        network: takes the weights in place of the network that the settings describe.
+    """
     folder = find_model(model)
     settings, path = Settings.load(folder), folder / WEIGHTS_FILE
     weights = read_tensors(path)
     if not isinstance(weights, dict) or not all(isinstance(value, torch.Tensor) for value in weights.values()):
         raise UserError(f"{path} is not a flat state dict of weights.")
-    # Shapes are compared before any memory is taken, so settings cannot ask for more than the file holds.
-    with torch.device("meta"):
-        expected = {name: value.shape for name, value in make_network(settings.network).state_dict().items()}
-    misfits = sorted(set(expected.items()) ^ {(name, value.shape) for name, value in weights.items()})
-    if misfits:
-        raise UserError(f"The weights in {path} do not fit the network in its settings, starting at '{misfits[0][0]}'.")
     if not all(value.isfinite().all() for value in weights.values()):
         raise UserError(f"The weights in {path} hold NaN or infinite values.")
-    network = make_network(settings.network)
+    misfit = f"The weights in {path} do not fit {'network_def' if network else 'the network in its settings'}"
+    if network is None:
+        room = 2 * sum(value.numel() for value in weights.values()) + SPARE_PARAMETERS
+        with torch.random.fork_rng([]), _at_most(room, f"{misfit}, which is larger."), _importable(folder, trust):
+            network = make_network(settings.network, trust)
+    expected = {(name, value.shape) for name, value in network.state_dict().items()}
+    if misfits := sorted(expected ^ {(name, value.shape) for name, value in weights.items()}):
+        raise UserError(f"{misfit}, starting at '{misfits[0][0]}'.")
     network.load_state_dict(weights)
-    return Model(settings, network.eval(), folder.resolve().name if folder == Path(model) else str(model))
+    name = folder.resolve().name if folder == Path(model) else str(model)
+    return Model(settings, network.eval(), name, sha256_of(path))
+
+
+@contextmanager
+def _at_most(parameters: int, message: str) -> Iterator[None]:
+    """Stop a network from being built past a size. Each parameter is counted before its memory is written to."""
+
+    def count(_: nn.Module, __: str, parameter: nn.Parameter) -> None:
+        nonlocal parameters
+        parameters -= parameter.numel()
+        if parameters < 0:
+            raise UserError(message)
+
+    with nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
+
+
+@contextmanager
+def _importable(folder: Path, trust: bool) -> Iterator[None]:
+    """Let a trusted bundle's ``scripts`` be found, as MONAI does."""
+    added = [str(folder.resolve())] if trust else []
+    sys.path[:0] = added
+    try:
+        yield
+    finally:
+        for entry in added:
+            sys.path.remove(entry)

@@ -1,6 +1,8 @@
 """Building a network from a name and plain arguments. Nothing else in a model's folder can choose code."""
 
+import copy
 import inspect
+import pydoc
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,38 +11,76 @@ from monai.networks import eval_mode, nets
 from monai.networks.blocks import Convolution
 from torch import nn
 
-from .dense_unet import DenseUNet
-from .multipath_unet import MultiPathUNet
-from .multires_unet import MultiResUNet
+from .. import networks
 from .padding import AnySizeNetwork
-from .plain_unet import PlainUNet
-from .unet_plus_plus import UNetPlusPlus
 
-_CLASSES = [*vars(nets).values(), MultiPathUNet, PlainUNet, UNetPlusPlus, DenseUNet, MultiResUNet]
+SIZE_ARGUMENTS = ("spatial_dims", "in_channels", "out_channels")
 NETWORKS: dict[str, type[nn.Module]] = {
     candidate.__name__: candidate
-    for candidate in _CLASSES
+    for candidate in (*vars(nets).values(), *(getattr(networks, name) for name in networks.__all__))
     if inspect.isclass(candidate)
     and issubclass(candidate, nn.Module)
-    and {"spatial_dims", "in_channels", "out_channels"} <= set(inspect.signature(candidate).parameters)
+    and set(SIZE_ARGUMENTS) <= set(inspect.signature(candidate).parameters)
 }
 BATCH_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
 _TILE_WIDE_NORMS = (nn.InstanceNorm2d, nn.InstanceNorm3d, nn.GroupNorm)
 
 
-def build_network(name: str, args: Mapping[str, Any]) -> nn.Module:
+def network_class(name: str, trust: bool = False) -> type[nn.Module]:
+    """Find a listed network by its name or, with ``trust``, import any other by its dotted path."""
+    if name in NETWORKS:
+        return NETWORKS[name]
+    if not trust or "." not in name:
+        advice = "; if you trust the model's code, say so with --trust" if "." in name else ""
+        raise ValueError(
+            f"'{name}' is not a segmentation network of monai_multipath.networks or monai.networks.nets{advice}"
+        )
+    found = pydoc.locate(name)
+    if not (inspect.isclass(found) and issubclass(found, nn.Module)):
+        raise ValueError(f"'{name}' is not a network class that can be imported")
+    return found
+
+
+def public_path(name: str) -> str:
+    """Return the ``_target_`` under which a config finds a network."""
     if name not in NETWORKS:
-        raise ValueError(f"'{name}' is not a segmentation network of monai_multipath.networks or monai.networks.nets")
-    parameters = inspect.signature(NETWORKS[name]).parameters
-    for argument, parameter in parameters.items():
+        return name
+    return f"{networks.__name__ if hasattr(networks, name) else nets.__name__}.{name}"
+
+
+def build_network(name: str, args: Mapping[str, Any], trust: bool = False) -> nn.Module:
+    """Build a network from its name and plain arguments."""
+    kind = network_class(name, trust)
+    for argument, parameter in inspect.signature(kind).parameters.items():
         # These would download or open files.
         if argument.startswith("pretrained") and args.get(argument, parameter.default):
             raise ValueError(f"'{argument}' must be off")
-    return NETWORKS[name](**args)
+    return kind(**args)
+
+
+def unwrapped(network: nn.Module) -> nn.Module:
+    """Return the network inside ``DistributedDataParallel`` or ``torch.compile``."""
+    network = getattr(network, "_orig_mod", network)
+    return unwrapped(network.module) if isinstance(network, nn.parallel.DistributedDataParallel) else network
+
+
+def copy_network(network: nn.Module) -> nn.Module:
+    """Copy a network, also one that keeps outputs of its last step, as ``DynUNet`` does under deep supervision."""
+    held = [value for module in network.modules() for value in vars(module).values()]
+    tensors = [each for value in held for each in (value if isinstance(value, list) else [value])]
+    return copy.deepcopy(network, {id(t): t.detach() for t in tensors if torch.is_tensor(t) and not t.is_leaf})
+
+
+def heads_of(outputs: Any, image: torch.Tensor, network: Any) -> list[torch.Tensor]:
+    """List a network's logits, the final ones first, in whichever way it returns those of deep supervision."""
+    if isinstance(outputs, torch.Tensor):
+        return list(outputs.unbind(1)) if outputs.ndim > image.ndim else [outputs]
+    final_last = network is not None and isinstance(unwrapped(network), nets.BasicUNetPlusPlus)
+    return list(outputs)[:: -1 if final_last else 1]
 
 
 def size_multiple(network: nn.Module, in_channels: int, spatial_dims: int) -> int:
-    """The number that input sides must be a multiple of, found by trying for networks that do not say."""
+    """Find the number that input sides must be a multiple of, by trying for networks that do not say."""
     if isinstance(network, AnySizeNetwork):
         return max(network.stride)
     failure: Exception | None = None
@@ -48,22 +88,22 @@ def size_multiple(network: nn.Module, in_channels: int, spatial_dims: int) -> in
         image = torch.zeros(1, in_channels, 3 * multiple, *[2 * multiple] * (spatial_dims - 1))
         try:
             with eval_mode(network):
-                logits = network(image)
+                logits = heads_of(network(image), image, network)[0]
         except (RuntimeError, ValueError) as error:
             failure = error
             continue
         if isinstance(logits, torch.Tensor) and logits.shape[2:] == image.shape[2:]:
             return multiple
-    raise ValueError(f"it does not return one tensor of the input's size ({failure})")
+    raise ValueError(f"it does not return logits of the input's size ({failure})")
 
 
 def depends_on_tile(network: nn.Module) -> bool:
-    """Instance and group norm see the whole tile, so such a network must predict on tiles like its crops."""
+    """Tell whether a network has norms that see the whole tile, so that it must predict on tiles like its crops."""
     return any(isinstance(module, _TILE_WIDE_NORMS) for module in network.modules())
 
 
 def convolutions_with_norms(network: nn.Module) -> list[tuple[Any, Any, Any]]:
-    """Each of MONAI's convolution blocks that goes on after its convolution: the block and its first two layers."""
+    """List MONAI's convolution blocks that go on after their convolution, each with its first two layers."""
     blocks: list[Any] = [block for block in network.modules() if isinstance(block, Convolution)]
     return [
         (block, block.conv, block.adn[0])

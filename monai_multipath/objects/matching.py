@@ -55,12 +55,7 @@ def match_truth(found_labels: np.ndarray, truth: Truth) -> Matching:
 
 
 def match_objects(found: np.ndarray, true_labels: np.ndarray) -> Matching:
-    """Match the objects of two label images at an IoU of at least 0.5.
-
-    For a tool that gives only centres, ``true_labels`` may be a table of boxes; a centre inside a box then matches it.
-    """
-    if true_labels.shape != found.shape:
-        return match_marks(found, true_labels, centres_only=True)
+    """Match the objects of two label images at an IoU of at least 0.5."""
     found_ids = _ids(found)
     found, true = numbered(found), numbered(true_labels)
     found_sizes, true_sizes = (np.bincount(labels[labels > 0] - 1) for labels in (found, true))

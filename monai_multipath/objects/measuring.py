@@ -8,10 +8,12 @@ from .separating import Objects
 from .slabs import slabs, sums_by_label
 
 ObjectTable = dict[str, np.ndarray]
+DOUBTFUL_BELOW = 0.6
+"""The confidence under which an object is counted but shown as doubtful."""
 
 
 def moments(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each object's number of pixels, centre and covariance, in array indices. Ids must have no gaps."""
+    """Compute each object's number of pixels, centre and covariance, in array indices. Ids must have no gaps."""
     count, dims = int(labels.max()) + 1, labels.ndim
     sizes, sums, products = np.zeros(count), np.zeros((count, dims)), np.zeros((count, dims, dims))
     for slab in slabs(labels.shape):
@@ -30,8 +32,14 @@ def moments(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return sizes[1:], centres, spread + np.eye(dims) / 12  # A pixel is a square, not a point.
 
 
+def table_columns(dims: int) -> list[str]:
+    """List the columns that :func:`measure_objects` gives for 2D or 3D images."""
+    empty = np.zeros((1,) * dims, np.int32)
+    return list(measure_objects(Objects(empty, np.zeros(0), np.zeros(0, int)), Picture(empty[None]), (1.0,) * dims))
+
+
 def measure_objects(objects: Objects, picture: Picture, spacing: tuple[float, ...]) -> ObjectTable:
-    """Positions in pixels; sizes in the units of ``spacing``; intensities in the file's own values."""
+    """Measure positions in pixels, sizes in the units of ``spacing`` and intensities in the file's own values."""
     labels, dims = objects.labels, objects.labels.ndim
     pixels, centres, spread = moments(labels)
     size = pixels * np.prod(spacing)

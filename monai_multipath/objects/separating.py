@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from skimage import measure
 
-from ..core.settings import Counting, Thresholds
+from ..core.options import Counting
+from ..core.settings import Thresholds
 from .basins import Basins, flood
 from .fragments import join_fragments
 from .slabs import keep_objects, slabs, sums_by_label

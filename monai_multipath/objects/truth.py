@@ -7,16 +7,13 @@ import numpy as np
 from skimage import measure
 
 from ..core.errors import UserError
-from ..core.settings import LabelKind
+from ..core.options import LabelKind
 from ..data.cases import Case, read_case_mask
 from ..data.marks import Marks
 from ..data.masks import UNKNOWN, mark_unoutlined, numbered, read_mask
 from ..data.picture import Picture
 from .discs import fill_discs, fit_discs
 from .outlines import fill_area, fill_polygons
-
-# A found object may be this many fitted radii from a dot.
-DOT_REACH = 1.3
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Truth:
         count: the number of objects.
         labels: ids from 1, or ``UNKNOWN``; absent if only the count is known.
         classes: the class of each pixel, for data with classes.
-        boxes: left, top, right and bottom of each object, where ``labels`` holds only fitted discs.
+        boxes: left, top, right and bottom of each object, where ``labels`` holds only fitted discs. A dot has no size.
         unlabelled: the pixels that a mask leaves out without regard to objects, such as whole slices.
     """
 
@@ -79,8 +76,6 @@ def _from_marks(case: Case, picture: Picture) -> Truth:
         return Truth(max(int(labels.max()), 0), labels)
     discs = fit_discs(picture.pixels, boxes[outlined:])
     fill_discs(labels, discs, outlined + 1)
-    dots = slice(marks.total - len(marks.dots), None)
-    boxes[dots] += DOT_REACH * discs[len(marks.boxes) :, 2:] * (-1, -1, 1, 1)
     return Truth(marks.total, labels, boxes=boxes)
 
 

@@ -13,52 +13,37 @@ from ..data.sizes import ball_diameter
 from ..objects.slabs import sums_by_label
 from ..objects.truth import load_truth
 from .drawing import DOUBTFUL, GOOD, class_colours, class_legend
-from .folder import staged_results
-from .page import Section, card, size_bins, write_page
-from .spool import spool
+from .page import Section, card_html, card_view, size_bins, write_page
 
 MOST_IMAGES = 200
 
 
-def write_data_sheet(found: DataCheck, folder: Path) -> None:
-    """Write ``report.html`` into ``folder``."""
+def write_data_sheet(found: DataCheck, path: Path) -> None:
+    """Write the page to ``path``."""
     shown = found.records[:: -(-len(found.records) // MOST_IMAGES) or 1]
     kind = "instances" if found.labels == "classes" and found.class_values == [1] else found.labels
     by_class = kind == "classes" and len(found.class_values) > 1
-    with staged_results(folder, ["report.html"]) as staging:
-        cards, sizes = [], Counter[int]()
-        for record in with_progress(shown, "Drawing"):
-            picture = read_image(record.case.image)
-            truth = load_truth(record.case, picture, kind, found.class_values)
-            layers = []
-            if truth.labels is not None:
-                layers.append(((truth.labels == UNKNOWN).astype(np.int8), np.array([DOUBTFUL])))
-                if by_class:
-                    layers.append((truth.class_map(), class_colours(range(1, len(found.class_values) + 1))))
-                else:
-                    layers.append((truth.labels, np.full(truth.count, GOOD)))
-                pixels = sums_by_label(truth.labels.clip(0))
-                sizes += size_bins(ball_diameter(pixels[pixels > 0], truth.labels.ndim))
-            cards.append(
-                spool(staging, card(record.case.name, f"{truth.count} objects", (), picture, layers, images=len(shown)))
-            )
-        rows = [
-            {"kind": "problem" if finding.is_problem else "note", "finding": finding.message}
-            for finding in found.findings
-        ]
-        summary = found.summary() + (
-            f" {len(shown)} of the images are drawn." if len(shown) < len(found.records) else ""
-        )
-        legend = {GOOD: "label (a fitted disc for a box or dot)"}
-        if by_class:
-            legend = class_legend(found.class_values, found.class_names)
-        legend[DOUBTFUL] = "ignored or not outlined, so left out"
-        write_page(
-            staging / "report.html",
-            "Data check",
-            summary,
-            cards,
-            [Section("Findings", rows, "" if rows else "None.")],
-            legend,
-            {"px": sizes},
-        )
+    cards, sizes = [], Counter[int]()
+    for record in with_progress(shown, "Drawing"):
+        picture = read_image(record.case.image)
+        truth = load_truth(record.case, picture, kind, found.class_values)
+        layers = []
+        if truth.labels is not None:
+            layers.append(((truth.labels == UNKNOWN).astype(np.int8), np.array([DOUBTFUL])))
+            if by_class:
+                layers.append((truth.class_map(), class_colours(range(1, len(found.class_values) + 1))))
+            else:
+                layers.append((truth.labels, np.full(truth.count, GOOD)))
+            pixels = sums_by_label(truth.labels.clip(0))
+            sizes += size_bins(ball_diameter(pixels[pixels > 0], truth.labels.ndim))
+        view = card_view(picture, layers, images=len(shown))
+        cards.append(card_html(record.case.name, f"{truth.count} objects", view=view))
+    rows = [{"kind": "problem" if each.is_problem else "note", "finding": each.message} for each in found.findings]
+    summary = found.summary() + (f" {len(shown)} of the images are drawn." if len(shown) < len(found.records) else "")
+    legend = {GOOD: "label (a fitted disc for a box or dot)"}
+    if by_class:
+        legend = class_legend(found.class_values, found.class_names)
+    legend[DOUBTFUL] = "ignored or not outlined, so left out"
+    write_page(
+        path, "Data check", summary, cards, [Section("Findings", rows, "" if rows else "None.")], legend, {"px": sizes}
+    )

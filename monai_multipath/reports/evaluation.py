@@ -1,25 +1,24 @@
 """What ``evaluate`` writes: ``metrics.json``, ``cases.csv`` and a page of the images, worst first."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..core.errors import UserError
-from ..core.files import write_bytes, write_json
 from ..core.settings import Settings
+from ..data.csv_files import table_bytes
 from ..data.masks import value_name
+from ..data.picture import Picture
+from ..inference.predictor import Segmentation
 from ..metrics.scores import Score, class_maps, score_image, summarise
 from ..metrics.tallies import FOUND, MATCHED, STATISTICS, TRUE
 from ..objects.matching import Matching
 from ..objects.separating import Objects
 from ..objects.truth import Truth
+from ..results.folder import ResultsFolder
 from .drawing import FALSE, GOOD, MISSED, class_colours, class_legend, class_titles
-from .page import Section, card, write_page
-from .spool import Part, spool
-from .tables import table_bytes
+from .page import Section, card_html, card_view, provenance, write_page
 
 TITLES = {
     "dice": "Foreground Dice, mean of images",
@@ -41,64 +40,62 @@ CLASS_RULE = (
 )
 
 
-@dataclass
 class EvaluationReport:
     """Score each image as it is predicted, then write the data set's results.
 
-    Attributes:
+    Args:
         settings: the model's.
-        model_name: what to call the model.
         names: all images, in the order of the tables.
-        class_names: by the class's value in the masks.
+        folder: is open. Each image's part of the page waits in its staging folder, so that memory stays flat.
+
+    Attributes:
+        scores: by image.
     """
 
-    settings: Settings
-    model_name: str
-    names: Sequence[str]
-    class_names: Mapping[int, str] = field(default_factory=dict)
+    FILES = ("metrics.json", "cases.csv", "report.html", "run.json")
 
-    def files(self) -> list[str]:
-        return ["metrics.json", "cases.csv", "report.html"]
+    def __init__(self, settings: Settings, names: Sequence[str], folder: ResultsFolder) -> None:
+        self.settings, self.names, self.folder, self.class_names = settings, names, folder, settings.class_names
+        self.scores: dict[str, Score] = {}
+        self._cards = {name: folder.staging / f"card-{number}" for number, name in enumerate(names)}
 
-    def add(self, item: Mapping[str, Any], folder: Path) -> tuple[Score, Part]:
-        """Score and draw one image.
-
-        ``item`` holds its ``name``, ``picture``, ``objects``, ``truth`` and ``flags``, and the objects' ``table`` with
-        its ``unit``. Distances are in that unit if it also holds the ``spacing``, and otherwise in the picture's own.
-        """
-        objects, truth, picture = item["objects"], item["truth"], item["picture"]
-        spacing, unit = (picture.spacing, picture.unit) if picture.unit else ((1.0,) * len(picture.shape), "px")
-        if "spacing" in item:
-            spacing, unit = item["spacing"], item["unit"]
+    def add(self, name: str, picture: Picture, result: Segmentation, truth: Truth, spacing: Sequence[float]) -> None:
+        """Score and draw one image. ``spacing`` is that of its pixels, in the result's unit."""
+        objects = Objects(result.labels, result.objects["confidence"], result.objects["class"])
         is_semantic = self.settings.counting == "components" and self.settings.labels != "instances"
-        score, matching = score_image(objects, truth, self.settings.classes, spacing if is_semantic else None, unit)
-        layers = self._layers(objects, truth, matching)
-        caption = self._caption(score)
-        html = card(item["name"], caption, item["flags"], picture, layers, item["table"], item["unit"], len(self.names))
-        return score, spool(folder, html)
+        surfaces = spacing if is_semantic else None
+        self.scores[name], matching = score_image(objects, truth, self.settings.classes, surfaces, result.unit)
+        view = card_view(picture, self._layers(objects, truth, matching), result.objects, len(self.names))
+        self.folder.require_present()
+        self._cards[name].write_bytes(
+            card_html(name, self._caption(self.scores[name]), result.flags, result.unit, view)
+        )
 
-    def finish(
-        self, entries: Mapping[str, tuple[Score, Part]], failures: Mapping[str, str], folder: Path
-    ) -> tuple[Any, str]:
-        """Write the files from what :meth:`add` returned for each name. Returns the metrics, and lines to print."""
-        if failures:  # A score of the images that happened to work would flatter.
-            raise UserError("\n".join(failures.values()))
-        scores = {name: entries[name][0] for name in self.names}
+    def finish(self, run: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+        """Write the files, with ``run`` as ``run.json``. Returns the metrics, and lines to print."""
+        scores = {name: self.scores[name] for name in self.names}
         metrics = summarise(list(scores.values()))
         named = zip(self.settings.class_values, self._titles, metrics["by_class"], strict=False)
         metrics["by_class"] = [{"class": title, "value": value, **row} for value, title, row in named]
         metrics["per_image"] = [self._row(name, score) for name, score in scores.items()]
-        write_json(folder / "metrics.json", metrics)
-        write_bytes(folder / "cases.csv", table_bytes(metrics["per_image"]))
+        contents = {
+            "metrics.json": _json(metrics),
+            "cases.csv": table_bytes(metrics["per_image"]),
+            "run.json": _json(run),
+        }
+        for name, content in contents.items():
+            with self.folder.writing(name) as path:
+                path.write_bytes(content)
         unit = metrics["distance_unit"]
         known = {title.format(unit=unit): metrics[key] for key, title in TITLES.items() if metrics[key] is not None}
         by_dice = self.settings.labels == "classes"
         worst = sorted(
             scores, key=lambda name: (0 if by_dice else -scores[name].mistakes, np.nan_to_num(scores[name].dice))
         )
-        summary = f"The model {self.model_name} on {len(scores)} images, worst first."
-        cards = (entries[name][1] for name in worst)
-        write_page(folder / "report.html", "Evaluation", summary, cards, _sections(metrics, known), self._legend())
+        summary = f"The model {run['model']} on {len(scores)} images, worst first."
+        cards, sections = (self._cards[name].read_bytes() for name in worst), _sections(metrics, known)
+        with self.folder.writing("report.html") as path:
+            write_page(path, "Evaluation", summary, cards, sections, self._legend(), method=provenance(run))
         if self.settings.classes > 2:
             known |= {f"Dice of {row['class']}": row["dice"] for row in metrics["by_class"] if row["images"]}
         return metrics, "\n".join(f"{title:32} {value:.4f}" for title, value in known.items())
@@ -145,6 +142,10 @@ class EvaluationReport:
             values |= {f"{key}_class_{value_name(value)}": figure for key, figure in one._asdict().items()}
         row = {"image": name} | {key: None if np.isnan(value) else value for key, value in values.items()}
         return row | ({"distance_unit": score.unit} if score.by_class else {})
+
+
+def _json(content: Mapping[str, Any]) -> bytes:
+    return (json.dumps(content, indent=2, allow_nan=False) + "\n").encode()
 
 
 def _sections(metrics: Mapping[str, Any], known: Mapping[str, float]) -> list[Section]:

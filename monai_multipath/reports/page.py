@@ -17,7 +17,6 @@ from ..core.files import atomic_path
 from ..data.picture import Picture
 from ..objects.measuring import ObjectTable
 from .drawing import PALETTE, flat, outline_layer, preview
-from .spool import Part, copy_parts
 
 TEMPLATES = Environment(
     loader=PackageLoader("monai_multipath.reports"), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -40,45 +39,66 @@ class Section(NamedTuple):
 
 
 def data_uri(image: Image.Image, kind: str, **options: Any) -> str:
+    """Encode a picture as a page embeds it."""
     file = io.BytesIO()
     image.save(file, kind, **options)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def card(
-    name: str,
-    caption: str,
-    flags: Sequence[str] = (),
-    picture: Picture | None = None,
-    layers: Sequence[tuple[np.ndarray, np.ndarray]] = (),
-    table: ObjectTable | None = None,
-    unit: str = "px",
-    images: int = 1,
+def card_view(
+    picture: Picture, layers: Sequence[tuple[np.ndarray, np.ndarray]], table: ObjectTable | None = None, images: int = 1
+) -> dict[str, Any]:
+    """Draw an image for a page of ``images``. Each of ``layers`` is a label image and a palette index for each id."""
+    longest = float(np.clip(math.sqrt(PAGE_PIXELS / images), *PICTURE_SIDES))
+    if table and len(table["pixels"]):
+        # No sharper than the smaller objects need.
+        needed = max(picture.shape) * OBJECT_PIXELS / 2 / np.sqrt(np.percentile(table["pixels"], 25))
+        longest = min(longest, max(1600, needed))
+    photo = preview(picture, int(longest))
+    zoom = int(np.clip(min(2 * longest, 1600) // max(photo.size), 1, 4))
+    layer = np.zeros((photo.height * zoom, photo.width * zoom), np.uint8)
+    for labels, colours in layers:
+        drawn = outline_layer(flat(labels, picture), colours, layer.shape[::-1])
+        np.copyto(layer, drawn, where=drawn > 0)
+    outlines = Image.fromarray(layer)
+    outlines.putpalette(PALETTE.tobytes())
+    return {
+        "photo": data_uri(photo, "jpeg", quality=80),
+        "outlines": data_uri(outlines, "png", transparency=0, compress_level=3),
+        "size": photo.size,
+        "objects": _tooltips(table, picture, MOST_TOOLTIPS if images < 200 else 300),
+    }
+
+
+def card_html(
+    name: str, caption: str, flags: Sequence[str] = (), unit: str = "px", view: Mapping[str, Any] | None = None
 ) -> bytes:
-    """One image's part of a page of ``images``. Each of ``layers`` is a label image and a palette index for each id."""
-    view: dict[str, Any] = {}
-    if picture:
-        longest = float(np.clip(math.sqrt(PAGE_PIXELS / images), *PICTURE_SIDES))
-        if table and len(table["pixels"]):
-            # No sharper than the smaller objects need.
-            needed = max(picture.shape) * OBJECT_PIXELS / 2 / np.sqrt(np.percentile(table["pixels"], 25))
-            longest = min(longest, max(1600, needed))
-        photo = preview(picture, int(longest))
-        zoom = int(np.clip(min(2 * longest, 1600) // max(photo.size), 1, 4))
-        layer = np.zeros((photo.height * zoom, photo.width * zoom), np.uint8)
-        for labels, colours in layers:
-            drawn = outline_layer(flat(labels, picture), colours, layer.shape[::-1])
-            np.copyto(layer, drawn, where=drawn > 0)
-        outlines = Image.fromarray(layer)
-        outlines.putpalette(PALETTE.tobytes())
-        view = {
-            "photo": data_uri(photo, "jpeg", quality=80),
-            "outlines": data_uri(outlines, "png", transparency=0, compress_level=3),
-            "size": photo.size,
-            "objects": _tooltips(table, picture, MOST_TOOLTIPS if images < 200 else 300),
-        }
-    html = TEMPLATES.get_template("card.html").render(name=name, caption=caption, flags=flags, unit=unit, **view)
+    """Make one image's part of a page, with the picture of :func:`card_view` if it has one."""
+    html = TEMPLATES.get_template("card.html").render(name=name, caption=caption, flags=flags, unit=unit, view=view)
     return html.encode(errors="replace")
+
+
+def provenance(run: Mapping[str, Any]) -> list[Section]:
+    """Make the sections that say what made a page's numbers, from ``run.json``'s content."""
+    chosen = {name: value for name, value in run["options"].items() if value not in (None, False)}
+    thresholds = [settings["thresholds"] for settings in run["model_settings"]]
+    facts = {
+        "Date": run["date"],
+        "Program": f"monai-multipath {run['version']}",
+        "Model": run["model"],
+        "SHA-256 of its weights": ", ".join(run["weights_sha256"]),
+        "Its thresholds": "; ".join(_listed(each) for each in thresholds),
+        "Settings": _listed(chosen),
+    }
+    inputs = [
+        {"image": each["name"], "date": each["date"], "version": each["version"], "SHA-256": each["sha256"]}
+        for each in run["inputs"]
+    ]
+    return [Section("Method", [{"what": k, "value": v} for k, v in facts.items()]), Section("Inputs", inputs)]
+
+
+def _listed(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in values.items() if value is not None)
 
 
 def _tooltips(table: ObjectTable | None, picture: Picture, most: int) -> str:
@@ -92,6 +112,7 @@ def _tooltips(table: ObjectTable | None, picture: Picture, most: int) -> str:
 
 
 def size_bins(diameters: np.ndarray) -> Counter[int]:
+    """Count diameters into the bins of a page's histogram."""
     return Counter(np.floor(BINS_PER_DOUBLING * np.log2(diameters)).astype(int).tolist())
 
 
@@ -99,11 +120,13 @@ def write_page(
     path: Path,
     title: str,
     summary: str,
-    cards: Iterable[Part] = (),
+    cards: Iterable[bytes] = (),
     sections: Sequence[Section] = (),
     legend: Mapping[int, str] | None = None,
     sizes: Mapping[str, Counter[int]] | None = None,
+    method: Sequence[Section] = (),
 ) -> None:
+    """Write a page. ``cards`` are read one at a time; ``method`` stays folded until it is clicked or printed."""
     histograms = {
         unit: [
             (2 ** (n / BINS_PER_DOUBLING), 2 ** ((n + 1) / BINS_PER_DOUBLING), bins[n])
@@ -114,10 +137,10 @@ def write_page(
     }
     colours = {text: "#" + PALETTE[index].tobytes().hex() for index, text in (legend or {}).items()}
     html = TEMPLATES.get_template("page.html").render(
-        title=title, summary=summary, sections=sections, legend=colours, histograms=histograms
+        title=title, summary=summary, sections=sections, legend=colours, histograms=histograms, method=method
     )
     head, tail = html.encode(errors="replace").split(b"<!--cards-->")
     with atomic_path(path) as partial, partial.open("wb") as file:
         file.write(head)
-        copy_parts(cards, file)
+        file.writelines(cards)
         file.write(tail)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.files import write_bytes
-from .tables import table_bytes
+from ..data.csv_files import table_bytes
 
 LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$",

@@ -50,7 +50,7 @@ def colony_colour(canvas: Canvas, agar: np.ndarray, radius: float, stark: bool =
         towards = (1 - agar) * random.uniform(0.3, 0.8) * np.array([1, 0.95, random.uniform(0.3, 1)])
     towards = towards + random.normal(0, 0.025, 3)
     full = max(float(np.abs(towards).max()), 1e-3)
-    faintest = 0.03 + 0.2 / radius
+    faintest = min(0.03 + 0.2 / radius, 0.25)
     contrast = canvas.between(faintest, 0.25) if canvas.chance(0.45) else max(full, 2 * faintest)
     contrast = max(contrast, 0.25 * stark)
     return (agar + towards * contrast / full).astype(np.float32)

@@ -2,30 +2,32 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from monai.bundle import ConfigParser
 
 from ..api.catalogue import network_definition, recipe_files
-from ..core.settings import NetworkSpec, Settings
+from ..core.options import StudyOptions, TrainOptions
+from ..core.settings import Component, Settings
 from ..data.check import DataCheck, check_data
 from ..data.folds import Split, make_folds, ungrouped, with_groups
-from ..training import TrainOptions
-from ..training.planning import plan_model
-from .options import StudyOptions
+from ..training.model_planning import ModelParts, plan_model
 
 
 @dataclass(frozen=True)
 class DataSet:
+    """A checked data set and its folds."""
+
     name: str
     folder: Path
-    survey: DataCheck
-    survey_seconds: float
+    checked: DataCheck
+    check_seconds: float
     splits: list[Split]
 
 
 def load_data_sets(options: StudyOptions) -> list[DataSet]:
+    """Check each data set, give it a name of its own and split it into folds."""
     folders = [folder.resolve() for folder in options.data]
     names = [f"{f.parent.name}-{f.name}" if f.name.lower() in ("train", "training") else f.name for f in folders]
     repeated = Counter(names)
@@ -37,6 +39,9 @@ def _load(name: str, folder: Path, options: StudyOptions) -> DataSet:
     began = time.monotonic()
     found = check_data([folder], options.labels, options.masks)
     found.require_clean()
+    found = replace(found, records=[record for record in found.records if record.case.subset != "test"])
+    # The folds take the place of the data set's own validation images.
+    found = replace(found, records=[replace(r, case=replace(r.case, subset="")) for r in found.records])
     seconds, cases = time.monotonic() - began, [record.case for record in found.records]
     cases = (
         with_groups(cases, options.groups)
@@ -49,12 +54,15 @@ def _load(name: str, folder: Path, options: StudyOptions) -> DataSet:
 
 
 def recipe_options(options: StudyOptions) -> TrainOptions:
-    """The options that ``train`` ends up with, for planning ahead of it."""
+    """Return the options that ``train`` ends up with, for planning ahead of it."""
     values = ConfigParser.load_config_files(recipe_files(options.recipe))
-    return TrainOptions.checked(**{key: value for key, value in values.items() if key in TrainOptions.model_fields})
+    return TrainOptions(
+        **{name: values[name] for name in TrainOptions().values() if name not in ("output_dir", "device")}
+    )
 
 
 def planned_settings(data: DataSet, network: str, options: StudyOptions) -> Settings:
+    """Plan a network's model as its runs will."""
     definition = network_definition(network, options.size, options.recipe)
-    spec = NetworkSpec(name=definition.pop("_target_").rpartition(".")[2], args=definition)
-    return plan_model(data.survey, recipe_options(options), spec, None)[0]
+    spec = Component(name=definition.pop("_target_").rpartition(".")[2], args=definition)
+    return plan_model(data.checked, recipe_options(options), ModelParts(spec))

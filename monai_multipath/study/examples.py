@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import api
 from ..data.images import read_image
+from ..inference import Predictor
 from ..objects.truth import load_truth
 from ..reports.drawing import MISSED, with_outlines
 from .runs import Run
@@ -18,12 +18,12 @@ def example_rows(first_fold: Sequence[Run]) -> list[dict[str, np.ndarray]]:
     """The held-out images with the fewest, the median and the most objects, cut to the part round a middle object."""
     data = first_fold[0].data
     held_out = {case.name for case in data.splits[0].held_out}
-    records = sorted((r for r in data.survey.records if r.case.name in held_out), key=data.survey.object_count)
-    rows = []
+    records = sorted((r for r in data.checked.records if r.case.name in held_out), key=data.checked.object_count)
+    rows, predictors = [], {run.network: Predictor(run.model) for run in first_fold}
     for index in sorted({0, len(records) // 2, len(records) - 1}):
         case = records[index].case
         picture = read_image(case.image)
-        truth = load_truth(case, picture, data.survey.labels, data.survey.class_values).labels
+        truth = load_truth(case, picture, data.checked.labels, data.checked.class_values).labels
         assert truth is not None
         window = _window(truth)
         part = replace(picture, pixels=picture.pixels[(slice(None), *window)])
@@ -31,13 +31,8 @@ def example_rows(first_fold: Sequence[Run]) -> list[dict[str, np.ndarray]]:
             case.name: with_outlines(part, np.zeros_like(truth[window]), SIDE),
             "Truth": with_outlines(part, truth[window], SIDE, MISSED),
         }
-        rows.append(
-            row
-            | {
-                run.network: with_outlines(part, api.segment(picture, run.model).labels[window], SIDE)
-                for run in first_fold
-            }
-        )
+        found = {network: predictor(picture).labels[window] for network, predictor in predictors.items()}
+        rows.append(row | {network: with_outlines(part, labels, SIDE) for network, labels in found.items()})
     return rows
 
 

@@ -10,13 +10,14 @@ from pydantic import JsonValue
 
 from ..core.errors import UserError
 from ..core.files import write_json
+from ..core.options import Precision, StudyOptions
 from ..core.settings import Strict
-from ..inference.precision import AutocastInferer, choose_device
-from ..training.pace import plan_pace
-from ..training.planning import working_pixels
+from ..inference.devices import choose_device
+from ..inference.inferers import AutocastInferer
+from ..training.hyperparameters import plan_hyperparameters
+from ..training.model_planning import working_pixels
 from .costs import Cost, measure_cost
 from .data_sets import DataSet, planned_settings, recipe_options
-from .options import StudyOptions
 
 PLAN_FILE = "study.json"
 DEFAULT_MINUTES = 60
@@ -42,10 +43,9 @@ class Plan(Strict):
 
 
 def plan_study(sets: list[DataSet], options: StudyOptions, folder: Path, processes: int) -> Plan:
-    """The plan in ``folder`` if it is for the same request, or a new one."""
-    request: dict[str, Any] = options.model_dump(mode="json", exclude={"data", "device"}) | {
-        "data": {s.name: _digest(s) for s in sets}
-    }
+    """Read the plan in ``folder`` if it is for the same request, or make a new one."""
+    request: dict[str, Any] = options.as_json() | {"data": {s.name: _digest(s) for s in sets}}
+    del request["device"]
     path = folder / PLAN_FILE
     if path.exists():
         plan = Plan.model_validate_json(path.read_bytes())
@@ -65,42 +65,49 @@ def plan_study(sets: list[DataSet], options: StudyOptions, folder: Path, process
 
 def _digest(data: DataSet) -> str:
     content = [
-        [r.image_digest + r.label_digest for r in data.survey.records],
+        [r.image_digest + r.label_digest for r in data.checked.records],
         [[c.name for c in s.held_out] for s in data.splits],
     ]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
+def precision_of(options: StudyOptions) -> Precision:
+    """Return the number format to train and score in. Left to itself, the paper's protocol uses the paper's."""
+    return "float32" if options.protocol == "paper" and options.precision == "auto" else options.precision
+
+
 def _draft(data: DataSet, options: StudyOptions) -> dict[str, Any]:
-    inferer = AutocastInferer(
-        choose_device(options.device), "float32" if options.protocol == "paper" else options.precision
-    )
+    inferer = AutocastInferer(choose_device(options.device), precision_of(options))
     own = [planned_settings(data, network, options) for network in options.networks]
     crop = max(own, key=lambda settings: settings.size_multiple).crop
-    pixels = sum(working_pixels(record, own[0]) for record in data.survey.records)
+    pixels = sum(working_pixels(record, own[0]) for record in data.checked.records)
     held_out = pixels / options.folds
-    pace = plan_pace(
-        recipe_options(options), own[0].model_copy(update={"crop": crop}), inferer.device, pixels - held_out, 0
+    numbers = plan_hyperparameters(
+        recipe_options(options),
+        own[0].model_copy(update={"crop": crop}),
+        inferer.device.type == "cuda",
+        pixels - held_out,
+        0,
     )
     costs = {
-        network: measure_cost(settings.model_copy(update={"crop": crop}), pace.batch_size, inferer)
+        network: measure_cost(settings.model_copy(update={"crop": crop}), numbers.batch_size, inferer)
         for network, settings in zip(options.networks, own, strict=True)
     }
     # Beside training, a run scores its fold twice, and validates three times on 15% of the other folds.
     passes = 2 + 0.45 * (options.folds - 1)
-    native = sum(math.prod(record.shape) for record in data.survey.records) / options.folds
+    native = sum(math.prod(record.shape) for record in data.checked.records) / options.folds
     one_pass = (SECONDS_PER_MEGAPIXEL["own"] * native + SECONDS_PER_MEGAPIXEL["working"] * held_out) / 1e6
-    steps_to_predict = held_out / (pace.batch_size * math.prod(crop)) / 3
+    steps_to_predict = held_out / (numbers.batch_size * math.prod(crop)) / 3
     overheads = {
-        network: passes * (one_pass + steps_to_predict * cost.step_seconds) + 2 * data.survey_seconds + 2
+        network: passes * (one_pass + steps_to_predict * cost.step_seconds) + 2 * data.check_seconds + 2
         for network, cost in costs.items()
     }
-    return {"crop": crop, "pace": pace, "costs": costs, "overheads": overheads}
+    return {"crop": crop, "numbers": numbers, "costs": costs, "overheads": overheads}
 
 
 def _with_length(draft: dict[str, Any], steps: int, options: StudyOptions) -> DataPlan:
-    per_epoch = draft["pace"].steps_per_epoch
-    epochs = options.epochs or (draft["pace"].epochs if options.protocol == "paper" and not options.minutes else 0)
+    per_epoch = draft["numbers"].steps_per_epoch
+    epochs = options.epochs or (draft["numbers"].epochs if options.protocol == "paper" and not options.minutes else 0)
     if not epochs:
         per_epoch = min(steps, per_epoch if options.protocol == "paper" else 20)
         epochs = steps // per_epoch
@@ -109,6 +116,6 @@ def _with_length(draft: dict[str, Any], steps: int, options: StudyOptions) -> Da
         for n, c in draft["costs"].items()
     }
     return DataPlan(
-        crop=draft["crop"], batch_size=draft["pace"].batch_size, epochs=epochs, steps_per_epoch=per_epoch,
+        crop=draft["crop"], batch_size=draft["numbers"].batch_size, epochs=epochs, steps_per_epoch=per_epoch,
         costs=draft["costs"], seconds_per_fold=seconds,
     )  # fmt: skip

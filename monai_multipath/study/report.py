@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..core.files import write_bytes
+from ..core.options import StudyOptions
 from ..core.terminal import say
+from ..data.csv_files import table_bytes
 from ..reports.figures import accuracy_by_bin, side_by_side
 from ..reports.page import Section, write_page
-from ..reports.tables import table_bytes
 from ..reports.typeset import markdown, write_table
 from .examples import example_rows
-from .options import StudyOptions
 from .plan import Plan
 from .runs import Run
 from .statistics import Outcome, paired_interval

@@ -11,9 +11,9 @@ from filelock import FileLock, Timeout
 from ..api.catalogue import network_definition
 from ..core import ranks
 from ..core.installed import refuse_inside_package
+from ..core.options import StudyOptions
 from ..core.terminal import muted, say
 from .data_sets import DataSet, load_data_sets
-from .options import StudyOptions
 from .plan import Plan, plan_study
 from .report import write_study
 from .runs import Run
@@ -58,4 +58,4 @@ def _announce(runs: list[Run], plan: Plan, sets: list[DataSet], processes: int) 
     say(f"{len(left)} of {len(runs)} runs to do, which will take about {minutes} minutes.")
     for data in sets:
         steps = plan.data[data.name].epochs * plan.data[data.name].steps_per_epoch
-        say(f"{data.name}: {data.survey.summary()} {steps} steps a run. {data.splits[0].note}")
+        say(f"{data.name}: {data.checked.summary()} {steps} steps a run. {data.splits[0].note}")

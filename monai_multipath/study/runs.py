@@ -7,10 +7,10 @@ from typing import Any
 
 from .. import api
 from ..core.files import write_json
+from ..core.options import StudyOptions
 from ..core.settings import Settings
 from .data_sets import DataSet
-from .options import StudyOptions
-from .plan import DataPlan
+from .plan import DataPlan, precision_of
 
 
 @dataclass(frozen=True)
@@ -39,16 +39,16 @@ class Run:
         """Train, or go on training, then score the fold by our counting and by the paper's."""
         split = self.data.splits[self.fold]
         held_out, kept = [case.name for case in split.held_out], {case.name for case in split.kept}
-        shared: dict[str, Any] = options.model_dump(include={"masks", "device"}) | {"labels": self.data.survey.labels}
+        shared: dict[str, Any] = {"masks": options.masks, "device": options.device, "labels": self.data.checked.labels}
+        shared["precision"] = precision_of(options)
         if options.protocol == "paper":
             choosing: dict[str, Any] = {"validation_images": held_out}
         else:
-            others = [record.case.name for record in self.data.survey.records if record.case.name not in kept]
+            others = [record.case.name for record in self.data.checked.records if record.case.name not in kept]
             choosing = {"exclude": others, "groups": options.groups, "val_interval": max(1, plan.epochs // 2)}
-            shared["precision"] = options.precision
         api.train(
             self.data.folder, self.model, self.network, options.size, options.recipe,
-            checked=self.data.survey,
+            checked=self.data.checked,
             resume=True, seed=options.seed, simulated_share=0, **shared, **choosing,
             **plan.model_dump(include={"crop", "batch_size", "epochs", "steps_per_epoch"}),
         )  # fmt: skip

@@ -1,36 +1,22 @@
-"""The parts that the bundles' training configs are built from."""
+"""Planning a run, feeding it crops, and keeping its folder: the parts that the training configs are built from."""
 
-from .checkpoint import Checkpoint
-from .dataset import CropDataset
-from .job import Job, prepare_job
-from .loader import crop_loader
-from .loss import SegmentationLoss
+from .dataset import CropDataset, CropLoader
+from .folder import check_output_folder
 from .muon import ConvMuon
-from .options import TrainOptions
-from .progress import ProgressBar
-from .replicas import replicate
-from .run import run_training
-from .schedule import Schedule
-from .stopper import Stopper
-from .tensorboard import EventWriter, TensorBoardPictures, loss_and_rate
-from .validation import Validation
+from .network import build_network, replicate
+from .plan import Plan, plan_training
+from .saver import RunSaver
+from .simulated import SimulatedPlates
 
 __all__ = [
-    "Checkpoint",
     "ConvMuon",
     "CropDataset",
-    "EventWriter",
-    "Job",
-    "ProgressBar",
-    "Schedule",
-    "SegmentationLoss",
-    "Stopper",
-    "TensorBoardPictures",
-    "TrainOptions",
-    "Validation",
-    "crop_loader",
-    "loss_and_rate",
-    "prepare_job",
+    "CropLoader",
+    "Plan",
+    "RunSaver",
+    "SimulatedPlates",
+    "build_network",
+    "check_output_folder",
+    "plan_training",
     "replicate",
-    "run_training",
 ]

@@ -1,86 +1,178 @@
-"""One atomic checkpoint at the end of each epoch, from which the weight files follow."""
+"""``models/resume.pt``: what a run needs to go on, in every released format version."""
 
 import io
 import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from ignite.engine import Engine, Events
-from torch import nn
-from torch.optim import Optimizer
 
-from ..core import ranks
 from ..core.errors import UserError
 from ..core.files import write_bytes
+from ..core.installed import SHIPPED_MODELS
+from ..core.options import TrainOptions, differences
 from ..core.settings import FORMAT_VERSION, READABLE_VERSIONS, WEIGHTS_FILE
 from ..inference.model import read_tensors
-from .folder import LAST_FILE, RESUME_FILE
-from .job import PLANNED, Job, planned
-from .state import RunState
+from .hyperparameters import LEARNING_RATES
+
+RESUME_FILE = Path("models", "resume.pt")
+LAST_FILE = Path("models", "last.pt")
+RECORD_FILE = Path("training.json")
+# These may differ between a run and its resumption.
+INCIDENTAL = ("output_dir", "resume", "workers", "device", "trust")
+# Format versions 1 and 2 stored these options as if they had not been given.
+ONCE_UNSTORED = ("groups", "exclude", "validation_images", "window")
 
 
-def weights_of(network: nn.Module) -> dict[str, torch.Tensor]:
-    return {name: value.detach().cpu().contiguous().clone() for name, value in network.state_dict().items()}
-
-
-def _save(path: Path, content: Any) -> None:
-    # Through memory, since torch reports a full disk as a cryptic stream error.
-    buffer = io.BytesIO()
+def save_tensors(path: Path, content: Any) -> None:
+    """Write tensors and plain values atomically."""
+    buffer = io.BytesIO()  # Through memory, since torch reports a full disk as a cryptic stream error.
     torch.save(content, buffer)
     write_bytes(path, buffer.getvalue())
 
 
-class Checkpoint:
-    """Must be the trainer's last handler, so that it saves the epoch's outcome."""
+def options_to_store(options: TrainOptions, folder: Path) -> dict[str, Any]:
+    """Return a run's options for its checkpoint, with paths relative to its folder so that both can move."""
+    values = {name: value for name, value in options.as_json().items() if name not in INCIDENTAL}
 
-    def __init__(self, job: Job, optimizer: Optimizer) -> None:
-        self.job, self.optimizer = job, optimizer
-        self._saved_best: Any = None
+    def relative(path: str) -> str:
+        whole = Path(path).resolve()
+        return os.path.relpath(whole, folder.resolve()) if whole.drive == folder.resolve().drive else str(whole)
 
-    def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
+    data, parent = values["dataset_dir"], values["from_model"]
+    return values | {
+        "dataset_dir": data and [relative(path) for path in data],
+        "from_model": relative(parent) if parent and parent not in SHIPPED_MODELS else parent,
+    }
 
-    def _end_epoch(self, engine: Engine) -> None:
-        self.job.state.epoch, self.job.state.seconds = engine.state.epoch, self.job.elapsed()
-        ranks.on_main(self.save)
-        if self.job.state.finished:
-            engine.terminate()
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A run's checkpoint.
+
+    Attributes:
+        folder: the run's.
+        options: as :func:`options_to_store` gave them. One that is missing is not known.
+        edits: how its config differed from the installed one, by top-level key; ``None`` if only that it did is known.
+        data_digest: of its images and labels.
+        processes: how many trained it.
+        epoch: the number of completed epochs.
+        iteration: the number of completed steps.
+        finished: whether it has trained to its end.
+        states: the state dict of the network, the optimiser and each handler that has one.
+        format_version: in which it was stored.
+    """
+
+    folder: Path
+    options: dict[str, Any]
+    edits: dict[str, Any]
+    data_digest: str
+    processes: int
+    epoch: int
+    iteration: int | None
+    finished: bool
+    states: dict[str, Any]
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def find(cls, folder: Path) -> "StoredRun | None":
+        """Read the checkpoint in a folder, if there is one."""
+        path = folder / RESUME_FILE
+        if not path.exists():
+            return None
+        content = read_tensors(path)
+        if not isinstance(content, dict) or content.get("format_version") not in READABLE_VERSIONS:
+            raise UserError(f"{path} is not a checkpoint of a format version up to {FORMAT_VERSION}.")
+        try:
+            return cls(folder, **content if content["format_version"] == FORMAT_VERSION else _migrated(content))
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{path} is damaged, so the run cannot be resumed.") from error
 
     def save(self) -> None:
-        job, weights = self.job, weights_of(self.job.network)
-        if not all(value.isfinite().all() for value in weights.values()):
-            raise UserError(
-                "The weights became NaN or infinite; the last good model is intact. Lower the learning rate."
-            )
-        content = {"format_version": FORMAT_VERSION, "fingerprint": job.fingerprint, "state": vars(job.state)}
-        _save(job.folder / RESUME_FILE, content | {"network": weights, "optimizer": self.optimizer.state_dict()})
-        if job.state.epoch:
-            _save(job.folder / LAST_FILE, weights)
-        if job.state.best_weights and job.state.best_weights is not self._saved_best:
-            _save(job.folder / WEIGHTS_FILE, job.state.best_weights)
-            self._saved_best = job.state.best_weights
+        """Write the checkpoint."""
+        save_tensors(self.folder / RESUME_FILE, {key: value for key, value in vars(self).items() if key != "folder"})
 
-    def save_unvalidated(self) -> None:
-        """After Ctrl-C in the first epoch, the weights so far are the best there are."""
-        if not (self.job.folder / WEIGHTS_FILE).exists():
-            _save(self.job.folder / WEIGHTS_FILE, weights_of(self.job.network))
+    @property
+    def has_begun(self) -> bool:
+        """Whether there is anything to lose. A run that failed before its first weights may be started afresh."""
+        return self.epoch > 0 or (self.folder / WEIGHTS_FILE).exists()
 
-    def restore(self) -> None:
-        job, path = self.job, self.job.folder / RESUME_FILE
-        saved = ranks.on_main(lambda: read_tensors(path) if path.exists() else None)
-        if saved is None:
-            return
-        if not isinstance(saved, dict) or saved.get("format_version") not in READABLE_VERSIONS:
-            raise UserError(f"{path} is not a checkpoint of a format version up to {FORMAT_VERSION}.")
-        if saved["format_version"] == 1:
-            saved["fingerprint"][PLANNED] = planned(json.loads(saved["fingerprint"][PLANNED]))
-        # A setting that only one of two releases knows is not the user's change.
-        changed = [key for key, value in job.fingerprint.items() if saved["fingerprint"].get(key, value) != value]
+    def changed(self, change: str) -> UserError:
+        """Make the error for a change that stops the run from being resumed."""
+        return UserError(f"Cannot resume {self.folder}: {change}. Leave that as it was, or start a new run.")
+
+    def continued(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Fill in the run's own options around those that are ``given``, which must agree with them."""
+        stored, asked = dict(self.options), TrainOptions.checked(**given).as_json()
+        if stored.get("dataset_dir"):
+            stored["dataset_dir"] = [os.path.normpath(self.folder.resolve() / path) for path in stored["dataset_dir"]]
+        if stored.get("from_model") not in (None, *SHIPPED_MODELS):
+            stored["from_model"] = os.path.normpath(self.folder.resolve() / stored["from_model"])
+        if not self.has_begun:
+            lengths = ("epochs", "minutes") if asked["epochs"] or asked["minutes"] else ()
+            return stored | dict.fromkeys(lengths) | dict(given)
+        # The model that a run started from may have moved, and is not read again.
+        moved = ("dataset_dir", *["from_model"] * bool(stored.get("from_model")))
+        if changes := differences(stored, {name: asked[name] for name in given if name not in moved}):
+            raise self.changed("; ".join(changes))
+        return stored | dict(given)
+
+    def require_config(self, edits: Mapping[str, Any]) -> None:
+        """Raise ``UserError`` unless a config has the edits that the run's had."""
+        keys = sorted({*self.edits, *edits})
+        if self.format_version < FORMAT_VERSION:  # Its edits named other parts, so only their places can be compared.
+            changed = [key for key in ("loss", "optimizer") if (key in self.edits) != (key in edits)]
+        else:
+            changed = [key for key in keys if self.edits.get(key) != edits.get(key)]
         if changed:
-            raise UserError(f"Cannot resume {job.folder}: {changed[0]} changed since it began; start a new run.")
-        job.network.load_state_dict(saved["network"])
-        self.optimizer.load_state_dict(saved["optimizer"])
-        saved["state"].pop("best_score", None)  # Stored checkpoints may hold it; it follows from `best_metrics`.
-        job.state = RunState(**saved["state"])
-        job.started -= job.state.seconds
+            was = json.dumps(self.edits[changed[0]]) if self.edits.get(changed[0]) else "otherwise"
+            raise self.changed(
+                f"the config's '{changed[0]}' was {was if changed[0] in self.edits else 'the default'}; the run's own "
+                "config is configs/train.json in its folder, for MONAI's command"
+            )
+
+    def older_hyperparameters(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """Recover what ``training.json`` did not state before format version 3."""
+        if self.format_version == FORMAT_VERSION:
+            return {}
+        simulated = re.search(r"(\d+)% of crops simulated", record["choices"][0])
+        default_rate = self.options["learning_rate"] is None
+        counted = [int(count) for name, count in self.states["network"].items() if name.endswith("batches_tracked")]
+        return {
+            "simulated_share": int(simulated[1]) / 100 if simulated else 0,
+            # Batch norm counts its batches, and a fine-tuned network's are its parent's.
+            "fine_tuning": (default_rate and record["learning_rate"] == LEARNING_RATES["fine-tuning"])
+            or max(counted, default=0) > self.epoch * record["steps_per_epoch"],
+        }
+
+
+def _migrated(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Format versions 1 and 2 kept one state for the whole run, and each option as JSON text or the word "default"."""
+    said, state, defaults = content["fingerprint"], content["state"], TrainOptions().as_json()
+    known = [name for name in defaults if name in said and name not in ONCE_UNSTORED]
+    return {
+        "format_version": content["format_version"],
+        "options": {name: defaults[name] if said[name] == "default" else json.loads(said[name]) for name in known},
+        "edits": {key: None for key in ("loss", "optimizer") if said[key] != "default"},
+        "data_digest": said["the data"],
+        "processes": int(said["the number of processes"]),
+        "epoch": state["epoch"],
+        "iteration": None,
+        "finished": state["finished"],
+        "states": {
+            "network": content["network"],
+            "optimizer": content["optimizer"],
+            "Clock": {"elapsed": state["seconds"]}
+            | {name: state[name] for name in ("progress", "validation_seconds", "validated_at")},
+            "LossMonitor": {"lowest": state["lowest_loss"], "epochs_since_lowest": state["epochs_without_lower_loss"]},
+            "BestWeights": {
+                "weights": state["best_weights"],
+                "metrics": state["best_metrics"],
+                "epoch": state["best_epoch"],
+            },
+        },
+    }

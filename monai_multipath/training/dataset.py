@@ -1,115 +1,185 @@
-"""Training crops, from data prepared on disk, so that its size is no limit."""
+"""Batches of training crops, without end, from images that are prepared once and kept on disk."""
 
+import itertools
+import os
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from monai.transforms import Compose, Randomizable
-from PIL import Image
-from torch.utils.data import Dataset
+import torch
+from monai.data import Dataset
+from monai.transforms import Compose, Randomizable, RandomizableTrait
+from torch.utils.data import DataLoader
 
-from ..core.terminal import with_progress
-from ..data.images import write_labels
-from ..data.masks import numbered
-from ..data.picture import Picture
-from ..simulation import cut_out_colonies, simulate_plate
+from ..core import ranks
+from ..core.errors import UserError
+from ..core.files import atomic_path
+from ..handlers.schedule import Clock
+from ..transforms.crops import PLANES
 from ..transforms.files import Item
-from ..transforms.simulated import simulated_crop
-from .job import Job
+from .simulated import SimulatedPlates
 
-SPOTS_PER_IMAGE = 2000
 BYTES_IN_MEMORY = 64_000_000
-PARTS = ("image", "label", "spots")
+STEPS_AT_ONCE = 8
+MOST_WORKERS = 8
+# Interpolation blurs outlines, but never contradicts the label on this share of its foreground.
+MOST_CONTRADICTED = 0.2
 
 
-class CropDataset(Dataset[Item]):
-    """Crop number ``n`` depends on the seed and ``n`` alone: not on workers, ranks or where a run was resumed.
+class CropDataset(Dataset):
+    """Run the transforms before the first random one once for each image, and keep what they give on disk.
+
+    Unlike ``PersistentDataset`` it maps those files, so a crop reads only its own part, and neither the number nor
+    the size of the images is limited by memory.
 
     Args:
-        job: the run.
-        preparation: the transforms without chance, run once for each image.
-        transform: the random transforms, run for each crop.
+        data: the datalist.
+        transform: its steps before the first random one must leave only tensors.
+
+    Attributes:
+        cache_dir: where the files go; it must hold nothing else. A :class:`CropLoader` sets it to the run's own.
+            Without one, every image is prepared each time that it is used.
     """
 
-    def __init__(self, job: Job, preparation: Compose, transform: Compose) -> None:
-        self.preparation, self.transform = preparation, transform
-        self.data, self.simulated_plates, self.folder = job.split.kept, job.simulated_validation, job.cache
-        self.settings, self.seed, self.simulated_share = job.settings, job.options.seed, job.simulated_share
-        self._random_state = _shared_random_state(transform)
-        self._cut_outs: list[np.ndarray] | None = None
-        self._in_memory: dict[tuple[int, str], np.ndarray] = {}
+    def __init__(self, data: Sequence[Item], transform: Compose) -> None:
+        super().__init__(data, transform)
+        self.transform = transform
+        self.cache_dir: Path | None = None
+        first_random = transform.get_index_of_first(lambda step: isinstance(step, RandomizableTrait))
+        self._prepared_steps = len(transform.transforms) if first_random is None else first_random
+        self._in_memory: dict[int, Item] = {}
+        self._room = BYTES_IN_MEMORY
 
-    def prepare(self) -> None:
-        """Fill the folder, which every start empties, so nothing in it is ever stale."""
-        self.folder.mkdir(parents=True)
-        cut_outs, prepared_bytes = [], 0
-        for index, case in enumerate(with_progress(self.data, "Preparing")):
-            item = self.preparation({"name": case.name, "image": case.image, "case": case})
-            spots = _spots(item["label"], self.settings.classes)
-            for part, array in zip(PARTS, (item["image"].numpy(), item["label"], spots), strict=True):
-                np.save(self._path(index, part), array)
-                prepared_bytes += array.nbytes
-                if prepared_bytes < BYTES_IN_MEMORY:
-                    self._in_memory[index, part] = array
-            picture = item["picture"]
-            if self.simulated_share and picture.rgb and picture.pixels.dtype == np.uint8:
-                cut_outs += cut_out_colonies(picture.pixels, numbered(item["truth"].labels))
-        np.save(self.folder / "cut_outs.npy", np.array(cut_outs))
-        for number, case in enumerate(self.simulated_plates):
-            plate = simulate_plate(
-                np.random.default_rng([self.seed, number, 1]),
-                self.settings.dish_pixels or 0,
-                clean=number % 2 == 0,
-                stark=number % 4 == 0,
-            )
-            Image.fromarray(np.moveaxis(plate.pixels, 0, -1)).save(case.image[0], compress_level=1)
-            write_labels(case.image[0].with_suffix(".tif"), plate.labels, Picture(plate.pixels))
+    def _transform(self, index: int) -> Any:
+        if self.cache_dir is None:
+            return self.transform(dict(self.data[index]))
+        item = self._in_memory.get(index) or self._load(index, self.cache_dir / str(index))
+        return self.transform(dict(item), start=self._prepared_steps)
 
-    def _path(self, index: int, part: str) -> Path:
-        return self.folder / f"{index}.{part}.npy"
-
-    def _array(self, index: int, part: str) -> np.ndarray:
-        held = self._in_memory.get((index, part))
-        return np.load(self._path(index, part), mmap_mode="r") if held is None else held
-
-    def __getitem__(self, draw: int) -> Item:
-        random = np.random.default_rng([self.seed, draw])
-        if random.random() < self.simulated_share:
-            if self._cut_outs is None:
-                self._cut_outs = list(np.load(self.folder / "cut_outs.npy"))
-            return simulated_crop(random, self.settings, self._cut_outs)
-        index = _shuffled(len(self.data), self.seed, draw // len(self.data))[draw % len(self.data)]
-        item = {part: self._array(index, part) for part in PARTS}
-        self._random_state.seed(int(random.integers(2**32)))
-        return self.transform(item)
+    def _load(self, index: int, folder: Path) -> Item:
+        if not (folder / "done").exists():
+            for key, tensor in self.transform(dict(self.data[index]), end=self._prepared_steps).items():
+                array = np.asarray(tensor)
+                with np.errstate(over="ignore"):
+                    half = array.astype(np.float16) if array.dtype == np.float32 else array
+                # Another worker may be preparing the same image.
+                with atomic_path(folder / f"{key}.npy", durable=False) as partial:
+                    np.save(partial, half if np.array_equal(half, array) else array)
+            (folder / "done").touch()
+        item = {path.stem: torch.from_numpy(np.load(path, mmap_mode="c")) for path in folder.glob("[!.]*.npy")}
+        size = sum(tensor.nbytes for tensor in item.values())
+        if size < self._room:
+            self._room -= size
+            item = self._in_memory[index] = {key: tensor.clone() for key, tensor in item.items()}
+        return item
 
 
-def _shared_random_state(transform: Compose) -> np.random.RandomState:
-    """One generator for all steps. ``Compose.set_random_state`` makes a new one each, which costs as much as a crop."""
-    state = np.random.RandomState()
+class CropLoader:
+    """Draw batches from a data set without end, starting where the run stands.
 
-    def share(step: Any) -> None:
-        if isinstance(step, Compose):
-            step.R = state
-            for inner in step.transforms:
-                share(inner)
-        elif isinstance(step, Randomizable):
-            step.set_random_state(state=state)
+    Crop number ``n`` depends on the seed and ``n`` alone: not on workers, ranks or where a run was resumed.
 
-    share(transform)
-    return state
+    Args:
+        dataset: any MONAI data set. If its transform gives several crops, all of them join the batch.
+        batch_size: draws in a batch.
+        clock: the run's.
+        seed: of the order of the images and of every random transform.
+        device: where the batches go.
+        workers: processes that cut crops. On a CPU the network needs every core, so by default only a GPU gets any.
+        cache_dir: for a :class:`CropDataset`.
+        simulated: drawn plates to mix in.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        clock: Clock,
+        seed: int = 0,
+        device: torch.device | None = None,
+        workers: int | None = None,
+        cache_dir: Path | None = None,
+        simulated: SimulatedPlates | None = None,
+    ) -> None:
+        if isinstance(dataset, CropDataset):
+            dataset.cache_dir = cache_dir
+        self.dataset, self.batch_size, self.clock = dataset, batch_size, clock
+        self.on_gpu = device is not None and device.type == "cuda"
+        self.workers = self.on_gpu * min(MOST_WORKERS, (os.cpu_count() or 1) // 2) if workers is None else workers
+        self._draws = _Draws(dataset, seed, simulated)
+
+    def __iter__(self) -> Iterator[Item]:
+        first = self.clock.step * self.batch_size * ranks.world_size() + ranks.rank()
+        loader = DataLoader(
+            self._draws,
+            self.batch_size,
+            sampler=itertools.count(first, ranks.world_size()),
+            num_workers=self.workers,
+            collate_fn=_collate,
+            multiprocessing_context="spawn" if self.workers else None,
+            pin_memory=self.on_gpu,
+            generator=torch.Generator(),  # Its own, so that starting the loader leaves dropout's alone.
+        )
+        batches = iter(loader)
+        while True:
+            # Cutting several steps' crops at once keeps their code and data in the CPU's cache. A thread that cut
+            # them during the steps would stall the network's threads, and cost more than it hid.
+            yield from list(itertools.islice(batches, 1 if self.workers else STEPS_AT_ONCE))
 
 
-def _spots(label: np.ndarray, classes: int) -> np.ndarray:
-    """Places on objects to centre crops on. The loss's weights make small objects as likely as large ones."""
-    odds = (label[: classes - 1].max(axis=0) > 0.5) * label[-1].astype(float) ** 2
-    if not odds.any():
-        return np.zeros((0, odds.ndim), int)
-    chosen = np.random.default_rng(0).choice(odds.size, SPOTS_PER_IMAGE, p=odds.ravel() / odds.sum())
-    return np.stack(np.unravel_index(chosen, odds.shape), axis=1)
+class _Draws(torch.utils.data.Dataset[list[Item]]):
+    def __init__(self, dataset: Any, seed: int, simulated: SimulatedPlates | None) -> None:
+        self.dataset, self.seed, self.simulated = dataset, seed, simulated
+        # One generator for all steps: `Compose.set_random_state` makes a new one each, which costs as much as a crop.
+        self.random_state = np.random.RandomState()
+        for transform in (dataset.transform, simulated and simulated.transform):
+            _share(transform, self.random_state)
+
+    def __getitem__(self, draw: int) -> list[Item]:
+        random, size = np.random.default_rng([self.seed, draw]), len(self.dataset)
+        is_simulated = random.random() < (self.simulated.share if self.simulated else 0)
+        self.random_state.seed(int(random.integers(2**32)))
+        if self.simulated and is_simulated:
+            crops = self.simulated.crop(random, draw)
+        else:
+            crops = self.dataset[int(_shuffled(size, self.seed, draw // size)[draw % size])]
+        return crops if isinstance(crops, list) else [crops]
+
+
+def _share(step: Any, state: np.random.RandomState) -> None:
+    if isinstance(step, Compose):
+        step.R = state
+        for inner in step.transforms:
+            _share(inner, state)
+    elif isinstance(step, Randomizable):
+        step.set_random_state(state=state)
 
 
 @lru_cache(maxsize=2)
 def _shuffled(count: int, seed: int, lap: int) -> np.ndarray:
     return np.random.default_rng([seed, lap, 2]).permutation(count)
+
+
+def _collate(draws: list[list[Item]]) -> Item:
+    crops = [crop for draw in draws for crop in draw]
+    keys = [key for key in PLANES if key in crops[0]]
+    shapes = {tuple(crop[key].shape[1:]) for crop in crops for key in keys}
+    if len(shapes) > 1:
+        raise UserError(
+            f"train::preprocessing gives images and targets of several sizes, {sorted(shapes)}; crop 'image' and "
+            "'label' to one size, and for plates to the size of the setting 'crop'."
+        )
+    batch = {
+        key: torch.stack([torch.as_tensor(c[key]).as_subclass(torch.Tensor) for c in crops]).float() for key in keys
+    }
+    batch["label"] = batch["label"].round()
+    label, covered = batch["label"] > 0, batch["coverage"].sum(1, keepdim=True)
+    contradicted = torch.where(label, covered == 0, covered > 0.999).sum((*range(1, label.ndim),))
+    if (contradicted > 16 + MOST_CONTRADICTED * label.sum((*range(1, label.ndim),))).any():
+        raise UserError(
+            "A transform in train::preprocessing changes 'label' but not 'coverage', 'depth' and 'weight', which go "
+            "with it; add those to its keys."
+        )
+    return batch

@@ -1,56 +1,74 @@
 """The run's folder: keeping other runs safe, and making it a bundle."""
 
-import json
+import shutil
 from pathlib import Path
 from typing import Any
 
 import monai
 import numpy as np
 import torch
+from monai.bundle import ConfigParser
 
 from .. import __version__
 from ..core.errors import UserError
 from ..core.files import write_bytes, write_json
 from ..core.installed import CELL_BUNDLE, refuse_inside_package
-from ..core.settings import Settings
-from ..networks.registry import NETWORKS
+from ..core.settings import WEIGHTS_FILE, Settings
+from ..networks.registry import public_path
+from ..reports.drawing import class_titles
+from .checkpoint import LAST_FILE, RESUME_FILE
 
-RESUME_FILE = Path("models", "resume.pt")
-LAST_FILE = Path("models", "last.pt")
+# What MONAI's handlers for TensorBoard and MLflow write as soon as they are made.
+TRACKING_FILES = (".*", "events.out.tfevents.*", "mlflow.db", "mlruns*", "config_2*.json")
 
 
-def check_output_folder(folder: Path, resume: bool) -> Path:
+def check_output_folder(folder: Path, resume: bool = False) -> None:
+    """Raise ``UserError`` if a run in ``folder`` would replace anything that is worth keeping."""
     refuse_inside_package(folder)
-    is_run = (folder / RESUME_FILE).exists()
-    holds_files = any(path.is_file() and not path.name.startswith(".") for path in folder.rglob("*"))
-    if is_run and not resume:
-        raise UserError(f"{folder} already holds a run; choose another folder, or continue it with --resume.")
-    if holds_files and not is_run:
-        raise UserError(f"{folder} is not empty and holds no run that can be resumed; choose another folder.")
-    return folder
+    if (folder / RESUME_FILE).exists():
+        if not resume and any((folder / name).exists() for name in (WEIGHTS_FILE, LAST_FILE)):
+            raise UserError(f"{folder} already holds a run; choose another folder, or continue it with --resume.")
+        return
+    for path in folder.rglob("*"):
+        parts = [Path(part) for part in path.relative_to(folder).parts]
+        if path.is_file() and not any(part.match(pattern) for part in parts for pattern in TRACKING_FILES):
+            raise UserError(f"{folder} is not empty and holds no run that can be resumed; choose another folder.")
 
 
-def write_configs(folder: Path, settings: Settings, config: dict[str, Any], source: Path) -> None:
-    """Write the configs that MONAI's tools read, each with this run's network spelled out."""
-    ours = NETWORKS[settings.network.name].__module__.startswith("monai_multipath")
-    target = f"{'monai_multipath.networks' if ours else 'monai.networks.nets'}.{settings.network.name}"
-    network = {"network_def": {"_target_": target, **settings.network.args}}
+def network_definition(settings: Settings) -> dict[str, Any]:
+    """Spell a model's network out as a config's ``network_def``."""
+    return {"_target_": public_path(settings.network.name), **settings.network.args}
 
-    def original(name: str) -> bytes:
-        return next(path for root in (source, CELL_BUNDLE) if (path := root / "configs" / name).is_file()).read_bytes()
 
-    train = {key: value for key, value in config.items() if key != "_meta_"}
+def write_configs(folder: Path, settings: Settings, train: dict[str, Any], bundle_root: Path) -> None:
+    """Write the configs that MONAI's tools read, each with this run's network spelled out.
+
+    ``train`` is the training config. The others, and any ``scripts``, come from the bundle that it belongs to.
+    """
+    network = {"network_def": network_definition(settings)}
+
+    def original(*names: str) -> Path:
+        paths = (root / "configs" / name for root in (bundle_root, CELL_BUNDLE) for name in names)
+        return next(path for path in paths if path.is_file())
+
+    def read(stem: str) -> dict[str, Any]:
+        return ConfigParser.load_config_file(original(*(f"{stem}.{suffix}" for suffix in ("json", "yaml", "yml"))))
+
     write_json(folder / "configs/train.json", train | network)
-    for name in ("inference.json", "evaluate.json"):
-        write_json(folder / "configs" / name, json.loads(original(name)) | network)
-    write_bytes(folder / "configs/logging.conf", original("logging.conf"))
-    write_json(folder / "configs/metadata.json", _metadata(json.loads(original("metadata.json")), settings))
+    for stem in ("inference", "evaluate"):
+        write_json(folder / f"configs/{stem}.json", read(stem) | network)
+    write_bytes(folder / "configs/logging.conf", original("logging.conf").read_bytes())
+    write_json(folder / "configs/metadata.json", _metadata(read("metadata"), settings))
+    if (bundle_root / "scripts").is_dir() and bundle_root.resolve() != folder.resolve():
+        unwanted = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(bundle_root / "scripts", folder / "scripts", ignore=unwanted, dirs_exist_ok=True)
     settings.save(folder)
 
 
 def _metadata(template: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    shape = [f"{2 * settings.size_multiple}*n"] * settings.spatial_dims
-    classes = ["foreground"] if settings.classes == 2 else [f"class {value}" for value in settings.class_values]
+    shape = settings.crop if settings.takes_one_size else [f"{2 * settings.size_multiple}*n"] * settings.spatial_dims
+    named = settings.classes > 2 or settings.class_names
+    classes = class_titles(settings.class_values, settings.class_names) if named else ["foreground"]
     outputs = ["background", *classes, "depth within the object"][: settings.out_channels]
     formats = template["network_data_format"]
     inputs = {str(index): f"channel {index + 1}, normalised" for index in range(settings.channels)}

@@ -15,7 +15,7 @@ FEWEST_ROWS = 8
 
 
 class ConvMuon(Optimizer):
-    """Steps along each kernel's orthogonalised momentum; biases, norms and the head use Adam.
+    """Step along each kernel's orthogonalised momentum; biases, norms and the head use Adam.
 
     ``torch.optim.Muon`` takes matrices only, and computes in bfloat16, which most CPUs emulate slowly.
     """

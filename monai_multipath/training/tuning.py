@@ -3,21 +3,28 @@
 import copy
 import itertools
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
-from monai.engines import SupervisedEvaluator
+import torch
+from monai.networks import eval_mode
+from torch import nn
 
 from ..core import ranks
 from ..core.settings import Settings, Thresholds
 from ..data.masks import UNKNOWN
+from ..inference.grid import Grid, resize
+from ..inference.model import Model
+from ..inference.predictor import Predictor
+from ..inference.preprocessing import Prepared
+from ..inference.torch_backend import activate
 from ..metrics.tallies import STATISTICS, TRUE
-from ..objects.basins import Basins, flood
-from ..objects.matching import match_objects
+from ..networks.registry import heads_of
+from ..objects.basins import flood
+from ..objects.matching import match_truth
 from ..objects.slabs import sums_by_label
-from ..objects.truth import without_unknown
-from ..transforms.files import Item
-from ..transforms.grid import resize
-from ..transforms.to_objects import objects_on_image
+from ..objects.truth import Truth
+from .plan import OBJECT_MERIT
 
 FOREGROUNDS = (0.4, 0.5, 0.6, 0.7)
 PROMINENCES = (0.06, 0.1, 0.15, 0.2, 0.28)
@@ -27,59 +34,66 @@ SIZE_FACTORS = (0.5, 1, 2, 3)
 LUCK = 3
 
 
-def merit(f1: float, count_error: float) -> float:
-    return f1 - count_error / 4
+def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any) -> Thresholds:
+    """Choose a network's thresholds on an evaluator's images, with its inferer."""
+    tuner = ThresholdTuner(Predictor(Model(settings, network), device="cpu"))
+    with eval_mode(network):
+        for batch in evaluator.data_loader:
+            image = batch["image"].to(evaluator.state.device)
+            logits = heads_of(evaluator.inferer(image, network), image, network)[0].as_subclass(torch.Tensor)
+            all_maps = activate(logits.float(), settings).half().cpu().numpy()
+            for maps, prepared, truth in zip(all_maps, batch["prepared"], batch["truth"], strict=True):
+                tuner.add(maps, prepared, truth)
+    return tuner.best()
 
 
-def tune_thresholds(evaluator: SupervisedEvaluator, settings: Settings) -> Thresholds:
-    """The foreground threshold with the best Dice; the others with the best :func:`merit`."""
-    start = settings.thresholds
-    dices: list[list[float]] = []
-    tallies: dict[Thresholds, list[list[float]]] = defaultdict(list)
-    for item in evaluator.data_loader:
-        maps = evaluator.inferer(item["image"][None], evaluator.network)[0].numpy()
-        if item["truth"].boxes is None:
-            dices.append(_dices(maps, item))
+class ThresholdTuner:
+    """Try thresholds on labelled images: the foreground's for Dice, and the others for F1 and the count.
+
+    Args:
+        predictor: finds the objects. Its own thresholds win unless others do clearly better.
+    """
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor, self.start = predictor, predictor.settings.thresholds
+        self._dices: list[list[float]] = []
+        self._tallies: dict[Thresholds, list[list[float]]] = defaultdict(list)
+
+    def add(self, maps: np.ndarray, prepared: Prepared, truth: Truth) -> None:
+        """Score every candidate on one image."""
+        start = self.start
+        if truth.boxes is None and truth.labels is not None:
+            self._dices.append(_dices(maps[1], prepared.grid, truth.labels))
         basins = flood(maps[1] > start.foreground, maps[2])
         for prominence in {*PROMINENCES, start.prominence}:
-            for candidate, tally in _tallies(maps, copy.deepcopy(basins), item, settings, prominence).items():
-                tallies[candidate].append(tally)
-    shares = ranks.gather((dices, tallies))
-    pooled = {c: np.concatenate([share[c] for _, share in shares]) for c in sorted(tallies, key=str)}
-    merits = {c: merit(STATISTICS["f1"](t), STATISTICS["count_error"](t)) for c, t in pooled.items()}
-    merits[start] += LUCK / max(1, pooled[start][:, TRUE].sum())
-    best = max(merits, key=merits.__getitem__)
-    dices = [row for share, _ in shares for row in share]
-    if dices and not settings.dish_pixels:
-        mean = np.mean(dices, axis=0) + 0.001 * (np.array(FOREGROUNDS) == start.foreground)
-        best = best.model_copy(update={"foreground": FOREGROUNDS[mean.argmax()]})
-    return best
+            loose = Thresholds(foreground=start.foreground, prominence=prominence, usual_size=start.usual_size)
+            objects = self.predictor.objects(maps, prepared, loose, copy.deepcopy(basins))
+            # Size and confidence only remove objects, so one matching serves all their values.
+            matching = match_truth(objects.labels, truth)
+            sizes = sums_by_label(objects.labels)[matching.found_ids] * prepared.grid.zoom.prod()
+            confidence = objects.confidence[matching.found_ids - 1]
+            least_sizes = {round(factor * start.min_size) for factor in SIZE_FACTORS}
+            for size, least in itertools.product(least_sizes, {*CONFIDENCES, start.confidence}):
+                kept = (sizes >= size) & (confidence >= least)
+                tally = [kept.sum(), len(matching.true), (kept & matching.found).sum(), 0]
+                self._tallies[loose.model_copy(update={"min_size": size, "confidence": least})].append(tally)
+
+    def best(self) -> Thresholds:
+        """Return the best thresholds over the images of all ranks."""
+        start, shares = self.start, ranks.gather((self._dices, self._tallies))
+        pooled = {c: np.concatenate([share[c] for _, share in shares]) for c in sorted(self._tallies, key=str)}
+        merits = {c: sum(w * STATISTICS[name](t) for name, w in OBJECT_MERIT.items()) for c, t in pooled.items()}
+        merits[start] += LUCK / max(1, pooled[start][:, TRUE].sum())
+        best = max(merits, key=merits.__getitem__)
+        dices = [row for share, _ in shares for row in share]
+        if dices and not self.predictor.settings.dish_pixels:
+            mean = np.mean(dices, axis=0) + 0.001 * (np.array(FOREGROUNDS) == start.foreground)
+            best = best.model_copy(update={"foreground": FOREGROUNDS[mean.argmax()]})
+        return best
 
 
-def _dices(maps: np.ndarray, item: Item) -> list[float]:
-    grid = item["grid"]
-    labels = item["truth"].labels[grid.window]
-    foreground, true = resize(grid.unturned(maps[1]), grid.window_shape) * (labels != UNKNOWN), labels > 0
+def _dices(probability: np.ndarray, grid: Grid, labels: np.ndarray) -> list[float]:
+    labels = labels[grid.window]
+    foreground, true = resize(grid.unturned(probability), grid.window_shape) * (labels != UNKNOWN), labels > 0
     found = (foreground > threshold for threshold in FOREGROUNDS)
     return [(2 * (mask & true).sum() + 1) / (mask.sum() + true.sum() + 1) for mask in found]
-
-
-def _tallies(
-    maps: np.ndarray, basins: Basins, item: Item, settings: Settings, prominence: float
-) -> dict[Thresholds, list[float]]:
-    """Size and confidence only remove objects, so one matching serves all their values."""
-    start, truth = settings.thresholds, item["truth"]
-    loose = Thresholds(foreground=start.foreground, prominence=prominence, usual_size=start.usual_size)
-    objects = objects_on_image(
-        maps, item["grid"], item["dish"], settings.model_copy(update={"thresholds": loose}), basins
-    )
-    found = without_unknown(objects.labels, truth)
-    sizes = sums_by_label(found)[1:] * item["grid"].zoom.prod()
-    confidence, sizes = objects.confidence[: len(sizes)][sizes > 0], sizes[sizes > 0]
-    matching = match_objects(found, truth.labels if truth.boxes is None else truth.boxes)
-    result = {}
-    for factor, least in itertools.product(SIZE_FACTORS, {*CONFIDENCES, start.confidence}):
-        candidate = loose.model_copy(update={"min_size": round(factor * start.min_size), "confidence": least})
-        kept = (sizes >= candidate.min_size) & (confidence >= least)
-        result[candidate] = [kept.sum(), len(matching.true), (kept & matching.found).sum(), 0]
-    return result

@@ -1,23 +1,18 @@
 """MONAI dictionary transforms: reading and writing, the working grid, training targets and augmentation."""
 
-from .augment import RandBlankd, RandLookd
-from .crops import RandWarpedCropd
+from .augment import RandBlankd, RandIntensityd
+from .crops import RandWarpedCropd, training_transform
 from .files import ReadImaged, ReadTruthd, SaveLabelsd
-from .measure import MeasureObjectsd
-from .targets import MakeTargetsd
-from .to_objects import ForScoringd, ToObjectsd
-from .to_working import ToWorkingGridd
+from .preprocessing import MakeTargetsd, ToWorkingGridd
 
 __all__ = [
-    "ForScoringd",
     "MakeTargetsd",
-    "MeasureObjectsd",
     "RandBlankd",
-    "RandLookd",
+    "RandIntensityd",
     "RandWarpedCropd",
     "ReadImaged",
     "ReadTruthd",
     "SaveLabelsd",
-    "ToObjectsd",
     "ToWorkingGridd",
+    "training_transform",
 ]

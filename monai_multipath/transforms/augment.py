@@ -5,31 +5,34 @@ import torch
 from monai.transforms import RandomizableTransform
 from scipy import ndimage
 
-from ..core.settings import Settings
+from ..core.settings import Normalisation
 from ..data.intensity import VALUE_RANGE, offset_and_unit
 from .files import Item
+from .preprocessing import PIXEL_TARGETS
 
 SMALLEST_BLANK = 20
 
 
 class RandBlankd(RandomizableTransform):
-    """Replace a crop by a piece of its own background, normalised as if that were the whole image.
+    """Replace a 2D crop by a piece of its own background, normalised as if that were the whole image.
 
     Labelled images all show objects, so the network would otherwise never see what an empty field looks like.
+
+    Args:
+        normalisation: the model's.
+        prob: the chance that a crop is replaced.
     """
 
-    def __init__(self, settings: Settings, prob: float = 0.1) -> None:
-        applies = settings.spatial_dims == 2 and settings.normalisation.method == "percentile"
-        super().__init__(prob if applies else 0)
-        self.normalisation, self.classes = settings.normalisation, settings.classes
+    def __init__(self, normalisation: Normalisation, prob: float = 0.1) -> None:
+        super().__init__(prob)
+        self.normalisation = normalisation
 
     def __call__(self, data: Item) -> Item:
         self.randomize(None)
         if not self._do_transform:
             return data
-        image, label = data["image"].numpy(), data["label"].numpy()
-        empty = (label[: self.classes - 1].sum(axis=0) == 0) & (label[-1] > 0)
-        room = ndimage.distance_transform_cdt(np.pad(empty, 1))[1:-1, 1:-1]
+        image, coverage, weight = (np.asarray(data[key], np.float32) for key in ("image", "coverage", "weight"))
+        room = ndimage.distance_transform_cdt(np.pad((coverage.sum(axis=0) == 0) & (weight[0] > 0), 1))[1:-1, 1:-1]
         half = int(room.max()) - 2
         if 2 * half < SMALLEST_BLANK:
             return data
@@ -38,30 +41,30 @@ class RandBlankd(RandomizableTransform):
         offset, unit = offset_and_unit(piece, self.normalisation)
         piece = ((piece - offset) / unit).clip(*VALUE_RANGE)
         blank = np.pad(piece, [(0, 0), *((0, side - 2 * half) for side in image.shape[1:])], "symmetric")
-        nothing = torch.zeros_like(data["label"])
-        nothing[-1] = 1
-        return {"image": torch.from_numpy(blank), "label": nothing}
+        nothing = {key: torch.zeros(data[key].shape) for key in ("label", *PIXEL_TARGETS) if key in data}
+        return data | nothing | {"image": torch.from_numpy(blank), "weight": torch.ones(weight.shape)}
 
 
-class RandLookd(RandomizableTransform):
-    """Vary ``image``'s gain, contrast, lighting, sharpness and noise, and for plates its colours and polarity.
+class RandIntensityd(RandomizableTransform):
+    """Vary ``image``'s gain, contrast, lighting, sharpness and noise.
 
     Args:
-        settings: the model's.
         strength: 0 changes nothing, 1 suits images like the training set's, 2 suits a model for other microscopes.
+        swap_colours: also swap and invert the colours, which suits differences from the agar.
+        value_range: the usual distance from the image's dark to its bright values.
     """
 
-    def __init__(self, settings: Settings, strength: float = 1.0) -> None:
+    def __init__(self, strength: float = 1.0, swap_colours: bool = False, value_range: float = 1.0) -> None:
         super().__init__()
-        self.strength, self.plate = strength, settings.normalisation.method == "plate"
+        self.strength, self.swap_colours, self.value_range = strength, swap_colours, value_range
 
     def __call__(self, data: Item) -> Item:
         if not self.strength:
             return data
         random, strength = self.R, self.strength
-        image = data["image"].numpy()
+        image = np.asarray(data["image"], np.float32) / np.float32(self.value_range)
         channels = (len(image),) + (1,) * (image.ndim - 1)
-        if self.plate and len(image) == 3 and random.random() < 0.3 * strength:
+        if self.swap_colours and len(image) == 3 and random.random() < 0.3 * strength:
             image = image[random.permutation(3)] * random.choice([1, 1, -1])
         if len(image) == 3 and random.random() < 0.1:
             image = np.broadcast_to(image.mean(axis=0), image.shape)
@@ -74,4 +77,4 @@ class RandLookd(RandomizableTransform):
         image = image + strength * (random.normal(0, 0.03) + ramp)
         if random.random() < 0.2 * strength:
             image = image + random.uniform(0, 0.035 * strength) * random.standard_normal(image.shape[1:])
-        return data | {"image": torch.from_numpy(image.astype(np.float32))}
+        return data | {"image": torch.from_numpy((image * self.value_range).astype(np.float32))}

@@ -1,55 +1,66 @@
-"""Random training crops, cut and warped in one step."""
+"""Random training crops, and keeping a crop's targets in step with its label."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from monai.transforms import RandomizableTransform
+from monai.transforms import Compose, MapTransform, RandomizableTrait, RandomizableTransform, SelectItemsd
 from torch.nn import functional as F
 
-from ..core.settings import Settings
+from ..core.errors import UserError
 from .files import Item
+from .preprocessing import PIXEL_TARGETS
 
+PLANES = ("image", "label", *PIXEL_TARGETS)
 ON_OBJECT = 0.4
 WARPED = 0.6
 TILT_DEGREES = 12
+# MONAI's transforms that move pixels, and the attributes in which they keep one value for each key.
+SPATIAL_MODULES = ("monai.transforms.spatial.", "monai.transforms.croppad.")
+SPATIAL_CLASSES = ("RandSmoothDeformd", "Transposed")
+PER_KEY = ("mode", "padding_mode", "align_corners", "dtype", "anti_aliasing", "anti_aliasing_sigma", "grid_mode")
 
 
 class RandWarpedCropd(RandomizableTransform):
-    """Cut ``settings.crop`` from ``image`` and ``label``, reading only that part of arrays that may be on disk.
+    """Cut a crop from ``image``, ``label`` and the label's targets, reading only that part of arrays on disk.
 
     Some crops are centred on one of ``spots``, so that rare objects are seen; the rest fall anywhere, empty parts
-    included. Volumes with classes show anatomy, which has a right way up, so they are only tilted, never mirrored.
+    included. An item marked ``is_crop`` is only mirrored.
 
     Args:
-        settings: the model's.
+        roi_size: the crop's sides.
         strength: 0 only crops; above it crops are mirrored, turned, and zoomed by up to ``1.3 ** strength``.
+        upright: only tilt, and never mirror. Anatomy has a right way up.
     """
 
-    def __init__(self, settings: Settings, strength: float = 1.0) -> None:
+    def __init__(self, roi_size: Sequence[int], strength: float = 1.0, upright: bool = False) -> None:
         super().__init__()
-        self.crop, self.augment, self.zoom = np.array(settings.crop), strength > 0, 1.3**strength
-        self.upright = settings.spatial_dims == 3 and settings.labels == "classes"
+        self.crop, self.augment, self.zoom, self.upright = np.array(roi_size), strength > 0, 1.3**strength, upright
 
     def __call__(self, data: Item) -> Item:
-        arrays, spots = (data["image"], data["label"]), data["spots"]
-        size = np.array(arrays[0].shape[1:])
+        keys = ["label", *(key for key in PLANES if key in data and key != "label")]
+        planes, spots = [torch.as_tensor(data[key]).as_subclass(torch.Tensor) for key in keys], data.get("spots", ())
+        size = np.array(planes[0].shape[1:])
         centre = self.R.uniform(0.3 * np.minimum(self.crop, size), size - 0.3 * np.minimum(self.crop, size))
         if len(spots) and self.R.random() < ON_OBJECT:
-            centre = spots[self.R.randint(len(spots))] + self.R.uniform(-0.35, 0.35, len(size)) * self.crop
-        warp = self.augment and self.R.random() < WARPED
-        both = self._warped(arrays, centre.clip(0, size)) if warp else self._straight(arrays, centre)
+            centre = np.array(spots[self.R.randint(len(spots))].tolist())
+            centre = centre + self.R.uniform(-0.35, 0.35, len(size)) * self.crop
+        warp = self.augment and self.R.random() < WARPED and not data.get("is_crop")
+        crop = self._warped(planes, centre.clip(0, size)) if warp else self._straight(planes, centre)
         if self.augment and not self.upright:
-            both = both.flip([axis for axis in range(1, both.ndim) if self.R.random() < 0.5])
+            crop = crop.flip([axis for axis in range(1, crop.ndim) if self.R.random() < 0.5])
             if self.crop[0] == self.crop[1] and self.R.random() < 0.5:
-                both = both.transpose(1, 2)
-        return {"image": both[: len(arrays[0])], "label": both[len(arrays[0]) :]}
+                crop = crop.transpose(1, 2)
+        return dict(zip(keys, crop.split([len(plane) for plane in planes]), strict=True))
 
-    def _straight(self, arrays: tuple[np.ndarray, ...], centre: np.ndarray) -> torch.Tensor:
-        start = (centre - self.crop / 2).clip(0, np.maximum(arrays[0].shape[1:] - self.crop, 0)).astype(int)
-        part = _read(arrays, start, start + self.crop)
+    def _straight(self, planes: list[torch.Tensor], centre: np.ndarray) -> torch.Tensor:
+        start = (centre - self.crop / 2).clip(0, np.maximum(np.array(planes[0].shape[1:]) - self.crop, 0)).astype(int)
+        part = _read(planes, start, start + self.crop)
         missing = [(0, 0), *((0, side) for side in self.crop - part.shape[1:])]
         return torch.from_numpy(np.pad(part.numpy(), missing, "symmetric")) if np.any(missing) else part
 
-    def _warped(self, arrays: tuple[np.ndarray, ...], centre: np.ndarray) -> torch.Tensor:
+    def _warped(self, planes: list[torch.Tensor], centre: np.ndarray) -> torch.Tensor:
         dims = len(centre)
         angle = np.radians(self.R.uniform(-1, 1) * (TILT_DEGREES if self.upright else 180))
         matrix = np.eye(dims)
@@ -58,14 +69,55 @@ class RandWarpedCropd(RandomizableTransform):
         matrix *= zoom ** (self.R.uniform(-1, 1) + self.R.uniform(-0.25, 0.25, dims))
         reach = np.abs(matrix) @ self.crop / 2 + 2
         start = (centre - reach).clip(0).astype(int)
-        part = _read(arrays, start, (centre + reach + 1).astype(int))
-        sides = np.array(part.shape[1:])
+        part = _read(planes, start, (centre + reach + 1).astype(int))[None]
+        sides = np.array(part.shape[2:])
         # Both grids run from -1 to 1, and torch lists their axes last to first.
         theta = np.c_[(matrix * self.crop / sides[:, None])[::-1, ::-1], (2 * (centre - start) / sides - 1)[::-1]]
         grid = F.affine_grid(torch.tensor(theta[None], dtype=torch.float32), [1, 1, *self.crop], align_corners=False)
-        return F.grid_sample(part[None], grid, padding_mode="reflection", align_corners=False)[0]
+        label, others = (
+            F.grid_sample(some, grid, mode, padding_mode="reflection", align_corners=False)[0]
+            for some, mode in ((part[:, :1], "nearest"), (part[:, 1:], "bilinear"))
+        )
+        return torch.cat([label, others])
 
 
-def _read(arrays: tuple[np.ndarray, ...], start: np.ndarray, stop: np.ndarray) -> torch.Tensor:
-    window = (slice(None), *map(slice, start, stop))
-    return torch.from_numpy(np.concatenate([array[window] for array in arrays])).float()
+def _read(planes: list[torch.Tensor], start: np.ndarray, stop: np.ndarray) -> torch.Tensor:
+    window = (slice(None), *map(slice, start.tolist(), stop.tolist()))
+    return torch.cat([plane[window] for plane in planes]).float()
+
+
+def training_transform(augmentation: Compose, preprocessing: Compose | None = None) -> Compose:
+    """Join the preprocessing that is saved with a model and the random transforms that only training has.
+
+    Each of MONAI's spatial transforms that names ``label`` is told to move the label's targets with it.
+    """
+    steps = list(Compose([augmentation]).flatten().transforms)
+    for step in _nested(steps):
+        kind = type(step)
+        if kind.__module__.startswith("monai.transforms.intensity.") and not isinstance(step, RandomizableTrait):
+            raise UserError(
+                f"{kind.__name__} in train::preprocessing would not be applied in prediction; put it in "
+                "validate::preprocessing, which training, validation and the saved model all use."
+            )
+        if any(base.__module__.startswith(SPATIAL_MODULES) or base.__name__ in SPATIAL_CLASSES for base in kind.mro()):
+            _move_targets_too(step)
+    if preprocessing is None:
+        return Compose(steps)
+    needed = SelectItemsd([*PLANES, "spots"], allow_missing_keys=True)
+    return Compose([*Compose([preprocessing]).flatten().transforms, needed, *steps])
+
+
+def _nested(steps: Sequence[Any]) -> list[Any]:
+    return [inner for step in steps for inner in (_nested(step.transforms) if isinstance(step, Compose) else [step])]
+
+
+def _move_targets_too(step: Any) -> None:
+    if not isinstance(step, MapTransform) or "label" not in step.keys:
+        return
+    added, place = tuple(key for key in PIXEL_TARGETS if key not in step.keys), step.keys.index("label")
+    for name in PER_KEY:
+        values = getattr(step, name, None)
+        if isinstance(values, tuple) and len(values) == len(step.keys):
+            setattr(step, name, values + (values[place],) * len(added))
+    step.keys += added
+    step.allow_missing_keys = True  # A model that does not separate objects has no depth.

@@ -12,22 +12,27 @@ from monai.transforms import MapTransform, Transform
 from monai.utils import ensure_tuple
 
 from ..core.errors import UserError
-from ..core.settings import LabelKind
+from ..core.options import LabelKind
+from ..data.cases import make_case
 from ..data.images import ImageSource, label_file_name, read_image, write_labels
 from ..data.masks import read_mask
 from ..data.picture import Picture
 from ..objects.truth import load_truth
 
 Item = dict[str, Any]
+# What a picture knows beside its pixels and its affine, which a MetaTensor carries in its metadata.
+DESCRIPTIONS = ("unit", "plane_unit", "rgb", "orientation")
 
 
 def picture_of(image: torch.Tensor | Picture) -> Picture:
-    """A view of what :class:`ReadImaged` made, or of any channel-first tensor."""
+    """View what :class:`ReadImaged` made, or any channel-first tensor, as a picture."""
     if isinstance(image, Picture):
         return image
     meta = getattr(image, "meta", {})
     pixels = image.as_subclass(torch.Tensor).numpy()
-    return Picture(pixels, np.asarray(meta.get("affine", np.eye(4))), meta.get("unit", ""), meta.get("rgb", False))
+    return Picture(
+        pixels, np.asarray(meta.get("affine", np.eye(4))), **{name: meta[name] for name in DESCRIPTIONS if name in meta}
+    )
 
 
 class ReadImaged(MapTransform):
@@ -55,20 +60,28 @@ class ReadImaged(MapTransform):
             is_label = key in self.label_keys
             picture = read_mask(paths[0]) if is_label else read_image(source or paths)
             dtype = np.int64 if is_label else picture.pixels.dtype if self.keep_type else np.float32
-            meta = {"filename_or_obj": str(paths[0]), "unit": picture.unit, "rgb": picture.rgb}
+            meta = {"filename_or_obj": str(paths[0]), **{name: getattr(picture, name) for name in DESCRIPTIONS}}
             pixels = torch.from_numpy(np.require(picture.pixels, dtype, "W"))
             item[key] = MetaTensor(pixels, affine=torch.as_tensor(picture.affine), meta=meta)
         return item
 
 
 class ReadTruthd(Transform):
-    """Add ``truth`` for the item's ``case``, from a mask, boxes, dots, polygons or a count."""
+    """Add ``truth`` from the item's ``case`` or its ``label`` file: a mask, boxes, dots, polygons or a count.
+
+    Args:
+        labels: what the masks' values mean.
+        class_values: the value of each foreground class.
+    """
 
     def __init__(self, labels: LabelKind, class_values: Sequence[int]) -> None:
         self.labels, self.class_values = labels, class_values
 
     def __call__(self, data: Item) -> Item:
-        return data | {"truth": load_truth(data["case"], picture_of(data["image"]), self.labels, self.class_values)}
+        if "truth" in data:
+            return data
+        case = data.get("case") or make_case("", (), Path(data["label"]))
+        return data | {"truth": load_truth(case, picture_of(data["image"]), self.labels, self.class_values)}
 
 
 class SaveLabelsd(Transform):

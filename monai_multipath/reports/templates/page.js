@@ -45,6 +45,7 @@ function describeNearest(event) {
 
 byId("search").oninput = byId("only-flagged").onchange = filter;
 byId("show-outlines").onchange = (event) => document.body.classList.toggle("plain", !event.target.checked);
+onbeforeprint = () => byId("method")?.setAttribute("open", "");
 byId("close").onclick = () => viewer.close();
 document.querySelector("main").onclick = (event) => event.target.closest(".view") && show(event.target.closest(".view"));
 stage.onwheel = (event) => {

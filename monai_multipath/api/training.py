@@ -1,0 +1,114 @@
+"""``train`` and ``export``. Training runs an installed bundle's config, with values that stay values."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from ..core import ranks
+from ..core.errors import UserError, unwrapped_errors
+from ..core.installed import CELL_BUNDLE
+from ..core.options import PathLike, Paths, Recipe, Size, TrainOptions
+from ..data.check import DataCheck
+from ..data.picture import from_array
+
+
+def train(
+    data: Paths | None,
+    out: PathLike,
+    network: str | None = None,
+    size: Size | None = None,
+    recipe: Recipe | None = None,
+    plates: bool = False,
+    checked: DataCheck | None = None,
+    **options: Any,
+) -> Path:
+    """Train a model on labelled images and return its folder, which is a MONAI bundle.
+
+    Args:
+        data: one or more data set folders or datalists. A run that is resumed knows its own.
+        out: a new folder for the run.
+        network: one of ours, a variant or a MONAI network, by name. The default is the Multi-Path U-Net.
+        size: of that network; by default the paper's under the paper's recipe, otherwise small.
+        recipe: ours, which is the default, or the paper's.
+        plates: the images are Petri dishes. Needed only with masks, and without ``from_model``.
+        checked: what :func:`check` returned for ``data``, to save checking it again.
+        options: the other settings of the training config.
+    """
+    from monai.bundle import ConfigWorkflow
+
+    from ..configs.guard import Verbatim
+    from ..training.checkpoint import StoredRun
+    from .catalogue import network_definition, recipe_files
+
+    if recipe not in (None, "default", "paper"):
+        raise UserError(f"The recipe is default or paper, not '{recipe}'.")
+    if options.get("from_model") and (network or size):
+        raise UserError("A model that is fine-tuned keeps its network; leave network and size out.")
+    options |= {"output_dir": out} | ({"dataset_dir": data} if data else {})
+    stored = StoredRun.find(Path(out)) if TrainOptions.checked(**options).resume else None
+    if stored:
+        options = stored.continued(options)
+    elif not data:
+        raise UserError(f"There is no run to resume in {out}; name the data to train on.")
+    parts: dict[str, Any] = {"plan::checked": checked} if checked else {}
+    # The paper's is the only recipe of ours that edits the config.
+    chosen: Recipe = recipe or ("paper" if stored and {"loss", "optimizer"} <= set(stored.edits) else "default")
+    usual_size: Size = "paper" if chosen == "paper" else "small"
+    if network or size not in (None, usual_size):
+        parts["network_def"] = network_definition(network or "MultiPathUNet", size or usual_size, chosen)
+    elif options.get("from_model") or (stored and stored.has_begun):
+        parts["network_def"] = network_definition("MultiPathUNet")  # Names no network, so the model keeps its own.
+    files = recipe_files(chosen, plates) + [CELL_BUNDLE / "configs/multi_gpu.json"] * (ranks.launched_processes() > 1)
+    options = ({"epochs": None} if options.get("minutes") else {}) | options
+    parts |= {name: Verbatim(value) for name, value in options.items()}
+    with _quiet("monai.bundle.workflows"), _quiet("ignite"), unwrapped_errors():
+        workflow = ConfigWorkflow([str(file) for file in files], logging_file=False, workflow_type=None, **parts)
+        workflow.initialize()
+        workflow.run()
+    return Path(out)
+
+
+def train_on_arrays(images: Sequence[np.ndarray], masks: Sequence[np.ndarray], out: PathLike, **options: Any) -> Path:
+    """Train as :func:`train` does, on images and label images of the same size."""
+    if len(images) != len(masks):
+        raise UserError(f"There are {len(images)} images and {len(masks)} masks.")
+    with tempfile.TemporaryDirectory() as folder:
+        for kind, arrays in (("images", images), ("labels", masks)):
+            Path(folder, kind).mkdir()
+            for index, (array, mask) in enumerate(zip(arrays, masks, strict=True)):
+                picture = from_array(array, mask.ndim)
+                pixels, axes = picture.pixels, "ZYX"[-mask.ndim :]
+                pixels, axes = (np.moveaxis(pixels, 0, -1), f"{axes}S") if picture.rgb else (pixels, f"C{axes}")
+                colour = "rgb" if picture.rgb else "minisblack"
+                path = Path(folder, kind, f"{index}.tif")
+                tifffile.imwrite(path, pixels, photometric=colour, metadata={"axes": axes})
+        return train(folder, out, **options)
+
+
+def export(model: PathLike, out: PathLike, trust: bool = False) -> float:
+    """Write a model's network as ONNX (``.onnx``) or a ``torch.export`` program (``.pt2``).
+
+    Returns its largest difference from PyTorch's logits over several input sizes.
+    """
+    from ..inference.export import export_network
+    from ..inference.model import load_model
+
+    return export_network(load_model(model, trust), Path(out))
+
+
+@contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    """These loggers would repeat our errors, and note that we leave the caller's logging alone."""
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,19 @@
+"""What the bundles' configs need beside their parts: checked options, and a look at the config itself."""
+
+from ..core.installed import dated_folder
+from ..core.ranks import join_process_group
+from .guard import bundle_root
+from .prediction import evaluate_options, load_predictor, predict_options, prediction_config
+from .training import train_options, training_config
+
+__all__ = [
+    "bundle_root",
+    "dated_folder",
+    "evaluate_options",
+    "join_process_group",
+    "load_predictor",
+    "predict_options",
+    "prediction_config",
+    "train_options",
+    "training_config",
+]

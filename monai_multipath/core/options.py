@@ -1,0 +1,257 @@
+"""Every option, declared once: the command line, the configs and the Python API all take them from here.
+
+They are plain dataclasses, so that ``--help`` imports nothing heavy. ``None`` means that the data or the model decides.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
+
+from annotated_types import Ge, Gt, Interval, MinLen
+
+from .errors import UserError, describe_invalid, suggest
+
+PathLike = str | Path
+Paths = PathLike | Sequence[PathLike]
+LabelKind = Literal["instances", "binary", "classes"]
+Counting = Literal["separate", "components"]
+NormalisationMethod = Literal["percentile", "zscore", "plate", "window", "ct", "none"]
+Precision = Literal["auto", "float32", "bfloat16"]
+Recipe = Literal["default", "paper"]
+Size = Literal["small", "paper"]
+Count = Annotated[int, Ge(1)]
+Share = Annotated[float, Interval(ge=0, le=1)]
+Positive = Annotated[float, Gt(0)]
+Scale = Annotated[float, Interval(ge=0.01, le=8)]
+Side = Annotated[int, Interval(ge=1, le=4096)]
+Seed = Annotated[int, Interval(ge=0, lt=2**32)]
+# The last two say whether they have dropout, because plain MultiPathUNet has it under the paper's recipe only.
+PAPER_ROWS = (
+    "UNetPlusPlus",
+    "PlainUNet",
+    "DenseUNet",
+    "MultiResUNet",
+    "MultiPathUNet-no-dropout",
+    "MultiPathUNet-dropout",
+)
+
+
+def option(default: Any, meaning: str, flag: str | None = None) -> Any:
+    """Declare an option. ``flag`` names it on the command line, where that differs from its name."""
+    metadata = {"help": meaning, "flag": flag}
+    if isinstance(default, list):
+        return field(default_factory=default.copy, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Checks its values and converts them to their types. A bad one raises ``UserError``."""
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            if "help" in declared.metadata:
+                value = _converted(declared.name, getattr(self, declared.name), declared.type)
+                object.__setattr__(self, declared.name, value)
+
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        """Build the options, with a suggestion for a mistyped name."""
+        known = [declared.name for declared in fields(cls)]
+        for name in given:
+            if name not in known:
+                raise UserError(f"There is no setting '{name}'{suggest(name, known)}")
+        return cls(**given)
+
+    def values(self, of: "type[Options] | None" = None) -> dict[str, Any]:
+        """Return the options by name: all of them, or those that the class ``of`` declares."""
+        return {declared.name: getattr(self, declared.name) for declared in fields(of or self)}
+
+    def as_json(self, of: "type[Options] | None" = None) -> dict[str, Any]:
+        """Return :meth:`values` as JSON would hold them."""
+        return {name: _plain(value) for name, value in self.values(of).items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceOptions(Options):
+    """Where the network runs."""
+
+    device: str | None = option(None, "Such as cpu or cuda:1; by default a CUDA GPU if there is one.")
+    precision: Precision = option("auto", "The network's number format.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(Options):
+    """How a data set's labels are read."""
+
+    labels: LabelKind | None = option(None, "What the masks' values mean.")
+    masks: Literal["silver", "gold"] = option("silver", "Which Cell Tracking Challenge masks to use.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictorOptions(DeviceOptions):
+    """How a model is applied to an image."""
+
+    diameter: Positive | None = option(None, "The objects' usual width in pixels, if unlike the model's.")
+    channel: Count | None = option(None, "Use only this channel, counted from 1.")
+    pixel_size: Positive | None = option(None, "In micrometres. It overrules the files' own.")
+    dish_mm: Positive = option(90, "The dish's outer diameter.")
+    flips: bool = option(False, "Average over mirror images: four times the work in 2D.")
+    counting: Counting | None = option(None, "Separate touching objects, or count as the paper does.")
+    tile: Annotated[int, Ge(32)] | None = option(None, "The side of a prediction tile, in pixels.")
+    trust: bool = option(False, "Let the model's folder name a network class of its own, which runs its code.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOptions(Options):
+    """What a job reads and where it writes."""
+
+    dataset_dir: list[Path] | None = option(None, "The input; by default the sample that comes with the package.")
+    output_dir: Path | None = option(None, "The folder to write to.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(PredictorOptions, JobOptions):
+    """The options of ``predict`` and ``count``."""
+
+    model: list[Path] | None = option(None, "A run's folder, nuclei or colonies. Repeat it for an ensemble.")
+    rois: bool = option(False, "Also write ImageJ ROIs.")
+    geojson: bool = option(False, "Also write QuPath GeoJSON.")
+    plates: Path | None = option(None, "A sheet of image, sample, dilution and volume, for CFU/mL.")
+    countable: tuple[Count, Count] | None = option(None, "The countable range; 10 300 by default.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.countable and self.countable[0] > self.countable[1]:
+            raise UserError("The countable range is the lowest count, then the highest.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(PredictorOptions, LabelOptions, JobOptions):
+    """The options of ``evaluate``."""
+
+    model: list[Path] | None = option(None, "A run's folder, nuclei or colonies. Repeat it for an ensemble.")
+    only: list[str] = option([], "Score this image alone; may be repeated.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(DeviceOptions, LabelOptions):
+    """What a training run and a comparison share."""
+
+    minutes: Positive | None = option(None, "Fit all the work to this time.")
+    epochs: Count | None = option(None, "Train for this many epochs, reproducibly.")
+    seed: Seed = option(0, "Of every random choice.")
+    groups: str | None = option(None, "Keep related images together: a regular expression or a CSV of image and group.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.epochs and self.minutes:
+            raise UserError("Give epochs or minutes, not both.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(RunOptions, JobOptions):
+    """The options of ``train``."""
+
+    from_model: Path | None = option(None, "Fine-tune a run's folder, nuclei or colonies.", "--from")
+    trust: bool = option(False, "Let the model to fine-tune name a network class of its own, which runs its code.")
+    resume: bool = option(False, "Continue the run in the output folder with its own options, or start it.")
+
+    exclude: list[str] = option([], "An image to leave out; may be repeated.")
+    validation_images: list[str] = option([], "An image to validate on; may be repeated.", "--validate-on")
+    validation_share: Annotated[float, Interval(gt=0, le=0.5)] = option(0.15, "Of the images.")
+
+    counting: Counting | None = option(None, "Separate touching objects, or count as the paper does.")
+    channels: Count | None = option(None, "Of the network's input; 1 turns colour to grey.")
+    normalisation: NormalisationMethod | None = option(None, "Of each image's brightness.")
+    window: tuple[float, float] | None = option(None, "The values that become 0 and 1, such as -57 164 for CT.")
+    scale: Scale | None = option(None, "Resize images by this factor for the network.")
+    resize: Side | None = option(None, "Resize every side to this length, as the paper does.")
+    dish_pixels: Annotated[int, Interval(ge=128, le=4096)] | None = option(None, "For plates: the dish's width.")
+
+    crop: list[Side] | None = option(None, "The side of a training crop; repeat it for each axis.")
+    batch_size: Count | None = option(None, "Crops in a step, for each process.")
+    steps_per_epoch: Count | None = option(None, "Steps between checkpoints.")
+    val_interval: Count | None = option(None, "Epochs between validations.")
+    learning_rate: Positive | None = option(None, "At its highest.")
+    augment: Annotated[float, Interval(ge=0, le=3)] = option(1, "Strength of augmentation: 0 none, 2 strong.")
+    simulated_share: Share | None = option(None, "For plates: the share of crops that are simulated.")
+    tune: bool = option(True, "Tune the thresholds at the end.", "--tune/--no-tune")
+    workers: Annotated[int, Ge(0)] | None = option(None, "Processes that prepare crops.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.window and (self.window[0] >= self.window[1] or self.normalisation not in (None, "window")):
+            raise UserError("A window is its lowest value, then its highest, and needs no other normalisation.")
+        if self.normalisation == "window" and not self.window:
+            raise UserError("The window normalisation needs its two values, such as --window -57 164.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyOptions(RunOptions):
+    """The options of ``compare``."""
+
+    data: list[Path] = option([], "Folders of labelled images.")
+    networks: Annotated[list[str], MinLen(1)] = option(
+        list(PAPER_ROWS), "By name; repeat it. By default the paper's six.", "--network"
+    )
+    folds: Annotated[int, Ge(2)] = option(5, "Of the cross-validation.")
+    size: Size = option("small", "The networks' size.")
+    protocol: Literal["held-out", "paper"] = option("held-out", "Ours, or the paper's flattering one.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(set(self.networks)) < len(self.networks):
+            raise UserError("A network is named twice.")
+
+    @property
+    def recipe(self) -> Recipe:
+        return "paper" if self.protocol == "paper" else "default"
+
+
+def _converted(name: str, value: Any, annotation: Any) -> Any:
+    from pydantic import ValidationError
+
+    kinds = [annotation, *get_args(annotation)]
+    kinds += [inner for kind in kinds for inner in get_args(kind)]
+    if isinstance(value, bool) and bool not in kinds:
+        raise UserError(f"The setting '{name}' needs a value.")
+    if isinstance(value, str) and value == "null":
+        value = None
+    if name == "device" and type(value).__name__ == "device":
+        value = str(value)  # A torch.device, recognised without importing torch.
+    if any(get_origin(kind) is list for kind in kinds) and not isinstance(value, list | tuple | None):
+        value = [value]
+    try:
+        return _adapter(annotation).validate_python(value)
+    except ValidationError as error:
+        raise UserError(f"The settings are not valid: {describe_invalid(error, name)}.") from error
+
+
+@cache
+def _adapter(annotation: Any) -> Any:
+    from pydantic import ConfigDict, TypeAdapter
+
+    return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return os.fspath(value) if isinstance(value, Path) else value
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Describe each value in ``now`` that ``before`` holds otherwise, with both values."""
+
+    def shown(value: Any) -> str:
+        return "not set" if value in (None, []) else str(value)
+
+    return [
+        f"{name} was {shown(before[name])} and is now {shown(value)}"
+        for name, value in now.items()
+        if before.get(name, value) != value
+    ]

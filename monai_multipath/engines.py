@@ -1,0 +1,105 @@
+"""MONAI's supervised engines, with handlers of their own that stay when a config replaces its list of handlers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from monai.engines import IterationEvents, SupervisedEvaluator, SupervisedTrainer
+
+from .core import ranks
+from .transforms.preprocessing import PIXEL_TARGETS
+
+
+def targets_of(batch: Mapping[str, Any], device: Any, non_blocking: bool = False) -> dict[str, torch.Tensor]:
+    """Move a batch's label, and the targets that go with it, to the device as plain tensors."""
+    return {
+        key: batch[key].as_subclass(torch.Tensor).to(device, torch.float32, non_blocking)
+        for key in ("label", *PIXEL_TARGETS)
+        if key in batch
+    }
+
+
+def _merged(built_in: Sequence[Any], given: Sequence[Any] | None) -> list[Any]:
+    """A built-in handler gives way to a handler of the kind that its ``replaced_by`` names."""
+    given = list(given or ())
+    kept = [own for own in built_in if not any(isinstance(other, getattr(own, "replaced_by", ())) for other in given)]
+    return kept + given
+
+
+@contextmanager
+def _around(engine: Any) -> Iterator[None]:
+    """Enter each handler's ``around`` for the length of a run, so that it can clean up after any outcome."""
+    with ExitStack() as stack:
+        for handler in engine.handlers:
+            if hasattr(handler, "around"):
+                stack.enter_context(handler.around(engine))
+        yield
+
+
+class Trainer(SupervisedTrainer):
+    """``SupervisedTrainer`` for networks that output a depth map after their class logits.
+
+    The loss function gets all outputs, and all targets by key. Handlers and metrics then see what they would in any
+    MONAI trainer: class scores in ``pred`` and class indices in ``label``. The depth logits are in ``pred_depth``.
+
+    Args:
+        classes: how many of the outputs are classes, background included.
+        built_in_handlers: attached before ``train_handlers``.
+        kwargs: the arguments of ``SupervisedTrainer``.
+    """
+
+    def __init__(
+        self,
+        classes: int,
+        built_in_handlers: Sequence[Any] = (),
+        train_handlers: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.classes, self.handlers = classes, _merged(built_in_handlers, train_handlers)
+        kwargs.setdefault("prepare_batch", self._image_and_targets)
+        super().__init__(**kwargs, train_handlers=self.handlers)
+        self.add_event_handler(IterationEvents.LOSS_COMPLETED, self._split_outputs)
+
+    def run(self) -> None:  # type: ignore[override]
+        """Train up to ``max_epochs``, from wherever the run stands."""
+        with _around(self):
+            if self.state.epoch < self.state.max_epochs:
+                super().run()
+
+    @staticmethod
+    def _image_and_targets(batch: Mapping[str, Any], device: Any, non_blocking: bool = False) -> tuple[Any, Any]:
+        image = batch["image"].as_subclass(torch.Tensor).to(device, torch.float32, non_blocking)
+        return image, targets_of(batch, device, non_blocking)
+
+    def _split_outputs(self) -> None:
+        output = self.state.output
+        logits = output["pred"] if isinstance(output["pred"], torch.Tensor) else output["pred"][0]
+        output |= {"pred": logits[:, : self.classes], "label": output["label"]["label"]}
+        if logits.shape[1] > self.classes:
+            output["pred_depth"] = logits[:, self.classes :]
+
+
+class Evaluator(SupervisedEvaluator):
+    """``SupervisedEvaluator`` with handlers of its own.
+
+    Args:
+        built_in_handlers: attached before ``val_handlers``.
+        kwargs: the arguments of ``SupervisedEvaluator``.
+    """
+
+    def __init__(
+        self, built_in_handlers: Sequence[Any] = (), val_handlers: Sequence[Any] | None = None, **kwargs: Any
+    ) -> None:
+        self.handlers = _merged(built_in_handlers, val_handlers)
+        super().__init__(**kwargs, val_handlers=self.handlers)
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        """Go through the data once."""
+        if ranks.world_size() > 1:
+            # Each rank's batch norm has seen its own crops; all use the first rank's, which is the one saved.
+            for buffer in self.network.buffers():
+                dist.broadcast(buffer, 0)
+        with _around(self):
+            super().run(global_epoch)

@@ -1,0 +1,177 @@
+"""Watching a run: its loss, its progress bar, and what TensorBoard shows."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ignite.engine import Engine, Events
+from monai.engines import IterationEvents
+from torch.utils.tensorboard import SummaryWriter, summary
+
+from ..core import ranks
+from ..core.errors import UserError
+from ..core.terminal import progress_bar
+from ..reports.drawing import MISSED, with_outlines
+from .schedule import Clock
+from .validation import BestWeights, ObjectScorer
+
+PICTURE_SIDE = 512
+
+
+class LossMonitor:
+    """Stop on a loss that is not finite, or that no longer falls. It adds ``epoch_loss`` to the trainer's metrics.
+
+    It judges the mean over the whole epoch and all ranks, so that they stop together.
+
+    Args:
+        patience: stop after this many epochs without a lower training loss. By default, never.
+
+    Attributes:
+        losses: of the steps of this epoch so far.
+    """
+
+    def __init__(self, patience: int | None = None) -> None:
+        self.patience, self.lowest, self.epochs_since_lowest = patience, math.inf, 0
+        self.losses: list[float] = []
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(IterationEvents.LOSS_COMPLETED, self._note)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._judge)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"lowest": self.lowest, "epochs_since_lowest": self.epochs_since_lowest}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def _note(self, engine: Any) -> None:
+        losses = ranks.gather(engine.state.output["loss"].item())
+        self.losses.append(sum(losses) / len(losses))
+        if not math.isfinite(self.losses[-1]):
+            raise UserError(
+                f"The loss became {self.losses[-1]} at step {engine.state.iteration}; "
+                "the last good model is intact. Lower the learning rate."
+            )
+
+    def _judge(self, engine: Engine) -> None:
+        mean = engine.state.metrics["epoch_loss"] = sum(self.losses) / len(self.losses)
+        self.losses.clear()
+        self.epochs_since_lowest = 0 if mean < self.lowest else self.epochs_since_lowest + 1
+        self.lowest = min(mean, self.lowest)
+        if self.patience and self.epochs_since_lowest >= self.patience:
+            engine.terminate()
+
+
+class ProgressBar:
+    """Show one bar for the whole run, with the time left, the loss and the best validation Dice."""
+
+    def __init__(self, clock: Clock, best: BestWeights) -> None:
+        self.clock, self.best = clock, best
+
+    def attach(self, engine: Engine) -> None:
+        """The bar is attached for the length of a run, by :meth:`around`."""
+
+    @contextmanager
+    def around(self, engine: Any) -> Iterator[None]:
+        def update() -> None:
+            dice = f", best Dice {self.best.metrics['val_dice']:.3f}" if "val_dice" in self.best.metrics else ""
+            loss = engine.state.output["loss"].item()
+            bar.set_postfix_str(f"epoch {engine.state.epoch}, loss {loss:.3f}{dice}", refresh=False)
+            bar.update(max(0, min(self.clock.progress, 1 - 1e-9) - bar.n))
+
+        layout = "Training {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
+        done = self.clock.progress % 1
+        bar = progress_bar(total=1, initial=done, bar_format=layout, smoothing=0, miniters=0)
+        with bar, engine.add_event_handler(IterationEvents.BACKWARD_COMPLETED, update):
+            yield
+
+
+class EventWriter:
+    """A ``SummaryWriter`` that creates its folder at the first write, and writes on the first rank only."""
+
+    def __init__(self, log_dir: str | Path) -> None:
+        self.log_dir = log_dir
+        self._writer: SummaryWriter | None = None
+
+    def flush(self) -> None:
+        """MONAI's handler calls this after every step. The writer's own thread flushes often enough."""
+
+    def close(self) -> None:
+        """Write what is waiting, and close the file."""
+        if self._writer:
+            self._writer.close()
+        self._writer = None
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("add_"):
+            raise AttributeError(name)
+        if not ranks.is_main():
+            return lambda *_, **__: None
+        self._writer = self._writer or SummaryWriter(str(self.log_dir), max_queue=100, flush_secs=5)
+        return getattr(self._writer.file_writer if name == "add_summary" else self._writer, name)
+
+
+class TensorBoardRun:
+    """Log a run's hyperparameters for TensorBoard's HParams page, and close the writer when the run ends.
+
+    Args:
+        summary_writer: the one that gets the run's curves.
+        hyperparameters: by name. The optimiser, its learning rate and the loss are taken from the trainer.
+    """
+
+    def __init__(self, summary_writer: EventWriter, hyperparameters: Mapping[str, Any]) -> None:
+        self.writer, self.hyperparameters = summary_writer, hyperparameters
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.STARTED, self._log)
+
+    @contextmanager
+    def around(self, engine: Engine) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.writer.close()
+
+    def _log(self, engine: Any) -> None:
+        loss = getattr(getattr(engine.loss_function, "heads", None), "loss", engine.loss_function)
+        values = {"optimizer": type(engine.optimizer).__name__, "loss": type(loss).__name__}
+        values |= {"learning_rate": engine.optimizer.defaults.get("lr"), **self.hyperparameters}
+        plain = {name: v if isinstance(v, int | float) else str(v) for name, v in values.items() if v is not None}
+        # As add_hparams does, but into the run's own file, so that the page shows the curves' latest values.
+        for event in summary.hparams(plain, dict.fromkeys(("val_dice", "val_f1", "val_count_error", "val_loss"), 0)):
+            self.writer.add_summary(event)
+
+
+class TensorBoardPictures:
+    """Show the first validation images upright, beside their true and their found outlines, each class in its colour.
+
+    Args:
+        summary_writer: where they go.
+        scorer: finds the objects.
+        images: how many are shown.
+    """
+
+    def __init__(self, summary_writer: Any, scorer: ObjectScorer, images: int = 2) -> None:
+        self.writer, self.scorer, self.images = summary_writer, scorer, images
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self)
+
+    def __call__(self, engine: Engine) -> None:
+        if engine.state.iteration > self.images or not ranks.is_main() or self.scorer.latest is None:
+            return
+        prepared, truth, objects = self.scorer.latest
+        picture, count = prepared.picture, self.scorer.settings.classes
+        panels = [with_outlines(picture, np.zeros_like(objects.labels), PICTURE_SIDE)]
+        if count > 2:
+            maps = truth.class_map(), objects.class_map()
+            panels += [with_outlines(picture, each, PICTURE_SIDE, classes=np.arange(1, count)) for each in maps]
+        else:
+            assert truth.labels is not None
+            panels.append(with_outlines(picture, truth.labels, PICTURE_SIDE, MISSED))
+            panels.append(with_outlines(picture, objects.labels, PICTURE_SIDE))
+        tag = f"image_truth_prediction/{engine.state.iteration}"
+        self.writer.add_image(tag, np.hstack(panels), engine.state.epoch, dataformats="HWC")

@@ -1,0 +1,192 @@
+"""Validation: when it runs, how objects are scored, and which weights are the best."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from ignite.engine import Engine, Events
+from ignite.metrics import Metric
+from monai.engines import IterationEvents
+from monai.handlers import ValidationHandler
+from monai.utils import is_scalar
+from torch import nn
+
+from ..core import ranks
+from ..core.settings import Settings
+from ..engines import targets_of
+from ..inference.model import Model
+from ..inference.predictor import Predictor
+from ..inference.preprocessing import Prepared
+from ..inference.torch_backend import activate
+from ..losses import known_only
+from ..metrics.scores import Score, score_image, summarise
+from ..networks.registry import heads_of, unwrapped
+from ..objects.separating import Objects
+from ..objects.truth import Truth
+from ..reports.drawing import class_titles
+from .schedule import Clock
+
+VALIDATION_SHARE = 0.05
+PUBLISHED = ("dice", "f1", "count_error", "hd95", "surface_dice")
+
+
+def weights_of(network: nn.Module) -> dict[str, torch.Tensor]:
+    """Copy a network's state dict to the CPU, without the prefixes of its wrappers."""
+    return {name: value.detach().cpu().contiguous().clone() for name, value in unwrapped(network).state_dict().items()}
+
+
+class Validation:
+    """Validate the first epoch, and from then on at an interval, or as often as stays cheap.
+
+    A ``ValidationHandler`` among the trainer's handlers takes its place. The last epoch is validated either way.
+
+    Args:
+        evaluator: what is run.
+        clock: the run's.
+        interval: in epochs. Without one, a timed run spends about a twentieth of its time on validation.
+    """
+
+    replaced_by = ValidationHandler
+
+    def __init__(self, evaluator: Any, clock: Clock, interval: int | None = None) -> None:
+        self.evaluator, self.clock, self.interval = evaluator, clock, interval
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self)
+
+    def __call__(self, engine: Engine) -> None:
+        clock, epoch = self.clock, engine.state.epoch
+        if self.interval or not clock.seconds:
+            is_due = epoch % (self.interval or 1) == 0
+        else:
+            pause = max(clock.validation_seconds / VALIDATION_SHARE, clock.seconds / 8)
+            is_due = ranks.gather(clock.elapsed() - clock.validated_at > pause and clock.progress < 0.9)[0]
+        if is_due or epoch == 1:
+            began = clock.elapsed()
+            self.evaluator.run(epoch)
+            clock.validated_at, clock.validation_seconds = clock.elapsed(), clock.elapsed() - began
+
+
+class ObjectScorer:
+    """Score each validation image as ``evaluate`` would score the saved model: by its objects, at its own size.
+
+    It adds ``val_loss``, ``val_dice``, ``val_f1`` and ``val_count_error`` to the evaluator's metrics and, for classes,
+    each one's Dice, HD95 and surface Dice. It leaves class scores in ``pred`` for any other metric.
+
+    Args:
+        settings: the model's.
+        network: the one that is trained.
+        loss_function: the trainer's.
+
+    Attributes:
+        latest: the image that was scored last, its truth and what was found.
+    """
+
+    def __init__(self, settings: Settings, network: nn.Module, loss_function: Any) -> None:
+        self.settings, self.loss_function = settings, loss_function
+        self.predictor = Predictor(Model(settings, network), device="cpu")
+        self.latest: tuple[Prepared, Truth, Objects] | None = None
+        self._scores: list[tuple[Score, float]] = []
+        self._summary: dict[str, float] | None = None
+        self._published: set[str] = set()
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.EPOCH_STARTED, self._reset)
+        engine.add_event_handler(IterationEvents.FORWARD_COMPLETED, self._score)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._publish)
+
+    def summary(self) -> dict[str, float]:
+        """Pool the scores of all ranks' images."""
+        if self._summary is None:
+            scores, losses = zip(*(each for share in ranks.gather(self._scores) for each in share), strict=True)
+            pooled = summarise(scores)
+            figures = {"loss": sum(losses) / len(losses)} | {name: pooled[name] for name in PUBLISHED}
+            titles = class_titles(self.settings.class_values, self.settings.class_names)
+            for title, row in zip(titles, pooled["by_class"] if len(titles) > 1 else (), strict=False):
+                figures |= {f"{name}/{title}": row[name] for name in ("dice", "hd95", "surface_dice")}
+            self._summary = {name: value for name, value in figures.items() if value is not None}
+        return self._summary
+
+    def _reset(self) -> None:
+        self._scores, self._summary = [], None
+
+    def _score(self, engine: Any) -> None:
+        settings, batch, output = self.settings, engine.state.batch, engine.state.output
+        logits = heads_of(output["pred"], output["image"], engine.network)[0].as_subclass(torch.Tensor).float()
+        targets = targets_of(batch, logits.device)
+        loss = float(self.loss_function(logits, targets).mean())
+        maps = activate(logits, settings).half().cpu().numpy()
+        for one, prepared, truth in zip(maps, batch["prepared"], batch["truth"], strict=True):
+            objects, picture = self.predictor.objects(one, prepared), prepared.picture
+            spacing = picture.spacing if picture.unit else (1.0,) * len(picture.shape)
+            surfaces = spacing if settings.labels == "classes" else None
+            score = score_image(objects, truth, settings.classes, surfaces, picture.unit or "px")[0]
+            self._scores.append((score, loss))
+            self.latest = prepared, truth, objects
+        output["pred"] = known_only(logits[:, : settings.classes], targets["label"], targets["weight"])
+        # MONAI can take apart only tensors and text.
+        engine.state.batch = {key: value for key, value in batch.items() if key in ("image", "label", "name")}
+
+    def _publish(self, engine: Engine) -> None:
+        for name, value in self.summary().items():
+            if f"val_{name}" in self._published or f"val_{name}" not in engine.state.metrics:
+                self._published.add(f"val_{name}")  # A config's own metric of the same name is left alone.
+                engine.state.metrics[f"val_{name}"] = value
+        self.latest = None
+
+
+class ValidationScore(Metric):
+    """A weighted sum of an :class:`ObjectScorer`'s figures, to choose the best epoch by.
+
+    Args:
+        scorer: must be attached to the same evaluator.
+        weights: by figure, such as ``{"dice": 0.5, "f1": 0.5}``.
+    """
+
+    def __init__(self, scorer: ObjectScorer, weights: Mapping[str, float]) -> None:
+        self.scorer, self.weights = scorer, weights
+        super().__init__(output_transform=lambda _: None)
+
+    def reset(self) -> None:
+        """The scorer keeps the images' scores."""
+
+    def update(self, output: Any) -> None:
+        """The scorer keeps the images' scores."""
+
+    def compute(self) -> float:
+        figures = self.scorer.summary()
+        return sum(weight * figures[name] for name, weight in self.weights.items())
+
+
+class BestWeights:
+    """Keep the weights that did best by an evaluator's key metric, also across a resumption. A tie goes to the later.
+
+    Attributes:
+        weights: empty until the first validation.
+        epoch: the one that they are from.
+        metrics: their scores.
+        validated: the epoch of the latest validation.
+    """
+
+    def __init__(self, evaluator: Any) -> None:
+        self.evaluator = evaluator
+        self.weights: dict[str, torch.Tensor] = {}
+        self.metrics: dict[str, float] = {}
+        self.epoch = self.validated = 0
+
+    def attach(self, engine: Engine) -> None:
+        self.evaluator.add_event_handler(Events.COMPLETED, self._compare)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"weights": self.weights, "metrics": self.metrics, "epoch": self.epoch, "validated": self.validated}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def _compare(self, evaluator: Any) -> None:
+        metrics = {name: float(value) for name, value in evaluator.state.metrics.items() if is_scalar(value)}
+        key, self.validated = evaluator.state.key_metric_name, evaluator.state.epoch
+        best, score = self.metrics.get(key, math.nan), metrics.get(key, math.nan)
+        if math.isnan(best) or not (math.isnan(score) or evaluator.metric_cmp_fn(best, score)):
+            self.weights, self.metrics, self.epoch = weights_of(evaluator.network), metrics, self.validated

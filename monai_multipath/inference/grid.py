@@ -1,0 +1,157 @@
+"""The working grid: the part, orientation and scale of an image that the network sees, and the way back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from nibabel import orientations
+from scipy import ndimage, sparse
+
+from ..core.settings import Settings
+from ..data.picture import Picture, check_size
+from ..objects.slabs import slabs
+from ..plates.dish import Dish
+
+# The fitted rim may be a little off, so this much of its surroundings stays in view.
+DISH_MARGIN = 1.04
+MICROMETRES = {"um": 1, "mm": 1000}
+
+
+def resize(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Resize one channel to ``float32``: anti-aliased, without a shift or a dark border, and a slab at a time."""
+    if plane.shape == shape:
+        return np.array(plane, np.float32, order="C")
+    weights = [
+        _triangle(old, new) if len(shape) == 2 else _boxes_then_triangle(old, new)
+        for old, new in zip(plane.shape, shape, strict=True)
+    ]
+    # Only the first axis is quick to resample, so the others wait until the array is at its smallest.
+    axes = range(len(shape)) if shape[0] <= plane.shape[0] else range(len(shape) - 1, -1, -1)
+    resized = np.empty(shape, np.float32)
+    for slab in slabs((shape[0], max(plane.size, resized.size) // shape[0])):
+        rows = weights[0][slab]
+        read = slice(rows.indices.min(), rows.indices.max() + 1)
+        part = plane[read].astype(np.float32)
+        for axis in axes:
+            moved = np.moveaxis(part, axis, 0)
+            flat = (weights[axis] if axis else rows[:, read]) @ moved.reshape(len(moved), -1)
+            part = np.moveaxis(flat.reshape(-1, *moved.shape[1:]), 0, axis)
+        resized[slab] = part
+    return resized
+
+
+def _triangle(old: int, new: int, widened: bool = True) -> sparse.csr_array:
+    """Weights of linear interpolation along one axis, widened to cover every pixel when shrinking."""
+    width = max(1, old / new) if widened else 1
+    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    taps = np.ceil(centres - width).astype(int) + np.arange(int(2 * width) + 1)
+    return _normalised(taps, (1 - abs(taps - centres) / width).clip(0) * (taps >= 0) * (taps < old), old)
+
+
+def _boxes_then_triangle(old: int, new: int) -> sparse.csr_array:
+    """Weights for a volume: averages of whole blocks, then plain interpolation for the rest of the way."""
+    coarse = old // max(1, old // new)
+    index = np.arange(coarse)[:, None]
+    starts, stops = index * old // coarse, -(-(index + 1) * old // coarse)
+    taps = starts + np.arange((stops - starts).max())
+    return _triangle(coarse, new, widened=False) @ _normalised(taps, taps < stops, old)
+
+
+def _normalised(taps: np.ndarray, weights: np.ndarray, old: int) -> sparse.csr_array:
+    used = weights > 0
+    shares = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+    return sparse.csr_array((shares[used], (np.nonzero(used)[0], taps[used])), (len(taps), old))
+
+
+def spacing_in(unit: str, spacing: tuple[float, ...], own_unit: str) -> np.ndarray:
+    """Convert a spacing from its own unit. Where either unit is unknown, the numbers stay as they are."""
+    return np.array(spacing) * (MICROMETRES[own_unit] / MICROMETRES[unit] if unit and own_unit else 1)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """``window`` of the image, resized to ``shape``; volumes are then turned to one ``orientation``."""
+
+    image_shape: tuple[int, ...]
+    window: tuple[slice, ...]
+    shape: tuple[int, ...]
+    orientation: np.ndarray | None = None
+
+    @classmethod
+    def plan(cls, picture: Picture, settings: Settings, dish: Dish | None = None) -> "Grid":
+        """Choose the grid on which a model with ``settings`` sees ``picture``."""
+        size = np.array(picture.shape)
+        start, stop, scale = np.zeros_like(size), size, np.full(len(size), float(settings.scale))
+        orientation = orientations.io_orientation(picture.affine) if len(size) == 3 else None
+        # Steps of 1 without a unit are what a file gives that knows nothing, unless the training data were like that.
+        states_spacing = picture.unit or not settings.spacing_unit or not np.allclose(picture.spacing, 1)
+        if dish and settings.dish_pixels:
+            rim = dish.outline(DISH_MARGIN)
+            start, stop = rim.min(axis=0).clip(0, size - 1).astype(int), (rim.max(axis=0) + 1).clip(1, size).astype(int)
+            scale *= settings.dish_pixels / dish.diameter
+        elif settings.dish_pixels:
+            scale *= min(1, settings.dish_pixels / size.min())
+        elif settings.spacing and orientation is not None and states_spacing:
+            spacing = spacing_in(settings.spacing_unit, picture.spacing, picture.unit)
+            scale *= spacing / np.array(settings.spacing)[orientation[:, 0].astype(int)]
+        sides = np.full(len(size), settings.resize) if settings.resize else np.rint((stop - start) * scale).clip(1)
+        shape = tuple(int(side) for side in sides)
+        check_size(shape)
+        return cls(picture.shape, tuple(map(slice, start.tolist(), stop.tolist())), shape, orientation)
+
+    @property
+    def window_shape(self) -> tuple[int, ...]:
+        return tuple(side.stop - side.start for side in self.window)
+
+    @property
+    def turned_shape(self) -> tuple[int, ...]:
+        """The shape of a working plane, which for a volume is ``shape`` in the order of the world's axes."""
+        if self.orientation is None:
+            return self.shape
+        return tuple(self.shape[axis] for axis in np.argsort(self.orientation[:, 0]))
+
+    @property
+    def zoom(self) -> np.ndarray:
+        """Working pixels for each of the image's, along the image's axes."""
+        return np.array(self.shape) / self.window_shape
+
+    def image_positions(self) -> list[np.ndarray]:
+        """Return where the working pixels lie in the image: one broadcastable array for each axis."""
+        sides = zip(self.window, self.shape, self.zoom, strict=True)
+        return list(np.ix_(*(((np.arange(n) + 0.5) / z - 0.5 + w.start).astype(np.float32) for w, n, z in sides)))
+
+    def to_working(self, plane: np.ndarray) -> np.ndarray:
+        """Bring one plane of the image's size onto the grid."""
+        resized = resize(plane[self.window], self.shape)
+        return resized if self.orientation is None else orientations.apply_orientation(resized, self.orientation)
+
+    def unturned(self, plane: np.ndarray) -> np.ndarray:
+        """Turn a working plane back to the image's own axes."""
+        if self.orientation is None:
+            return plane
+        back = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), self.orientation)
+        return orientations.apply_orientation(plane, back)
+
+    def maps_to_image(self, maps: np.ndarray) -> np.ndarray:
+        """Bring working maps back to the image's size, with zeros outside the window."""
+        if maps.shape[1:] == self.image_shape == self.window_shape and self.orientation is None:
+            return maps
+        restored = np.zeros((len(maps), *self.image_shape), np.float16)
+        for target, plane in zip(restored, maps, strict=True):
+            target[self.window] = resize(self.unturned(plane), self.window_shape)
+        return restored
+
+    def labels_to_image(self, labels: np.ndarray, foreground: np.ndarray, threshold: float) -> np.ndarray:
+        """Bring working labels back. Outlines come from the interpolated ``foreground``, so they stay smooth."""
+        labels = self.unturned(labels)
+        if self.shape == self.image_shape == self.window_shape:
+            return np.ascontiguousarray(labels)
+        inside = resize(self.unturned(foreground), self.window_shape) > threshold
+        grown = np.where(labels > 0, labels, ndimage.maximum_filter(labels, 3))
+        sources = [((np.arange(n) + 0.5) * z).astype(int) for n, z in zip(self.window_shape, self.zoom, strict=True)]
+        restored = np.zeros(self.image_shape, np.int32)
+        for slab in slabs(self.window_shape):
+            part = grown[sources[0][slab]]
+            for axis in range(1, part.ndim):
+                part = part.take(sources[axis], axis)
+            np.multiply(part, inside[slab], out=restored[self.window][slab])
+        return restored

@@ -1,0 +1,215 @@
+"""The one way from an image to its objects."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..core.errors import UserError
+from ..core.installed import members
+from ..core.options import Options, PathLike, PredictorOptions
+from ..core.settings import Settings, Thresholds
+from ..data.images import ImageSource, read_image
+from ..data.picture import Picture, from_array
+from ..objects.basins import Basins
+from ..objects.measuring import ObjectTable, measure_objects, moments
+from ..objects.separating import Objects, find_objects
+from ..objects.slabs import sums_by_label
+from .flags import flags_of
+from .grid import resize
+from .preprocessing import Prepared, preprocess
+
+if TYPE_CHECKING:
+    from .model import Model
+    from .torch_backend import TorchBackend
+
+ImageLike = np.ndarray | Picture | ImageSource | PathLike | tuple[Path, ...]
+RIM_TOLERANCE = 1.01
+LARGEST_SCALE = 8
+PREPROCESSING = {
+    "channels", "blend_channels", "normalisation", "transforms_before", "transforms_after", "scale", "spacing",
+    "resize", "dish_pixels",
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    """What was found in one image.
+
+    Attributes:
+        labels: each object's id, from 1, at the image's own size.
+        objects: the columns of ``objects.csv`` by name, with a value for each object.
+        unit: of the lengths in ``objects``: ``um``, ``mm`` or ``px``.
+        flags: reasons for a person to look at the result.
+    """
+
+    labels: np.ndarray
+    objects: ObjectTable
+    unit: str
+    flags: list[str]
+
+    @property
+    def count(self) -> int:
+        """The number of objects."""
+        return len(self.objects["object"])
+
+    @property
+    def classes(self) -> np.ndarray:
+        """Each pixel's class, from 1, with 0 for the background."""
+        return np.concatenate([[0], self.objects["class"]]).astype(np.uint8)[self.labels]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor(PredictorOptions):
+    """Finds and measures the objects in images, with a model that it loads once.
+
+    It writes and prints nothing, and leaves the process's random state, threads and logging as they are. Its keywords
+    are the options of ``predict``.
+
+    Args:
+        model: a run's folder, the name of a shipped model or a loaded model; or several, which are averaged.
+
+    Example::
+
+        predictor = Predictor("nuclei")
+        counts = [predictor(image).count for image in images]
+    """
+
+    model: "PathLike | Model | Sequence[PathLike | Model]" = field(default="nuclei")
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        first, *others = self._backends
+        for member, backend in zip(self.models[1:], others, strict=True):
+            if _outputs(backend.settings) != _outputs(first.settings):
+                raise UserError(f"The model {member.name} has other axes, classes or outputs than the first model.")
+        if self.dish_mm != PredictorOptions.dish_mm and not self.settings.dish_pixels:
+            raise UserError(f"The model {self.name} is not for plates; leave dish_mm out.")
+
+    @classmethod
+    def from_options(cls, model: "PathLike | Model | Sequence[PathLike | Model]", options: Options) -> "Predictor":
+        """Make a predictor from a job's options."""
+        return cls(model, **options.values(PredictorOptions))
+
+    @cached_property
+    def models(self) -> list["Model"]:
+        """The loaded models."""
+        from .model import Model, load_model
+
+        given = [self.model] if isinstance(self.model, str | os.PathLike | Model) else self.model
+        if not given:
+            raise UserError("Name at least one model.")
+        return [
+            member if isinstance(member, Model) else load_model(member, self.trust)
+            for each in given
+            for member in ([each] if isinstance(each, Model) else members(each))
+        ]
+
+    @cached_property
+    def _backends(self) -> list["TorchBackend"]:
+        from .devices import choose_device
+        from .torch_backend import TorchBackend
+
+        device = choose_device(self.device)
+        return [
+            TorchBackend(model.network, self._adjusted(model), device, self.precision, self.tile, self.flips)
+            for model in self.models
+        ]
+
+    @property
+    def name(self) -> str:
+        """The models' names."""
+        return " + ".join(model.name for model in self.models)
+
+    @property
+    def settings(self) -> Settings:
+        """The first model's settings, with ``counting`` and ``diameter`` applied."""
+        return self._backends[0].settings
+
+    def __call__(self, image: ImageLike) -> Segmentation:
+        """Segment an array whose channels, if any, come first or last; a file; or a tuple of one file a channel."""
+        prepared = self.prepare(image)
+        return self.segment(self.maps(prepared), prepared)
+
+    def prepare(self, image: ImageLike, name: str = "the image") -> Prepared:
+        """Read an image and give it the model's channels, brightness and scale."""
+        if isinstance(image, str | os.PathLike):
+            image = ImageSource(Path(image))
+        if isinstance(image, ImageSource | tuple):
+            image = read_image(image)
+        picture = image if isinstance(image, Picture) else from_array(image, self.settings.spatial_dims)
+        return preprocess(picture, self.settings, self.channel, name)
+
+    def maps(self, prepared: Prepared, first: np.ndarray | None = None) -> np.ndarray:
+        """Run the networks. Returns class probabilities, background first, then the depth map if there is one.
+
+        ``first`` stands in for the first model's maps, where the caller has computed them.
+        """
+        maps = self._backends[0].maps(prepared.image) if first is None else first
+        own = self.settings.model_dump(include=PREPROCESSING)
+        for done, member in enumerate(self._backends[1:], start=1):
+            alike = member.settings.model_dump(include=PREPROCESSING) == own
+            image = prepared.image if alike else preprocess(prepared.picture, member.settings, self.channel).image
+            for mean, plane in zip(maps, member.maps(image), strict=True):
+                mean += (resize(plane, mean.shape) - mean) / (done + 1)
+        return maps
+
+    def objects(
+        self, maps: np.ndarray, prepared: Prepared, thresholds: Thresholds | None = None, basins: Basins | None = None
+    ) -> Objects:
+        """Turn maps into objects at the image's own size, by the model's thresholds or by others.
+
+        ``basins`` saves flooding the same maps again, and is used up.
+        """
+        thresholds, grid, dish = thresholds or self.settings.thresholds, prepared.grid, prepared.dish
+        if self.settings.counting == "components":
+            objects = find_objects(grid.maps_to_image(maps[: self.settings.classes]), "components", thresholds)
+            if dish:
+                objects.keep(dish.radius_at(*moments(objects.labels)[1].T) < RIM_TOLERANCE)
+            return objects
+        objects = find_objects(maps, "separate", thresholds, basins)
+        if dish:
+            centres = (moments(objects.labels)[1] + 0.5) / grid.zoom + [side.start for side in grid.window]
+            objects.keep(dish.radius_at(*centres.T) < RIM_TOLERANCE)
+        objects.labels = grid.labels_to_image(objects.labels, maps[1], thresholds.foreground)
+        sizes = sums_by_label(objects.labels)[1:]
+        objects.keep(np.pad(sizes, (0, len(objects) - len(sizes))) > 0)
+        return objects
+
+    def segment(self, maps: np.ndarray, prepared: Prepared) -> Segmentation:
+        """Find the objects in maps, measure them and judge the result."""
+        objects = self.objects(maps, prepared)
+        spacing, unit = self.pixel_spacing(prepared)
+        table = measure_objects(objects, prepared.picture, spacing)
+        return Segmentation(objects.labels, table, unit, flags_of(objects.labels, table, maps, prepared, self.settings))
+
+    def pixel_spacing(self, prepared: Prepared) -> tuple[tuple[float, ...], str]:
+        """Return the size of the image's pixels along each axis, and its unit. Without a unit, sizes are in pixels."""
+        picture = prepared.picture
+        if self.pixel_size:
+            return tuple(self.pixel_size * step / min(picture.spacing) for step in picture.spacing), "um"
+        if prepared.dish:
+            return (self.dish_mm / prepared.dish.diameter,) * 2, "mm"
+        return (picture.spacing, picture.unit) if picture.unit else ((1.0,) * len(picture.shape), "px")
+
+    def _adjusted(self, model: "Model") -> Settings:
+        settings, changes = model.settings, dict[str, object]()
+        if self.counting == "separate" and settings.counting != "separate":
+            raise UserError(f"The model {model.name} was not trained to separate objects.")
+        if self.counting == "components":
+            changes |= {"counting": "components", "thresholds": Thresholds(foreground=settings.thresholds.foreground)}
+        if self.diameter:
+            if not settings.object_diameter or settings.dish_pixels or settings.resize:
+                raise UserError(f"The model {model.name} does not take its scale from the objects; leave diameter out.")
+            changes["scale"] = min(LARGEST_SCALE, settings.object_diameter / self.diameter)
+        return settings.model_copy(update=changes)
+
+
+def _outputs(settings: Settings) -> tuple[object, ...]:
+    return settings.spatial_dims, settings.class_values, settings.counting, bool(settings.dish_pixels)

@@ -1,0 +1,97 @@
+"""From an image as it was read to the network's input. Training and every way of predicting use this one function."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..core.errors import UserError
+from ..core.settings import Component, Normalisation, Settings
+from ..data.artefacts import remove_artefacts
+from ..data.channels import select_channels
+from ..data.intensity import VALUE_RANGE, against_agar, offset_and_unit, photo_range
+from ..data.picture import Picture
+from ..plates.dish import AGAR_SHARE, Dish, find_dish
+from .grid import DISH_MARGIN, Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """An image as a model sees it.
+
+    Attributes:
+        image: the network's input, as channels and then the working grid's axes.
+        picture: the image as it was read.
+        grid: the way between the two.
+        dish: for a model of plates, the dish if one was found.
+    """
+
+    image: np.ndarray
+    picture: Picture
+    grid: Grid
+    dish: Dish | None
+
+
+def preprocess(picture: Picture, settings: Settings, channel: int | None = None, name: str = "the image") -> Prepared:
+    """Give an image the model's channels, brightness and scale.
+
+    Args:
+        picture: the image as it was read.
+        settings: the model's.
+        channel: use only this channel, counted from 1.
+        name: what to call the image in an error.
+    """
+    normalisation = settings.normalisation
+    try:
+        if len(picture.shape) != (dims := settings.spatial_dims):
+            raise UserError(f"it is {len(picture.shape)}D, of size {picture.shape}, and the model is {dims}D")
+        changed = replace(picture, pixels=_transformed(picture.pixels, settings.transforms_before))
+        pixels = select_channels(changed, settings.channels, channel, settings.blend_channels)
+        pixels = pixels if normalisation.is_fixed else remove_artefacts(pixels)
+        dish = find_dish(pixels) if settings.dish_pixels else None
+        grid = Grid.plan(picture, settings, dish)
+    except UserError as error:
+        raise UserError(f"Cannot use {name}: {error}.") from error
+    # Half precision halves a mosaic's memory, but cannot hold raw values.
+    image = np.empty((len(pixels), *grid.turned_shape), np.float32 if normalisation.method == "none" else np.float16)
+    if normalisation.method == "plate":
+        image[:] = _against_the_agar(pixels, grid, dish)
+    else:
+        # A photo's colours keep their balance; other channels are each brought to full contrast.
+        for group in [slice(None)] if picture.rgb else [slice(index, index + 1) for index in range(len(pixels))]:
+            _normalise(pixels[group], grid, normalisation, out=image[group])
+    image = np.broadcast_to(image, (settings.channels, *image.shape[1:]))
+    return Prepared(_transformed(image, settings.transforms_after), picture, grid, dish)
+
+
+def _normalise(pixels: np.ndarray, grid: Grid, normalisation: Normalisation, out: np.ndarray) -> None:
+    fixed = normalisation.is_fixed
+    offset, unit = (normalisation.offset, normalisation.unit) if fixed else offset_and_unit(pixels, normalisation)
+    for channel, target in zip(pixels, out, strict=True):
+        plane = grid.to_working(channel)
+        if normalisation.window:
+            plane.clip(*normalisation.window, out=plane)
+        plane -= offset
+        plane /= unit
+        target[:] = plane.clip(*VALUE_RANGE, out=plane) if normalisation.method == "percentile" else plane
+
+
+def _against_the_agar(pixels: np.ndarray, grid: Grid, dish: Dish | None) -> np.ndarray:
+    black, span = photo_range(pixels)
+    photo = np.stack([(grid.to_working(channel) - black) / span for channel in pixels])
+    radius = dish.radius_at(*grid.image_positions()) if dish else np.zeros(grid.shape)
+    agar = np.median(photo[:, ::4, ::4][:, radius[::4, ::4] <= max(AGAR_SHARE, radius[::4, ::4].min())], axis=1)
+    return against_agar(photo, agar) * (radius < DISH_MARGIN)
+
+
+def _transformed(pixels: np.ndarray, transforms: Sequence[Component]) -> np.ndarray:
+    """Run the MONAI transforms that a model carries. Most models have none, and so need no MONAI here."""
+    for transform in transforms:
+        import monai.transforms
+
+        try:
+            step = getattr(monai.transforms, transform.name)(keys="image", **transform.args)
+            pixels = np.asarray(step({"image": pixels.astype(np.float32)})["image"], np.float32)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"the model's transform {transform.name} fails ({str(error).rstrip('.')})") from error
+    return pixels

@@ -1,0 +1,1 @@
+"""A results folder as a record: each image's stored result, and the tables that follow from those."""

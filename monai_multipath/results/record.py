@@ -1,0 +1,193 @@
+"""The stored results: one file for each image, and one for what they share."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import JsonValue, ValidationError
+
+from .. import __version__
+from ..core.errors import UserError
+from ..core.files import sha256_of, write_bytes, write_json
+from ..core.options import differences
+from ..core.settings import Strict
+from ..plates.concentration import COUNTABLE
+from ..plates.sheet import Plating
+
+RECORD_FOLDER = "record"
+SHARED_FILE = "shared.json"
+FORMAT_VERSION = 2
+"""The first results folders, which stored only their tables and their page, count as version 1."""
+# These formats keep their pixels in another file of the same stem.
+HEADER_SUFFIXES = (".mhd", ".nhdr")
+
+
+def now() -> str:
+    """Return the local time with its zone, to the second."""
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def hash_of_input(*paths: Path) -> str:
+    """Hash an image's files, a DICOM folder's included. A file that cannot be opened gives an empty text."""
+    try:
+        files = [file for path in paths for file in _files_of(path)]
+        return sha256_of(*files)
+    except OSError:
+        return ""
+
+
+def _files_of(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted(file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
+    if path.suffix.lower() in HEADER_SUFFIXES:
+        return sorted(
+            file for file in path.parent.iterdir() if file.name.startswith(f"{path.stem}.") and file.is_file()
+        )
+    return [path]
+
+
+class Method(Strict):
+    """What made a result. For one from format version 1, only the model's name is known."""
+
+    model: str
+    weights_sha256: list[str] = []
+    model_settings: list[dict[str, JsonValue]] = []
+    options: dict[str, JsonValue] = {}
+
+    def differences_from(self, earlier: "Method") -> list[str]:
+        """Describe what would make this method's numbers differ from those of an earlier one."""
+        other_model = f"the model was {earlier.model} and is now {self.model}"
+        if not earlier.weights_sha256:
+            return [other_model] * (earlier.model != self.model)
+        if earlier.weights_sha256 != self.weights_sha256:
+            return [other_model if earlier.model != self.model else f"the model {self.model} has other weights"]
+        pairs = zip(earlier.model_settings, self.model_settings, strict=True)
+        changed = [f"the model's {change}" for before, after in pairs for change in differences(before, after)]
+        unset = dict.fromkeys([*earlier.options, *self.options])
+        return changed + differences(unset | earlier.options, unset | self.options)
+
+
+class Entry(Strict):
+    """One image's result, without its objects and its picture, which :meth:`Record.details` reads.
+
+    Attributes:
+        name: the image's, unique in the folder.
+        position: its place in the tables.
+        path: where the image was; empty if that is not known.
+        scene: which of the file's images it is, if the file holds several.
+        sha256: of the image's file.
+        date: when the result was made.
+        version: of the program that made it.
+        method: the model and its options; absent if the image has no result.
+        row: its line of ``counts.csv``.
+        files: what was written for it, relative to the results folder.
+        error: why the last attempt at the image failed.
+    """
+
+    name: str
+    position: int
+    path: str = ""
+    scene: int | None = None
+    sha256: str = ""
+    date: str = ""
+    version: str = __version__
+    method: Method | None = None
+    row: dict[str, JsonValue] = {}
+    files: list[str] = []
+    error: str = ""
+
+    @property
+    def flags(self) -> list[str]:
+        """The reasons for a person to look at the image."""
+        return [flag for flag in str(self.row.get("flags", "")).split(" | ") if flag]
+
+
+class Shared(Strict):
+    """What a folder's images have in common.
+
+    Attributes:
+        method: that of the latest job.
+        count_columns: of ``counts.csv``.
+        object_columns: of ``objects.csv``, between ``image`` and ``unit``.
+        legend: what each colour of the outlines means, by its place in the palette.
+        platings: the lines of every sheet that was given.
+        countable: the range for CFU/mL.
+        earlier_samples: rows of ``samples.csv`` from format version 1, which did not keep its sheet.
+    """
+
+    format_version: Literal[2] = 2
+    method: Method
+    count_columns: list[str]
+    object_columns: list[str]
+    legend: dict[int, str] = {}
+    platings: list[Plating] = []
+    countable: tuple[int, int] = COUNTABLE
+    earlier_samples: list[dict[str, JsonValue]] = []
+
+    @property
+    def is_plates(self) -> bool:
+        """Whether the images are Petri dishes."""
+        return "class" in self.count_columns
+
+
+class Record:
+    """Reads and writes the ``record`` folder inside a results folder.
+
+    An image's file has two lines of JSON: its :class:`Entry`, then its objects and its picture. So listing the
+    entries reads little, and memory does not grow with what the folder holds.
+    """
+
+    def __init__(self, results: Path) -> None:
+        self.path = results / RECORD_FOLDER
+
+    def shared(self) -> Shared | None:
+        """Read what the images share, if the folder has a record."""
+        path = self.path / SHARED_FILE
+        if not path.exists():
+            return None
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format_version"] > FORMAT_VERSION:
+                raise UserError(f"{self.path.parent} was written by a later release; upgrade monai-multipath.")
+            return Shared.model_validate(content)
+        except (json.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
+            raise UserError(f"{path} is damaged; choose another folder for the results.") from error
+
+    def save_shared(self, shared: Shared) -> None:
+        """Store what the images share."""
+        write_json(self.path / SHARED_FILE, shared.model_dump())
+
+    def entries(self) -> dict[str, Entry]:
+        """Read every image's entry, in the order of the tables."""
+        return {entry.name: entry for entry in sorted(self._read_entries(), key=lambda entry: entry.position)}
+
+    def _read_entries(self) -> Iterator[Entry]:
+        for path in self.path.glob("[0-9a-f]*.jsonl"):
+            try:
+                with path.open("rb") as file:
+                    entry = Entry.model_validate(json.loads(file.readline()))
+            except ValueError as error:
+                raise UserError(f"{path} is damaged; remove it, and its image will be counted again.") from error
+            if path == self._file(entry.name):  # A copy that a syncing program made is passed over.
+                yield entry
+
+    def details(self, name: str) -> dict[str, Any]:
+        """Read an image's ``objects``, as lists by column, and the ``view`` that the page shows."""
+        with self._file(name).open("rb") as file:
+            file.readline()
+            return {"objects": {}, "view": {}} | json.loads(file.readline())
+
+    def save(self, entry: Entry, details: Mapping[str, Any]) -> None:
+        """Store one image's result, whole or not at all."""
+        write_bytes(self._file(entry.name), f"{json.dumps(entry.model_dump())}\n{json.dumps(details)}\n".encode())
+
+    def remove(self, name: str) -> None:
+        """Forget an image."""
+        self._file(name).unlink()
+
+    def _file(self, name: str) -> Path:
+        return self.path / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}.jsonl"

@@ -1,0 +1,289 @@
+"""Choosing a model's settings from the data."""
+
+import inspect
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nibabel import orientations
+from pydantic import ValidationError
+
+from ..core.errors import UserError, describe_invalid
+from ..core.options import TrainOptions
+from ..core.settings import Component, Normalisation, Settings, Thresholds
+from ..data.check import DataCheck, Record
+from ..data.images import read_image
+from ..data.sizes import ball_size
+from ..inference.grid import spacing_in
+from ..inference.model import make_network
+from ..networks.presets import resolve_pathways
+from ..networks.registry import SIZE_ARGUMENTS, network_class, size_multiple
+from ..objects.discs import fit_discs
+from ..objects.truth import load_truth
+from ..plates.dish import find_dish
+
+# Objects are brought into this range of diameters: smaller ones lose their outline, larger ones waste time.
+WORKING_DIAMETERS = (10, 22)
+DISH_PIXELS = 1024
+COLONY_DIAMETER = 16
+USUAL_COLONY_SIZE = 300
+PLATE_CROP = 160
+DECISIVE_LEAD = 8
+LARGEST_NOISE_FLOOR = 50
+THICK_SLICES = 3
+CT_IMAGES, CT_VOXELS = 50, 10_000
+PATCH_SIDE = 16
+
+
+@dataclass(frozen=True)
+class ModelParts:
+    """What a training config says about the model, as plain values.
+
+    Attributes:
+        network: the definition of the network that will be trained.
+        is_default: whether that is the installed config's, which nobody chose.
+        is_built: whether the config builds the network itself, so that the plan cannot fit it to the data.
+        transforms_before: MONAI's transforms that the config runs before the working grid.
+        transforms_after: those that it runs after it.
+        inferer: MONAI's, if the config validates with one.
+    """
+
+    network: Component
+    is_default: bool = False
+    is_built: bool = False
+    transforms_before: list[Component] = field(default_factory=list)
+    transforms_after: list[Component] = field(default_factory=list)
+    inferer: Component | None = None
+
+
+def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent: Settings | None = None) -> Settings:
+    """Choose what the options leave open. A ``parent`` lends its input, its network and its thresholds."""
+    records = data.records
+    dims = len(records[0].shape)
+    dish_pixels = options.dish_pixels or (parent.dish_pixels if parent else DISH_PIXELS * _are_plates(records) or None)
+    if (parent and parent.spatial_dims != dims) or (dish_pixels and dims != 2):
+        raise UserError(f"The data is {dims}D and the model is not.")
+    counting = options.counting or ("components" if data.labels == "classes" else "separate")
+    if len(data.class_values) > 1 and (counting == "separate" or dish_pixels):
+        raise UserError("Separating objects and counting plates need one class; use --labels instances or binary.")
+    in_data = 3 if dish_pixels else max(1 if record.grey else record.channels for record in records)
+    channels = options.channels or (parent.channels if parent else in_data)
+    unit = Counter(record.unit for record in records if record.unit).most_common(1)
+    spacing_unit: Any = unit[0][0] if unit and dims == 3 else ""
+    spacing = _median_spacing(records, spacing_unit) if dims == 3 else None
+    diameters = [] if dish_pixels or data.labels == "classes" else _diameters(records)
+    scale = options.scale or _scale(diameters, parent, dims)
+    diameter = COLONY_DIAMETER if dish_pixels else round(float(np.median(diameters)) * scale, 1) if diameters else None
+    resize = options.resize or (parent.resize if parent else None)
+    widest = float(np.percentile(diameters, 90)) * scale if diameters else 0
+    usual_crop = [resize] if resize else [PLATE_CROP] if dish_pixels else _crop(records, scale, widest, spacing)
+
+    outputs = len(data.class_values) + 1 + (counting == "separate")
+    sizes = {"spatial_dims": dims, "in_channels": channels, "out_channels": outputs}
+    network = _network(parts, parent, spacing)
+    network, crop, multiple = _fit_network(network, sizes, options.crop, usual_crop, parts.is_built)
+    if dish_pixels and len(set(crop)) > 1:
+        raise UserError(f"The crop for plates is one number, not {crop}.")
+    try:
+        return Settings(
+            network=network,
+            spatial_dims=2 if dims == 2 else 3,
+            channels=channels,
+            blend_channels=channels == 1 and not all(record.grey for record in records),
+            labels=data.labels,
+            class_values=data.class_values,
+            class_names=data.class_names if data.labels == "classes" else {},
+            counting=counting,
+            normalisation=_normalisation(data, options, parent, bool(dish_pixels)),
+            transforms_before=_with_inherited(parts.transforms_before, parent.transforms_before if parent else []),
+            transforms_after=_with_inherited(parts.transforms_after, parent.transforms_after if parent else []),
+            inferer=parts.inferer,
+            scale=scale,
+            spacing=spacing,
+            spacing_unit=spacing_unit,
+            resize=resize,
+            dish_pixels=dish_pixels,
+            object_diameter=diameter,
+            crop=crop,
+            size_multiple=multiple,
+            thresholds=_starting_thresholds(counting, diameter, dims, bool(dish_pixels), parent),
+        )
+    except ValidationError as error:
+        raise UserError(f"The model cannot be trained as it is set: {describe_invalid(error)}.") from error
+
+
+def working_pixels(record: Record, settings: Settings) -> float:
+    """Estimate the number of an image's pixels on the working grid."""
+    if side := settings.resize or settings.dish_pixels:
+        return float(side**settings.spatial_dims)
+    return float(np.prod(record.shape)) * settings.scale**settings.spatial_dims
+
+
+def fits_network(parts: ModelParts, settings: Settings) -> bool:
+    """Tell whether a config names no network of its own, or the one in ``settings``."""
+    networks = _for_thick_slices(parts.network, settings.spacing), settings.network
+    planned = (*SIZE_ARGUMENTS, "img_size")
+    own, other = ((each.name, {k: v for k, v in each.args.items() if k not in planned}) for each in networks)
+    return parts.is_default or own == other
+
+
+def _network(parts: ModelParts, parent: Settings | None, spacing: list[float] | None) -> Component:
+    if parent and (parts.is_built or not fits_network(parts, parent)):
+        raise UserError("A model that is fine-tuned keeps its network; leave network and network_def as they are.")
+    if parent:
+        return parent.network
+    return parts.network if parts.is_built else _for_thick_slices(parts.network, spacing)
+
+
+def _fit_network(
+    network: Component, sizes: dict[str, int], crop: list[int] | None, usual_crop: list[int], is_built: bool
+) -> tuple[Component, list[int], int]:
+    """Give a network the data's axes and channels. Returns it, a crop that suits it, and its size multiple."""
+    dims, args = sizes["spatial_dims"], dict[str, Any](network.args)
+    try:
+        parameters = inspect.signature(network_class(network.name, trust=True)).parameters
+    except ValueError as error:
+        raise UserError(f"The network cannot be built: {error}.") from error
+    for name, needed in sizes.items():
+        given = args.get(name, parameters[name].default) if name in parameters else needed
+        if is_built and given != needed:
+            depth = ": one for each class, and one to separate objects unless --counting is components"
+            raise UserError(f"The network's {name} is {given} and must be {needed}{depth * (name == 'out_channels')}.")
+        args |= {name: needed} if name in parameters else {}
+    if "img_size" in args and (is_built or not crop):
+        crop = np.ravel(args["img_size"]).tolist()
+    crop = crop or usual_crop
+    if len(crop) not in (1, dims):
+        raise UserError(f"The crop is one number or {dims}, not {crop}.")
+    try:
+        fitted = Component(name=network.name, args=args)
+        fixed = "img_size" in args
+        multiple = PATCH_SIDE if fixed else size_multiple(make_network(fitted, True), sizes["in_channels"], dims)
+    except UserError:
+        raise
+    except ValueError as error:
+        raise UserError(f"The network {network.name} cannot be trained here: {error}.") from error
+    crop = [max(2, round(side / multiple)) * multiple for side in crop * (dims // len(crop))]
+    args |= {"img_size": crop} if fixed else {}
+    return Component(name=network.name, args=args), crop, multiple
+
+
+def _with_inherited(own: list[Component], inherited: list[Component]) -> list[Component]:
+    """A run's own config lists its transforms too, and fine-tuning with it must not run them twice."""
+    return own if own[: len(inherited)] == inherited else inherited + own
+
+
+def _are_plates(records: Sequence[Record]) -> bool:
+    """Photos with boxes, dots or polygons are plates if most show a dish. A clear lead ends the count early."""
+    if not all(record.case.marks and len(record.shape) == 2 for record in records):
+        return False
+    lead = 0
+    for index in np.random.default_rng(0).permutation(len(records)):
+        lead += 1 if _shows_dish(records[index].case.image, records[index].image_digest) else -1
+        if abs(lead) >= DECISIVE_LEAD:
+            break
+    return lead >= 0
+
+
+@lru_cache(maxsize=256)
+def _shows_dish(image: tuple[Path, ...], digest: str) -> bool:
+    """A comparison asks once for every network and fold. ``digest`` tells a changed file apart."""
+    return find_dish(read_image(image).pixels) is not None
+
+
+def _diameters(records: Sequence[Record]) -> list[float]:
+    """Of each image's median object. Dots have no size, so discs are fitted to some of them."""
+    diameters = [record.diameter for record in records if record.diameter]
+    dotted = [(record.case, record.case.marks) for record in records if record.case.marks and record.case.marks.dots]
+    for case, marks in [] if diameters else dotted[:5]:
+        picture = read_image(case.image)
+        diameters.append(2 * float(np.median(fit_discs(picture.pixels, marks.on(picture).extents()[:50])[:, 2])))
+    return diameters
+
+
+def _scale(diameters: Sequence[float], parent: Settings | None, dims: int) -> float:
+    if not diameters:
+        return parent.scale if parent else 1.0
+    smallest, largest = WORKING_DIAMETERS
+    small, typical = np.percentile(diameters, (10, 50))
+    if parent and parent.object_diameter:
+        largest = max(smallest, round(parent.object_diameter))
+    scale = smallest / typical if typical < smallest else min(1, max(largest / typical, smallest / small))
+    scale = float(np.clip(scale, 0.02, 3 if dims == 2 else 1.5))
+    return 1.0 if 0.9 < scale < 1.15 else float(f"{scale:.2g}")
+
+
+def _along_world_axes(values: Any, record: Record) -> np.ndarray:
+    return np.array(values)[np.argsort(orientations.io_orientation(record.affine)[:, 0])]
+
+
+def _median_spacing(records: Sequence[Record], unit: str) -> list[float]:
+    steps = [spacing_in(unit, tuple(np.linalg.norm(record.affine[:3, :3], axis=0)), record.unit) for record in records]
+    spacings = [_along_world_axes(step, record) for step, record in zip(steps, records, strict=True)]
+    return [float(f"{value:.6g}") for value in np.median(spacings, axis=0)]
+
+
+def _for_thick_slices(network: Component, spacing: list[float] | None) -> Component:
+    """A preset's pathways do not pool across slices that are far thicker than the pixels are wide."""
+    preset = network.args.get("pathways")
+    thick = [size >= THICK_SLICES * min(spacing) for size in spacing] if spacing else []
+    if not isinstance(preset, str) or not any(thick):
+        return network
+    pathways: Any = [
+        [[1 if skip else size for size, skip in zip(window, thick, strict=True)], list(widths)]
+        for window, widths in resolve_pathways(preset, 3)
+    ]
+    return Component(name=network.name, args=network.args | {"pathways": pathways})
+
+
+def _crop(records: Sequence[Record], scale: float, widest: float, spacing: list[float] | None) -> list[int]:
+    if spacing is None:
+        shortest = np.median([min(record.shape) for record in records]) * scale
+        return [int(min(shortest, np.clip(2.5 * widest, 96, 192) if widest else 128))]
+    sizes = np.median([_along_world_axes(record.shape, record) for record in records], axis=0) * scale
+    return [int(min(size, 64 * min(spacing) / step)) for size, step in zip(sizes, spacing, strict=True)]
+
+
+def _normalisation(data: DataCheck, options: TrainOptions, parent: Settings | None, plates: bool) -> Normalisation:
+    if window := options.window:
+        return Normalisation(method="window", window=window, offset=window[0], unit=window[1] - window[0])
+    if parent and options.normalisation is None:
+        return parent.normalisation
+    is_ct = data.is_ct and data.records[0].channels == 1
+    method = options.normalisation or ("plate" if plates else "ct" if is_ct else "percentile")
+    if method == "ct":
+        return _ct_normalisation(data)
+    if method == "plate" and len(data.records[0].shape) != 2:
+        raise UserError("The plate normalisation is for 2D photos.")
+    contrasts = [min(record.contrast, 1e6) for record in data.records if data.object_count(record)]
+    # Low enough to leave nearly every image with objects at full contrast.
+    floor = min(LARGEST_NOISE_FLOOR, 0.8 * float(np.percentile(contrasts, 20))) if method == "percentile" else 0
+    return Normalisation(method=method, noise_floor=round(floor, 1))
+
+
+def _ct_normalisation(data: DataCheck) -> Normalisation:
+    """nnU-Net's scheme: clip to the labelled voxels' 0.5th and 99.5th percentiles, then z-score by their values."""
+    records, random, samples = [r for r in data.records if data.object_count(r)], np.random.default_rng(0), []
+    if records[0].channels > 1:
+        raise UserError("The ct normalisation is for images of one channel.")
+    for record in records[:: -(-len(records) // CT_IMAGES)]:
+        picture = read_image(record.case.image)
+        labelled = load_truth(record.case, picture, data.labels, data.class_values).class_map() > 0
+        samples.append(random.choice(picture.pixels[0][labelled], CT_VOXELS))
+    values = np.concatenate(samples).astype(float)
+    low, high = np.percentile(values, (0.5, 99.5)).tolist()
+    return Normalisation(method="ct", window=(low, high), offset=values.mean(), unit=values.std() or 1)
+
+
+def _starting_thresholds(
+    counting: str, diameter: float | None, dims: int, plates: bool, parent: Settings | None
+) -> Thresholds:
+    if counting == "components":
+        return Thresholds()
+    least = 2 if plates else max(2, round(0.03 * ball_size(diameter or 0, dims)))
+    start = parent.thresholds if parent and parent.counting == counting else Thresholds(min_size=least, confidence=0.45)
+    return start.model_copy(update={"usual_size": USUAL_COLONY_SIZE}) if plates else start

@@ -1,0 +1,223 @@
+"""A run from its first step to a finished bundle: claiming the folder, checkpoints, resuming and the last steps."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ignite.engine import Engine, Events
+
+from ..core import ranks
+from ..core.errors import UserError
+from ..core.files import locked, write_json
+from ..core.options import TrainOptions
+from ..core.settings import WEIGHTS_FILE
+from ..core.terminal import say
+from ..handlers.schedule import Clock
+from ..handlers.validation import BestWeights, weights_of
+from ..inference.devices import mixed_type, reuse_freed_memory, training_precision
+from ..networks.registry import copy_network, unwrapped
+from .checkpoint import LAST_FILE, RECORD_FILE, StoredRun, options_to_store, save_tensors
+from .folder import check_output_folder, write_configs
+from .plan import OF_ONE_RUN, Plan, TrainingConfig
+from .preflight import check_before_training
+from .tuning import tune_thresholds
+
+
+class RunSaver:
+    """Keep a run in its folder: a checkpoint after every epoch, and at the end a bundle with tuned thresholds.
+
+    The checkpoint holds the state of the trainer's network, its optimiser, and every handler or scheduler that has a
+    ``state_dict``. It is written first and atomically, and the other weight files follow from it.
+
+    Args:
+        plan: the run's.
+        options: are stored, so that the run can be resumed without them.
+        config: is saved as the run's ``train.json``.
+        bundle_root: lends the run its other configs and its scripts.
+        clock: the run's.
+        best: keeps the best weights, and knows the evaluator.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        options: TrainOptions,
+        config: TrainingConfig,
+        bundle_root: str | Path,
+        clock: Clock,
+        best: BestWeights,
+    ) -> None:
+        self.plan, self.options, self.config, self.bundle_root = plan, options, config, Path(bundle_root)
+        self.clock, self.best, self.folder = clock, best, plan.output_dir
+        self._has_run = self._finished = False
+        self._max_epochs = plan.hyperparameters.max_epochs
+        self._saved_best: Any = None
+
+    def attach(self, engine: Engine) -> None:
+        """The saver is attached for the length of a run, by :meth:`around`, and so comes after every other handler."""
+
+    @contextmanager
+    def around(self, trainer: Any) -> Iterator[None]:
+        reuse_freed_memory()
+        if not self._has_run:
+            ranks.on_main(lambda: check_output_folder(self.folder, self.options.resume))
+            check_before_training(self.plan, trainer, self.best.evaluator, _stateful_handlers(trainer))
+            self._max_epochs = trainer.state.max_epochs
+        with ExitStack() as cleanup:
+            ranks.on_main(lambda: cleanup.enter_context(locked(self.folder)))
+            if ranks.local_rank() == 0:
+                shutil.rmtree(self.plan.cache_dir, ignore_errors=True)
+                cleanup.callback(shutil.rmtree, self.plan.cache_dir, ignore_errors=True)
+            if not self._has_run:
+                self._begin(trainer)
+            was_done = self._finished and "seconds_taken" in json.loads((self.folder / RECORD_FILE).read_bytes())
+            self._has_run, epoch = True, trainer.state.epoch
+            try:
+                with trainer.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch):
+                    yield
+                if trainer.state.epoch > epoch or not was_done:
+                    self._finish(trainer)
+            except KeyboardInterrupt:
+                if ranks.is_main() and not (self.folder / WEIGHTS_FILE).exists():
+                    save_tensors(self.folder / WEIGHTS_FILE, weights_of(trainer.network))  # The best there are.
+                say(f"\nStopped. The best model so far is in {self.folder}; continue with --resume.")
+                raise
+        say(self._outcome(trainer))
+
+    def _begin(self, trainer: Any) -> None:
+        ranks.on_main(lambda: check_output_folder(self.folder, self.options.resume))
+        stored = StoredRun.find(self.folder)
+        resumes = stored is not None and stored.has_begun
+        if stored and resumes:
+            self._restore(trainer, stored)
+        say("\n".join([*self.plan.notes, *self._choices(trainer)]))
+        ranks.gather(None)
+        # The checkpoint comes first: it is what marks the folder as a run.
+        ranks.on_main(lambda: self._save(trainer))
+        if not resumes:
+            ranks.on_main(lambda: write_configs(self.folder, self.plan.settings, self._source(), self.bundle_root))
+        if not self._finished:
+            ranks.on_main(lambda: write_json(self.folder / RECORD_FILE, self._record(trainer)))
+
+    def _restore(self, trainer: Any, stored: StoredRun) -> None:
+        if stored.processes != ranks.world_size():
+            raise stored.changed(f"it had {stored.processes} processes and now has {ranks.world_size()}")
+        parts = {"network": unwrapped(trainer.network), "optimizer": trainer.optimizer} | _stateful_handlers(trainer)
+        for name, part in parts.items():
+            if name in stored.states:
+                part.load_state_dict(stored.states[name])
+        steps = stored.epoch * trainer.state.epoch_length if stored.iteration is None else stored.iteration
+        trainer.state.epoch, trainer.state.iteration = stored.epoch, steps
+        self.clock.step, self._finished = steps, stored.finished
+        if stored.finished:
+            trainer.state.max_epochs = stored.epoch
+        if self.best.metrics and "val_score" not in self.best.metrics:  # Format versions 1 and 2 did not store it.
+            figures = [(self.best.metrics.get(f"val_{name}", 0), w) for name, w in self.plan.score_weights.items()]
+            self.best.metrics["val_score"] = sum(figure * weight for figure, weight in figures)
+
+    def _end_epoch(self, trainer: Any) -> None:
+        epoch = trainer.state.epoch
+        self._finished = bool(trainer.should_terminate) or epoch >= trainer.state.max_epochs
+        if self._finished and self.best.validated != epoch:
+            self.best.evaluator.run(epoch)
+        ranks.on_main(lambda: self._save(trainer))
+
+    def _save(self, trainer: Any) -> None:
+        weights = weights_of(trainer.network)
+        if not all(value.isfinite().all() for value in weights.values()):
+            raise UserError(
+                "The weights became NaN or infinite; the last good model is intact. Lower the learning rate."
+            )
+        states = {name: part.state_dict() for name, part in _stateful_handlers(trainer).items()}
+        StoredRun(
+            folder=self.folder,
+            options=options_to_store(self.options, self.folder),
+            edits=self.config.edits,
+            data_digest=self.plan.data_digest,
+            processes=ranks.world_size(),
+            epoch=trainer.state.epoch,
+            iteration=trainer.state.iteration,
+            finished=self._finished,
+            states=states | {"network": weights, "optimizer": trainer.optimizer.state_dict()},
+        ).save()
+        if trainer.state.epoch:
+            save_tensors(self.folder / LAST_FILE, weights)
+        if self.best.weights and self.best.weights is not self._saved_best:
+            save_tensors(self.folder / WEIGHTS_FILE, self.best.weights)
+            self._saved_best = self.best.weights
+
+    def _finish(self, trainer: Any) -> None:
+        settings = self.plan.settings
+        if self.options.tune and settings.counting == "separate":
+            network = copy_network(unwrapped(trainer.network))
+            network.load_state_dict(self.best.weights)
+            thresholds = tune_thresholds(network, settings, self.best.evaluator)
+            settings = settings.model_copy(update={"thresholds": thresholds})
+            say(f"Thresholds: {thresholds}")
+        outcome = {"epochs_done": trainer.state.epoch, "seconds_taken": round(self.clock.elapsed(), 1)}
+        scores = {name: value for name, value in self.best.metrics.items() if abs(value) < float("inf")}
+        record = self._record(trainer) | outcome | {"best_epoch": self.best.epoch} | scores
+        ranks.on_main(lambda: settings.save(self.folder))
+        ranks.on_main(lambda: write_json(self.folder / RECORD_FILE, record))
+
+    def _source(self) -> dict[str, Any]:
+        """The config with the options' checked values, but without those that say where this run's files are."""
+        values = {name: value for name, value in self.options.as_json().items() if name not in OF_ONE_RUN}
+        return self.config.source | values
+
+    def _record(self, trainer: Any) -> dict[str, Any]:
+        return {"choices": self._choices(trainer)} | self.plan.record() | self._as_trained(trainer)
+
+    def _as_trained(self, trainer: Any) -> dict[str, Any]:
+        """The config may have given the trainer or the optimiser other numbers than the plan's."""
+        numbers = self.plan.hyperparameters
+        return {
+            "epochs": numbers.epochs if self._max_epochs == numbers.max_epochs else self._max_epochs,
+            "batch_size": getattr(trainer.data_loader, "batch_size", None) or numbers.batch_size,
+            "learning_rate": trainer.optimizer.defaults.get("lr") or numbers.learning_rate,
+        }
+
+    def _choices(self, trainer: Any) -> list[str]:
+        plan, settings, numbers = self.plan, self.plan.settings, self.plan.hyperparameters
+        parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
+        asked = training_precision(plan.device, self.options.precision, settings.spatial_dims)
+        precision = str(mixed_type(plan.device, asked) or "float32").removeprefix("torch.")
+        size = f"dish at {settings.dish_pixels} px" if settings.dish_pixels else f"scale {settings.scale:g}"
+        steps = [each.name for each in settings.transforms_before + settings.transforms_after]
+        inputs = [f"channels {settings.channels}", f"normalisation {settings.normalisation.method}", *steps]
+        trained = self._as_trained(trainer)
+        length = f"{trained['epochs']} epochs" if trained["epochs"] else f"{self.options.minutes:g} minutes in epochs"
+        simulated = f", and {numbers.simulated_share:.0%} of crops simulated" if numbers.simulated_share else ""
+        return [
+            f"Images:   {len(plan.split.kept)} to train on{simulated}; {len(plan.split.held_out)} to validate on",
+            f"Input:    {', '.join(inputs)}, {f'resize {settings.resize}' if settings.resize else size}",
+            f"Network:  {settings.network.name}, {parameters:,} parameters, "
+            f"counting {settings.counting}, {precision} on {plan.device}",
+            f"Schedule: {length} of {trainer.state.epoch_length} steps, batch size {trained['batch_size']}, "
+            f"crop {' x '.join(map(str, settings.crop))}, learning rate {trained['learning_rate']:g}",
+        ]
+
+    def _outcome(self, trainer: Any) -> str:
+        scores = self.best.metrics
+        dice = f"Dice {scores['val_dice']:.4f} (foreground), " if "val_dice" in scores else ""  # Marks have no area.
+        return (
+            f"Validation {dice}object F1 {scores['val_f1']:.3f} and count error {scores['val_count_error']:.1%} "
+            f"at the best epoch, {self.best.epoch} of {trainer.state.epoch}.\n"
+            f"The trained bundle is {self.folder}; its curves are in {self.folder / 'tensorboard'}."
+        )
+
+
+def _stateful_handlers(trainer: Any) -> dict[str, Any]:
+    """The trainer's handlers, and their schedulers, that keep a state. Each is named after its class."""
+    parts, seen = {}, Counter[str]()
+    for handler in trainer.handlers:
+        part = getattr(handler, "lr_scheduler", handler)
+        if hasattr(part, "state_dict") and hasattr(part, "load_state_dict"):
+            name = type(part).__name__
+            parts[f"{name} {seen[name] + 1}" if seen[name] else name] = part
+            seen[name] += 1
+    return parts

@@ -1,0 +1,102 @@
+"""Which images a run trains on, and which it validates on."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from monai.utils import ensure_tuple
+
+from ..core.errors import UserError
+from ..core.installed import SAMPLE
+from ..core.options import TrainOptions
+from ..data.cases import Case, Layout, make_case
+from ..data.check import DataCheck, check_data, check_layout
+from ..data.folds import Split, hold_out, with_groups
+from ..data.layouts import read_layouts
+from ..data.names import full_names
+
+MOST_VALIDATION_IMAGES = 40
+SPLIT_ATTEMPTS = 10
+Datalist = Sequence[Mapping[str, Any]]
+
+
+def check_training_data(
+    options: TrainOptions, training: Datalist | None, validation: Datalist | None, checked: DataCheck | None = None
+) -> DataCheck:
+    """Check the data, unless it is ``checked`` already, and leave out the images that must not be used.
+
+    ``training`` and ``validation`` are the datalists that a config gives its data sets in place of the plan's.
+    """
+    folders = options.dataset_dir or [SAMPLE]
+    if training is None and validation is None:
+        data = checked or check_data(folders, options.labels, options.masks)
+    else:
+        data = check_layout(_with_datalists(options, training, validation), options.labels)
+    data.require_clean()
+    excluded = full_names(options.exclude, (record.case.name for record in data.records))
+    data = replace(data, records=[r for r in data.records if r.case.name not in excluded and r.case.subset != "test"])
+    if any(record.case.marks and record.case.marks.count is not None for record in data.records):
+        raise UserError("Counts alone can score a model but not train one; add boxes, dots, polygons or masks.")
+    if not data.records:
+        raise UserError("No image is left to train on; those of a test set are never used.")
+    if not any(data.object_count(record) for record in data.records):
+        raise UserError("Every label is empty, so there is nothing to learn.")
+    return data
+
+
+def _with_datalists(options: TrainOptions, training: Datalist | None, validation: Datalist | None) -> Layout:
+    """Join a config's own datalists with the data folder, which supplies the side that they leave open."""
+    cases = [replace(_case_of(item), subset="training") for item in training or ()]
+    cases += [replace(_case_of(item), subset="validation") for item in validation or ()]
+    if training is not None and validation is not None:
+        return Layout(cases)
+    layout, listed = read_layouts(options.dataset_dir or [SAMPLE], options.masks), {_file_of(case) for case in cases}
+    others = [case for case in layout.cases if _file_of(case) not in listed and case.subset != "test"]
+    if not others or (len(others) == len(layout.cases) and not options.dataset_dir):
+        missing = "validate::dataset::data" if validation is None else "train::dataset::data"
+        raise UserError(f"The data folder has no other images to go with the datalist; set {missing} too.")
+    if validation is None:
+        others = others[:: -(-len(others) // MOST_VALIDATION_IMAGES)]
+    subset: Any = "validation" if validation is None else "training"
+    return replace(layout, cases=cases + [replace(case, subset=subset) for case in others])
+
+
+def _case_of(item: Mapping[str, Any]) -> Case:
+    if "case" in item:
+        return item["case"]
+    if not {"image", "label"} <= set(item):
+        raise UserError(f"Each item of a datalist needs the files of an 'image' and a 'label', unlike {dict(item)}.")
+    files = tuple(Path(file) for file in ensure_tuple(item["image"]))
+    return make_case(files[0].as_posix(), files, Path(item["label"]))
+
+
+def _file_of(case: Case) -> str:
+    return os.path.realpath(case.image[0])
+
+
+def choose_split(data: DataCheck, options: TrainOptions) -> Split:
+    """Hold out the images that the options or the data set name, or else a share of unrelated ones."""
+    cases = [record.case for record in data.records]
+    named = full_names(options.validation_images, (case.name for case in cases))
+    if named := named or {case.name for case in cases if case.subset == "validation"}:
+        if len(named) == len(cases):
+            raise UserError("The validation images leave none to train on.")
+        if options.groups:
+            raise UserError("The validation images are named already, so groups would change nothing; leave it out.")
+        return Split([c for c in cases if c.name not in named], [c for c in cases if c.name in named])
+    cases = with_groups(cases, options.groups) if options.groups else cases
+    share = min(options.validation_share, MOST_VALIDATION_IMAGES / len(cases))
+    counts = {record.case.name: data.object_count(record) for record in data.records}
+    usual = np.median([count for count in counts.values() if count])
+    # In a small data set, one draw can leave either side with almost nothing to learn from or to score.
+    splits = [hold_out(cases, share, options.seed + attempt) for attempt in range(SPLIT_ATTEMPTS)]
+    return max(splits, key=lambda s: min(usual, *(sum(counts[c.name] for c in side) for side in s[:2])))
+
+
+def digest_of(data: DataCheck) -> str:
+    """Hash the pixels and the labels of all images."""
+    return hashlib.sha256("".join(r.image_digest + r.label_digest for r in data.records).encode()).hexdigest()

@@ -1,0 +1,140 @@
+"""The network's input and its targets, on the working grid."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import Transform
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from ..core.settings import Settings
+from ..data.cases import Case
+from ..data.images import ImageSource
+from ..data.masks import UNKNOWN, UNRESOLVED
+from ..data.sizes import ball_size
+from ..inference.preprocessing import Prepared, preprocess
+from ..objects.depth import depth_and_weight
+from ..objects.truth import Truth
+from .files import Item, picture_of
+
+PIXEL_TARGETS = ("coverage", "depth", "weight")
+"""The keys that go with ``label``, pixel for pixel."""
+LARGE_BOX = 0.065  # Of the image's longer side.
+SPOTS_PER_IMAGE = 2000
+USUAL_DIAMETER = 16
+
+
+def _as_list(batch: list[Any], **_: Any) -> list[Any]:
+    return batch
+
+
+# PyTorch's own way to let any loader batch the records that go with an image.
+default_collate_fn_map.update(dict.fromkeys((Case, ImageSource, Prepared, Truth), _as_list))
+
+
+class ToWorkingGridd(Transform):
+    """Give ``image`` a model's channels, brightness and scale, and run the transforms that the model carries.
+
+    It adds ``prepared``, which holds the image as it was read and the way back to it.
+
+    Args:
+        settings: the model's.
+        channel: use only this channel of each image, counted from 1.
+    """
+
+    def __init__(self, settings: Settings, channel: int | None = None) -> None:
+        self.settings, self.channel = settings, channel
+
+    def __call__(self, data: Item) -> Item:
+        name = data.get("name", "the image")
+        prepared = preprocess(picture_of(data["image"]), self.settings, self.channel, name)
+        meta = {"filename_or_obj": getattr(data["image"], "meta", {}).get("filename_or_obj", name)}
+        image = MetaTensor(torch.from_numpy(prepared.image.astype(np.float32)), meta=meta)
+        return data | {"image": image, "prepared": prepared}
+
+
+def make_targets(
+    labels: np.ndarray,
+    classes: np.ndarray,
+    class_count: int,
+    object_diameter: float | None,
+    zoom: np.ndarray,
+    resample: Callable[[np.ndarray], np.ndarray] = lambda plane: plane,
+) -> dict[str, torch.Tensor]:
+    """Draw what a network is trained on, as described under :class:`MakeTargetsd`.
+
+    Args:
+        labels: each object's id, or ``UNKNOWN`` or ``UNRESOLVED``.
+        classes: each pixel's class.
+        class_count: background included.
+        object_diameter: of the usual object on the working grid. Without it there is no depth map.
+        zoom: working pixels for each of those of ``labels``.
+        resample: brings a plane to the working grid.
+    """
+    classes = np.where(labels == UNRESOLVED, 1, classes)
+    planes = {"coverage": [classes == index for index in range(1, class_count)]}
+    weight = np.ones(labels.shape, np.float32)
+    if object_diameter:
+        typical = ball_size(object_diameter, labels.ndim) / zoom.prod()
+        depth, weight = depth_and_weight(labels.clip(0), typical, tuple(zoom))
+        planes["depth"] = [depth]
+    planes["weight"] = [weight * (labels != UNKNOWN)]
+    # Rounded as the cache stores them, so that a crop is the same whether it comes from there or not.
+    targets = {
+        key: torch.from_numpy(np.stack([resample(plane).astype(np.float16) for plane in each])).float()
+        for key, each in planes.items()
+    }
+    most, index = targets["coverage"].max(0, keepdim=True)
+    return targets | {"label": (index + 1.0) * (most > 1 - targets["coverage"].sum(0))}
+
+
+class MakeTargetsd(Transform):
+    """Draw the item's ``truth`` at full resolution and bring it to the working grid.
+
+    It adds ``label``, each pixel's class index as in MONAI; ``coverage``, the share of the pixel that each foreground
+    class covers; ``depth``, the depth map; ``weight``, which is high for small objects and 0 where the truth is
+    unknown; and ``spots``, places on objects to centre crops on.
+
+    Args:
+        classes: their number, background included.
+        separate: add the depth map that separates objects.
+        object_diameter: of the usual object on the working grid, which gets weight 1.
+        hard: let each pixel belong wholly to one class, as the paper does.
+    """
+
+    def __init__(
+        self, classes: int, separate: bool = True, object_diameter: float | None = None, hard: bool = False
+    ) -> None:
+        self.classes, self.hard = classes, hard
+        self.object_diameter = (object_diameter or USUAL_DIAMETER) if separate else None
+
+    def __call__(self, data: Item) -> Item:
+        truth, grid = data["truth"], data["prepared"].grid
+        classes = truth.class_map()
+        labels = truth.labels if truth.boxes is None else _doubt_large_boxes(truth.labels, truth.boxes)
+        targets = make_targets(labels, classes, self.classes, self.object_diameter, grid.zoom, grid.to_working)
+        if self.hard:
+            targets["coverage"] = torch.cat([targets["label"] == index for index in range(1, self.classes)]).float()
+        return data | targets | {"spots": _spots(targets["label"][0].numpy(), targets["weight"][0].numpy())}
+
+
+def _doubt_large_boxes(labels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Large colonies are seldom discs, so the rest of such a box is not taught as background."""
+    labels = labels.copy()
+    for left, top, right, bottom in boxes.clip(0).astype(int):
+        if min(right - left, bottom - top) > LARGE_BOX * max(labels.shape):
+            part = labels[top:bottom, left:right]
+            part[part == 0] = UNKNOWN
+    return labels
+
+
+def _spots(label: np.ndarray, weight: np.ndarray) -> torch.Tensor:
+    """The loss's weights make small objects as likely as large ones."""
+    places = np.flatnonzero((label > 0) & (weight > 0))
+    if not len(places):
+        return torch.zeros((0, label.ndim), dtype=torch.int64)
+    odds = weight.ravel()[places].astype(float) ** 2
+    chosen = np.random.default_rng(0).choice(places, SPOTS_PER_IMAGE, p=odds / odds.sum())
+    return torch.from_numpy(np.stack(np.unravel_index(chosen, label.shape), axis=1))
