@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, echo
 
-from ..core.errors import UserError
+from ..core.errors import UserError, counted
 from ..core.options import EvaluateOptions, LabelOptions, PredictOptions, Recipe, Size, StudyOptions, TrainOptions
 from .options import with_options
 
@@ -67,7 +67,8 @@ def check(
     found = api.check(data, out, **options)
     for finding in found.findings:
         echo(f"{'Problem' if finding.is_problem else 'Note'}: {finding.message}", err=finding.is_problem)
-    echo(f"{found.summary()}\n{len(found.problems) or 'No'} problems. The labels are drawn in {out / 'report.html'}.")
+    problems = counted(len(found.problems), "problem") if found.problems else "No problems"
+    echo(f"{found.summary()}\n{problems}. The labels are drawn in {out / 'report.html'}.")
     raise Exit(1 if found.problems else 0)
 
 

@@ -1,6 +1,7 @@
-"""Errors that a user can act on."""
+"""Errors that a user can act on, and the wording of messages."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -47,6 +48,11 @@ def unwrapped_errors() -> Iterator[None]:
         if cause is None:
             raise
         raise cause from None
+
+
+def counted(number: int, thing: str) -> str:
+    """Put a number before a noun, as in "1 image" and "1,200 colonies"."""
+    return f"{number:,} {thing if number == 1 else re.sub('y$', 'ie', thing) + 's'}"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.errors import UserError
+from ..core.errors import UserError, counted
 from ..core.options import LabelKind
 from ..core.terminal import with_progress
 from .cases import Case, Finding, Layout, read_case_mask
@@ -72,14 +72,16 @@ class DataCheck:
         diameters = [record.diameter for record in self.records if record.diameter]
         across = f", typically {np.median(diameters):.0f} px across" if diameters else ""
         return (
-            f"{len(self.records)} images of {sizes} px; labels are {self.labels}; "
+            f"{counted(len(self.records), 'image')} of {sizes} px; labels are {self.labels}; "
             f"{sum(counts)} objects, {min(counts)} to {max(counts)} an image{across}."
         )
 
     def require_clean(self) -> None:
         problems = self.problems
         if len(problems) > 1:
-            raise UserError(f"The data has {len(problems)} problems:\n" + "\n".join(f"- {p}" for p in problems))
+            raise UserError(
+                f"The data has {len(problems)} problems:\n" + "\n".join(f"- {p}" for p in problems)
+            )
         if problems:
             raise UserError(problems[0])
 

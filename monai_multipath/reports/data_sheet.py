@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..core.errors import counted
 from ..core.terminal import with_progress
 from ..data.check import DataCheck
 from ..data.images import read_image
@@ -37,7 +38,7 @@ def write_data_sheet(found: DataCheck, path: Path) -> None:
             pixels = sums_by_label(truth.labels.clip(0))
             sizes += size_bins(ball_diameter(pixels[pixels > 0], truth.labels.ndim))
         view = card_view(picture, layers, images=len(shown))
-        cards.append(card_html(record.case.name, f"{truth.count} objects", view=view))
+        cards.append(card_html(record.case.name, counted(truth.count, "object"), view=view))
     rows = [{"kind": "problem" if each.is_problem else "note", "finding": each.message} for each in found.findings]
     summary = found.summary() + (f" {len(shown)} of the images are drawn." if len(shown) < len(found.records) else "")
     legend = {GOOD: "label (a fitted disc for a box or dot)"}

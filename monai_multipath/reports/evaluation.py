@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.errors import counted
 from ..core.settings import Settings
 from ..data.csv_files import table_bytes
 from ..data.masks import value_name
@@ -92,7 +93,7 @@ class EvaluationReport:
         worst = sorted(
             scores, key=lambda name: (0 if by_dice else -scores[name].mistakes, np.nan_to_num(scores[name].dice))
         )
-        summary = f"The model {run['model']} on {len(scores)} images, worst first."
+        summary = f"The model {run['model']} on {counted(len(scores), 'image')}, worst first."
         cards, sections = (self._cards[name].read_bytes() for name in worst), _sections(metrics, known)
         with self.folder.writing("report.html") as path:
             write_page(path, "Evaluation", summary, cards, sections, self._legend(), method=provenance(run))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.errors import counted
 from ..core.settings import Settings
 from ..inference.predictor import Segmentation
 from ..inference.preprocessing import Prepared
@@ -44,7 +45,7 @@ def summary_of(entries: Sequence[Entry], shared: Shared) -> str:
     total, flagged = sum(int(str(e.row["count"])) for e in done), sum(bool(flags_of(e, shared)) for e in done)
     missing = f", {len(entries) - len(done)} without a count" if len(done) < len(entries) else ""
     return (
-        f"The model {shared.method.model} counted {total:,} {_things(shared)} in {len(done)} images; "
+        f"The model {shared.method.model} counted {counted(total, _thing(shared))} in {counted(len(done), 'image')}; "
         f"{flagged} flagged{missing}."
     )
 
@@ -74,7 +75,7 @@ def write_report(
     sections = [Section("CFU/mL", shown, samples_note(entries, shared))] if samples else []
     write_page(
         path,
-        f"Counted {_things(shared)}",
+        "Counted colonies" if shared.is_plates else "Counted objects",
         summary_of(entries, shared),
         _cards(record, entries, shared),
         sections,
@@ -84,8 +85,8 @@ def write_report(
     )
 
 
-def _things(shared: Shared) -> str:
-    return "colonies" if shared.is_plates else "objects"
+def _thing(shared: Shared) -> str:
+    return "colony" if shared.is_plates else "object"
 
 
 def _cards(record: Record, entries: Sequence[Entry], shared: Shared) -> Iterator[bytes]:
@@ -93,7 +94,7 @@ def _cards(record: Record, entries: Sequence[Entry], shared: Shared) -> Iterator
         if not entry.method:
             yield card_html(entry.name, "has no count", [entry.error])
             continue
-        caption = f"{entry.row['count']} {_things(shared)}"
+        caption = counted(int(str(entry.row["count"])), _thing(shared))
         caption += f", class {entry.row['class']}" if "class" in entry.row else ""
         flags = flags_of(entry, shared) + [entry.error] * bool(entry.error)
         yield card_html(entry.name, caption, flags, str(entry.row["unit"]), record.details(entry.name)["view"])
