@@ -11,7 +11,7 @@ from monai_multipath.core.files import write_bytes
 from monai_multipath.data.images import read_image
 from monai_multipath.data.layouts import read_layouts
 from monai_multipath.data.masks import numbered, read_mask
-from monai_multipath.data.sizes import ball_diameter
+from monai_multipath.data.picture import ball_diameter
 from monai_multipath.metrics.tallies import tally
 from monai_multipath.objects.matching import match_marks
 from monai_multipath.objects.measuring import moments

@@ -21,7 +21,7 @@ from monai_multipath.core.installed import SAMPLE
 from monai_multipath.core.terminal import muted
 from monai_multipath.inference import AutocastInferer, choose_device, torch_backend
 from monai_multipath.inference.devices import mixed_type, reuse_freed_memory
-from monai_multipath.inference.folding import fold_norms
+from monai_multipath.inference.torch_backend import fold_norms
 from monai_multipath.networks import MultiPathUNet
 from monai_multipath.study.costs import forward_gflop
 from monai_multipath.training.network import replicate

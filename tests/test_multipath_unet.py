@@ -6,7 +6,7 @@ from monai.visualize import GradCAM
 from torch import nn
 
 from monai_multipath.inference import pathway_maps
-from monai_multipath.inference.folding import fold_norms
+from monai_multipath.inference.torch_backend import fold_norms
 from monai_multipath.networks import MultiPathUNet, place_pathways
 from monai_multipath.networks.blocks import CrissCrossAttention, Layers
 

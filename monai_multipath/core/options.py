@@ -209,6 +209,7 @@ class StudyOptions(RunOptions):
 
     @property
     def recipe(self) -> Recipe:
+        """The training recipe that goes with the protocol."""
         return "paper" if self.protocol == "paper" else "default"
 
 

@@ -47,6 +47,8 @@ class Record:
 
 @dataclass(frozen=True)
 class DataCheck:
+    """What the data check read of a data set, and what it found wrong."""
+
     records: list[Record]
     findings: list[Finding]
     labels: LabelKind
@@ -56,14 +58,17 @@ class DataCheck:
 
     @property
     def problems(self) -> list[str]:
+        """The findings that stop a training."""
         return [finding.message for finding in self.findings if finding.is_problem]
 
     def object_count(self, record: Record) -> int:
+        """Count the objects in one image's label."""
         if record.mask is None:
             return record.case.marks.total if record.case.marks else 0
         return record.mask.ids if self.labels == "instances" else record.mask.pieces
 
     def summary(self) -> str:
+        """Describe the data set in one sentence."""
         if not self.records:
             return "No usable images."
         shapes = sorted({record.shape for record in self.records}, key=np.prod)
@@ -77,11 +82,10 @@ class DataCheck:
         )
 
     def require_clean(self) -> None:
+        """Raise ``UserError`` with every problem, if there is any."""
         problems = self.problems
         if len(problems) > 1:
-            raise UserError(
-                f"The data has {len(problems)} problems:\n" + "\n".join(f"- {p}" for p in problems)
-            )
+            raise UserError(f"The data has {len(problems)} problems:\n" + "\n".join(f"- {p}" for p in problems))
         if problems:
             raise UserError(problems[0])
 

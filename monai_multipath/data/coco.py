@@ -26,7 +26,7 @@ from .polygons import (
 
 
 def read_coco(content: Mapping[str, Any]) -> dict[str, Marks]:
-    """Each image's marks, by its name. An object without an outline is its box."""
+    """Read each image's marks, by its name. An object without an outline is its box."""
     by_id = {
         image["id"]: Marks(shape=(image["height"], image["width"]) if image.get("height") else None)
         for image in content["images"]
@@ -111,7 +111,7 @@ def _decode_runs(counts: Sequence[int], height: int, width: int) -> Patch:
 
 
 def read_cvat(root: ElementTree.Element, path: Path) -> dict[str, Marks]:
-    """Each image's marks in the format "CVAT for images", by its name."""
+    """Read each image's marks in the format "CVAT for images", by its name."""
     if root.find("track") is not None:
         raise UserError(f"{path} holds a video's tracks; export it as 'CVAT for images' or COCO.")
     by_name = {}

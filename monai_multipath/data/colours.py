@@ -56,6 +56,7 @@ def tiff_colours(pixels: np.ndarray, page: Any, as_labels: bool) -> tuple[np.nda
 
 
 def is_raw_ycbcr(page: Any) -> bool:
+    """Tell whether a TIFF page holds YCbCr values that its decoder does not turn into RGB."""
     return bool(page.photometric == PHOTOMETRIC.YCBCR and page.compression not in JPEG)
 
 

@@ -26,12 +26,12 @@ def read_description(path: Path) -> dict[str, Any]:
 
 
 def has_lists(description: Mapping[str, Any]) -> bool:
-    """Whether the file names the cases. nnU-Net 2 leaves that to the folders."""
+    """Tell whether the file names the cases. nnU-Net 2 leaves that to the folders."""
     return any(isinstance(description.get(key), list) and description[key] for key in LISTS)
 
 
 def read_datalist(path: Path, description: Mapping[str, Any]) -> Layout:
-    """The labelled cases in the lists, and no others."""
+    """Read the labelled cases in the lists, and no others."""
     layout, entries = Layout(), list(_entries(path, description))
     # Names are those that the folder of training images alone would give.
     base = Path(os.path.commonpath([image.parent for subset, image, *_ in entries if subset == entries[0][0]]))

@@ -17,14 +17,14 @@ LARGEST_DRIFT = 0.15
 
 
 def is_dicom(path: Path) -> bool:
-    """Whether a file is DICOM. Scanners often write a number, or nothing, for its suffix."""
+    """Tell whether a file is DICOM. Scanners often write a number, or nothing, for its suffix."""
     if path.suffix[1:].isdigit() or not path.suffix:
         return _head(path)[128:132] == b"DICM"
     return path.suffix.lower() in SUFFIXES
 
 
 def is_slice(path: Path) -> bool:
-    """Whether a file is DICOM and not a ``DICOMDIR``, the index of a disc."""
+    """Tell whether a file is DICOM and not a ``DICOMDIR``, the index of a disc."""
     return is_dicom(path) and DIRECTORY_CLASS not in _head(path)
 
 

@@ -21,7 +21,7 @@ ROBOFLOW_NAME = re.compile(r"(.+?)(?:_(?:png|jpe?g|tiff?|bmp|webp|heic))*\.rf\.[
 
 
 def signature(pixels: np.ndarray) -> np.ndarray:
-    """A unit vector of the image's coarse detail, without its lighting; zero for a constant image."""
+    """Reduce an image to a unit vector of its coarse detail, without its lighting; zero for a constant image."""
     if pixels.ndim == 4:  # The middle slice, or the middle two, which a mirror leaves in the middle.
         pixels = pixels[:, (pixels.shape[1] - 1) // 2 : pixels.shape[1] // 2 + 1].mean(axis=1)
     step = max(1, min(pixels.shape[1:]) // 1024)
@@ -37,7 +37,7 @@ def signature(pixels: np.ndarray) -> np.ndarray:
 
 
 def roboflow_origin(name: str) -> str | None:
-    """The stem of the file that Roboflow made an image from, if its name is one of Roboflow's."""
+    """Return the stem of the file that Roboflow made an image from, if its name is one of Roboflow's."""
     match = ROBOFLOW_NAME.fullmatch(_bare(name))
     return match[1] if match else None
 

@@ -43,12 +43,12 @@ def _entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def visible_files(folder: Path) -> Iterator[Path]:
-    """Every file below ``folder``, in order, without hidden files and our own results."""
+    """List every file below ``folder``, in order, without hidden files and our own results."""
     return (path for path in _entries(folder) if not os.path.isdir(path))
 
 
 def images_in(folder: Path) -> dict[str, Path]:
-    """Images and masks by their path relative to ``folder``. A folder of DICOM slices is one image.
+    """Find images and masks by their path relative to ``folder``. A folder of DICOM slices is one image.
 
     What cannot be opened is listed too, unless its name shows that it is no image. Reading it gives the cause.
     """

@@ -20,6 +20,8 @@ GAP_SHARE = 0.05
 
 
 class Split(NamedTuple):
+    """The cases to train on and those held out, with a note on how they were chosen."""
+
     kept: list[Case]
     held_out: list[Case]
     note: str = ""
@@ -69,12 +71,12 @@ def _found_groups(cases: Sequence[Case], expression: str) -> dict[str, str]:
 
 
 def ungrouped(cases: Sequence[Case]) -> list[Case]:
-    """Every image on its own, as in the paper's shuffled folds."""
+    """Put every image in a group of its own, as in the paper's shuffled folds."""
     return [replace(case, group=case.name, frame=None) for case in cases]
 
 
 def make_folds(cases: Sequence[Case], folds: int, seed: int) -> list[Split]:
-    """Each case is held out in exactly one split."""
+    """Split the cases so that each is held out exactly once."""
     groups = _by_group(cases)
     if len(groups) < folds and all(case.frame is not None for case in cases):
         return [_block_split(groups, fold, folds) for fold in range(folds)]

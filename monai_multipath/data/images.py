@@ -37,6 +37,7 @@ class ImageSource:
 
 
 def suffix_of(path: Path) -> str:
+    """Return a file's suffix in lower case, with ``.nii.gz`` as one."""
     return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
 
 

@@ -16,6 +16,8 @@ FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
 
 
 class Levels(NamedTuple):
+    """An image's dark and bright levels, and its noise."""
+
     low: float
     high: float
     noise: float

@@ -38,6 +38,7 @@ class Marks:
 
     @property
     def total(self) -> int:
+        """The number of objects that are marked or counted."""
         return len(self.boxes) + len(self.dots) + len(self.polygons) if self.count is None else self.count
 
     def extents(self) -> np.ndarray:
@@ -46,7 +47,7 @@ class Marks:
         return np.array(rows, dtype=float).reshape(-1, 4)
 
     def on(self, picture: Picture) -> "Marks":
-        """The marks in pixels of the upright ``picture``."""
+        """Convert the marks to pixels of the upright ``picture``."""
         marks = self.in_pixels(picture.shape)
         if marks.drawn_on == "upright" or picture.orientation == 1:
             return marks
@@ -57,7 +58,7 @@ class Marks:
         return marks if marks._lie_within(size) and not turned._lie_within(size) else turned
 
     def in_pixels(self, shape: tuple[int, ...]) -> "Marks":
-        """The marks in pixels of an image of ``shape``."""
+        """Convert the marks to pixels of an image of ``shape``."""
         size = np.array(shape[:-3:-1])
         if self.relative:
             return replace(self._moved(lambda points: points * size), relative=False)

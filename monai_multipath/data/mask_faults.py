@@ -26,7 +26,7 @@ class Fault(NamedTuple):
     is_certain: bool = False
 
     def finding(self, kind: LabelKind, is_stated: bool) -> Finding:
-        """A problem, or only a note if the fault may be meant and the user stated the kind of labels."""
+        """Make a problem of the fault, or only a note if it may be meant and the user stated the kind of labels."""
         if self.is_certain:
             return Finding(f"{self.text}.")
         if is_stated:

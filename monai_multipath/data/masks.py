@@ -11,8 +11,7 @@ from skimage import measure
 from ..core.errors import UserError
 from ..core.options import LabelKind
 from .images import LOSSY, read_image, suffix_of
-from .picture import Picture
-from .sizes import ball_diameter
+from .picture import Picture, ball_diameter
 
 UNKNOWN = -1
 """In a label array: neither object nor background. Such pixels are not trained on or scored."""
@@ -25,7 +24,7 @@ MANY_HOLES = 8
 
 
 def read_mask(path: Path) -> Picture:
-    """Ids exactly as stored. A colour other than black becomes ``COLOUR_FLAG`` plus its 24 bits."""
+    """Read ids exactly as stored. A colour other than black becomes ``COLOUR_FLAG`` plus its 24 bits."""
     picture = read_image(path, as_labels=True)
     pixels = picture.pixels
     if picture.is_grey:
@@ -46,7 +45,7 @@ def value_name(value: int) -> str:
 
 
 def numbered(ids: np.ndarray) -> np.ndarray:
-    """The same objects as 1, 2, 3 and so on, in the order of their ids."""
+    """Number the objects 1, 2, 3 and so on, in the order of their ids."""
     values = np.unique(ids[ids > 0])
     return np.where(ids > 0, np.searchsorted(values, ids) + 1, ids).astype(np.int32)
 
@@ -155,7 +154,7 @@ def _is_run_of_greys(inner_ids: np.ndarray, totals: np.ndarray, pieces: int) -> 
 
 
 def decide_label_kind(summaries: Sequence[MaskSummary], spatial_dims: int) -> LabelKind:
-    """One answer for the whole data set, or ``UserError`` if the masks could be either."""
+    """Decide what a whole data set's masks hold. Raises ``UserError`` if they could be either kind."""
     most = max((summary.ids for summary in summaries), default=0)
     values = {value for summary in summaries for value in summary.values}
     # Masks saved as 0/1 here and 0/255 there are still one class.

@@ -17,6 +17,7 @@ ITK_FORMATS = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImag
 
 
 def read_nifti(path: Path) -> Picture:
+    """Read a NIfTI file with its geometry and, if it states one, its unit."""
     import nibabel
 
     image: Any = nibabel.load(path, mmap=False)
@@ -134,6 +135,7 @@ def write_nrrd(path: Path, labels: np.ndarray, like: Picture, source: Path | Non
 
 
 def write_mha(path: Path, labels: np.ndarray, like: Picture, source: Path | None) -> None:
+    """Write a label image as MHA, with the geometry of ``like``."""
     import SimpleITK
 
     stored, steps, origin, unit = _in_lps(labels, like, source if source and source.suffix.lower() == ".mha" else None)

@@ -22,6 +22,7 @@ def _folded(name: str) -> str:
 
 
 def stem_of(name: str) -> str:
+    """Reduce a file's name to the part that names are compared by."""
     return _SUFFIX.sub("", _folded(name))
 
 
@@ -38,7 +39,7 @@ class NameIndex:
                 self._bare[spelling].append(name)
 
     def find(self, name: str) -> list[str]:
-        """No image, the one, or several if the name is ambiguous."""
+        """Find the image that a name means: none, the one, or several if it is ambiguous."""
         for spelling in (name, _folded(name), stem_of(name)):
             parts = spelling.split("/")
             for start in range(len(parts)):
@@ -49,7 +50,7 @@ class NameIndex:
         return []
 
     def find_for_label(self, name: str) -> list[str]:
-        """The same for a label's name, which may have an ending such as ``_mask``."""
+        """Find the image of a label, whose name may have an ending such as ``_mask``."""
         return next(filter(None, map(self.find, (name, *_image_stems(stem_of(name))))), [])
 
 
@@ -74,7 +75,7 @@ def companions(names: Iterable[str], images: Iterable[str]) -> list[str]:
 
 
 def full_names(given: Iterable[str], names: Iterable[str]) -> set[str]:
-    """The images that a user listed."""
+    """Look up the images that a user listed."""
     index = NameIndex(names)
     found = {name: index.find(name) for name in given}
     for name, matches in found.items():

@@ -46,7 +46,7 @@ class Label:
 
 
 def children(folder: Path) -> dict[str, Path]:
-    """A folder's visible files and folders, by their names in lower case."""
+    """List a folder's visible files and folders, by their names in lower case."""
     return {path.name.lower(): path for path in sorted(folder.iterdir()) if not path.name.startswith(".")}
 
 

@@ -49,10 +49,12 @@ class Picture:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The sides of the image, without its channels."""
         return self.pixels.shape[1:]
 
     @property
     def spacing(self) -> tuple[float, ...]:
+        """A pixel's length along each axis."""
         return tuple(np.linalg.norm(self.affine[:3, : len(self.shape)], axis=0).tolist())
 
     @property
@@ -107,7 +109,7 @@ def from_stored_order(pixels: np.ndarray, affine: np.ndarray, unit: str, rgb: bo
 
 
 def valid_orientation(tag: object) -> int:
-    """An EXIF orientation from 1 to 8. Viewers take a missing or any other value for 1."""
+    """Return an EXIF orientation from 1 to 8. Viewers take a missing or any other value for 1."""
     return int(tag) if isinstance(tag, int) and 1 <= tag <= 8 else 1
 
 
@@ -120,3 +122,13 @@ def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation in (2, 3, 6, 7):
         pixels = pixels[..., ::-1]
     return pixels
+
+
+def ball_size(diameter: float, dims: int) -> float:
+    """Return the area of a disc, or the volume of a ball."""
+    return np.pi * diameter**dims / (4 if dims == 2 else 6)
+
+
+def ball_diameter(size: np.ndarray, dims: int) -> np.ndarray:
+    """Return the diameter of the disc or ball of this area or volume."""
+    return (size / ball_size(1, dims)) ** (1 / dims)

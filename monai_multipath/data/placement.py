@@ -24,7 +24,7 @@ UNLABELLED_MARGIN = 10
 
 
 def checked_extents(file: Path, image: Path, picture: Picture, marks: Marks) -> np.ndarray:
-    """The extents of the ``marks`` from ``file`` on an image. Raises ``UserError`` if they cannot lie on it."""
+    """Return the extents of the ``marks`` from ``file``. Raises ``UserError`` if they cannot lie on the image."""
     if len(picture.shape) != 2 and marks.count is None:
         raise UserError(f"{image} is a volume, which needs a label image; boxes, dots and polygons are for 2D.")
     if marks.shape and tuple(marks.shape) != picture.shape:

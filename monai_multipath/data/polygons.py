@@ -27,6 +27,7 @@ class Patch(NamedTuple):
 
     @property
     def box(self) -> tuple[slice, slice]:
+        """Where the patch lies in the image."""
         rows, columns = self.mask.shape
         return slice(self.top, self.top + rows), slice(self.left, self.left + columns)
 
@@ -38,7 +39,7 @@ def bounds(rings: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def rasterise(rings: Sequence[np.ndarray], shape: tuple[int, ...] | None = None) -> Patch:
-    """The pixels of an area, within an image of ``shape`` if that is known.
+    """Find the pixels of an area, within an image of ``shape`` if that is known.
 
     A centre exactly on an edge goes to one side only, as in ImageJ. skimage's ``polygon`` gives it to both neighbours,
     and tests every pixel against every edge, which takes minutes for a large traced outline.
@@ -63,7 +64,7 @@ def rasterise(rings: Sequence[np.ndarray], shape: tuple[int, ...] | None = None)
 
 
 def trace(patch: Patch) -> Rings:
-    """The rings that :func:`rasterise` turns back into exactly these pixels."""
+    """Find the rings that :func:`rasterise` turns back into exactly these pixels."""
     if not patch.mask.any():
         return []
     rings = []
@@ -76,7 +77,7 @@ def trace(patch: Patch) -> Rings:
 
 
 def pieces_of(patch: Patch) -> list[Patch]:
-    """The parts that do not touch, even at a corner."""
+    """Split a patch into the parts that do not touch, even at a corner."""
     if not patch.mask.any():
         return []
     labels = measure.label(patch.mask)
@@ -87,12 +88,13 @@ def pieces_of(patch: Patch) -> list[Patch]:
 
 
 def without_crumbs(pieces: Sequence[Patch]) -> list[Patch]:
+    """Drop the pieces that are tiny beside the largest."""
     largest = max((piece.mask.sum() for piece in pieces), default=0)
     return [piece for piece in pieces if piece.mask.sum() >= CRUMB_SHARE * largest]
 
 
 def painted_objects(patch: Patch) -> list[Rings]:
-    """The objects in one brush mask: one, even if something cuts it in two, or else each of three or more pieces."""
+    """Find a brush mask's objects: one, even if something cuts it in two, or each of three or more pieces."""
     pieces = pieces_of(patch)
     if len(without_crumbs(pieces)) >= 3:
         return [trace(piece) for piece in pieces]
@@ -100,7 +102,7 @@ def painted_objects(patch: Patch) -> list[Rings]:
 
 
 def union(rings: Sequence[np.ndarray]) -> Rings:
-    """One area from rings that may overlap."""
+    """Make one area of rings that may overlap."""
     if len(rings) <= 1:
         return list(rings)
     whole = rasterise(rings)
@@ -111,14 +113,14 @@ def union(rings: Sequence[np.ndarray]) -> Rings:
 
 
 def ellipse(left: float, top: float, right: float, bottom: float) -> np.ndarray:
-    """The ring of the upright ellipse in a box."""
+    """Return the ring of the upright ellipse in a box."""
     turn = np.linspace(0, 2 * np.pi, 256, endpoint=False)
     unit = (np.stack([np.cos(turn), np.sin(turn)], axis=1) + 1) / 2
     return unit * (right - left, bottom - top) + (left, top)
 
 
 def rectangle(left: float, top: float, right: float, bottom: float) -> np.ndarray:
-    """The ring of a box."""
+    """Return the ring of a box."""
     return np.array([(left, top), (right, top), (right, bottom), (left, bottom)], dtype=float)
 
 

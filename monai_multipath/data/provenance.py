@@ -24,7 +24,7 @@ class Origin(IntEnum):
 
 
 def only_predicted(image: Path, label: Path) -> UserError:
-    """The problem with an image that has nothing but a prediction."""
+    """Describe the problem with an image that has nothing but a prediction."""
     return UserError(
         f"{image} has no label but {label}, which is a model's unchanged prediction; "
         "correct it, or add a label that a person made."
@@ -32,12 +32,12 @@ def only_predicted(image: Path, label: Path) -> UserError:
 
 
 def archive_mark(archive: zipfile.ZipFile) -> bytes:
-    """The comment of a predicted ROI set. ImageJ drops it on saving, and it no longer fits once an ROI changes."""
+    """Make the comment of a predicted ROI set. ImageJ drops it on saving, and it fits no changed set."""
     return f"{MARK_KEY} {_digest([(entry.filename, entry.CRC) for entry in archive.infolist()])}".encode()
 
 
 def features_mark(features: list[Any]) -> dict[str, str]:
-    """The member of a predicted GeoJSON file. QuPath drops it on saving, and it no longer fits after an edit."""
+    """Make the member of a predicted GeoJSON file. QuPath drops it on saving, and it fits no edited file."""
     return {MARK_KEY: _digest(features)}
 
 
@@ -61,7 +61,7 @@ class Provenance:
             ) from error
 
     def origin(self, path: Path, named_as_ours: bool = False) -> Origin:
-        """Who made a file. A label image holds no mark, so for one that is not listed its folder and name tell."""
+        """Tell who made a file. A label image holds no mark, so if it is not listed its folder and name tell."""
         if path in self._digests and path.is_file():
             with path.open("rb") as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() in self._digests[path]:
@@ -72,7 +72,7 @@ class Provenance:
         return Origin.PERSON
 
     def lists(self, path: Path) -> bool:
-        """Whether we once wrote this file, changed since or not."""
+        """Tell whether we once wrote this file, changed since or not."""
         return path in self._digests
 
     def _in_marked_folder(self, path: Path) -> bool:

@@ -39,17 +39,17 @@ class SpotMap(NamedTuple):
     zoom: np.ndarray
 
     def places(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and columns here of points that are given as x and y in the image."""
+        """Convert points from x and y in the image to rows and columns here."""
         places = (points * self.zoom).astype(int).clip(0, np.array(self.response.shape[::-1]) - 1)
         return places[..., 1], places[..., 0]
 
     def hits(self, points: np.ndarray) -> np.ndarray:
-        """For each set of points, the share on dark spots or on bright ones, whichever is greater."""
+        """Measure each set of points' share on dark spots or on bright ones, whichever is greater."""
         seen = self.response[self.places(points)]
         return np.maximum((seen < self.limits[0]).mean(axis=-1), (seen > self.limits[1]).mean(axis=-1))
 
     def distinct(self, points: np.ndarray) -> int:
-        """The number of separate spots that the points could lie on."""
+        """Count the separate spots that the points could lie on."""
         x, y = (points * self.zoom // SPOT_WIDTH).astype(int).T
         return len(np.unique(x * MAP_SIDES[1] + y))
 
@@ -77,14 +77,14 @@ def spot_maps(pixels: np.ndarray, diameter: float = 0) -> list[SpotMap]:
 
 
 def share_on_spots(maps: list[SpotMap], points: np.ndarray) -> float:
-    """The share of points, as x and y, that lie on spots of the size and kind that suit them best."""
+    """Measure the share of points, as x and y, that lie on spots of the size and kind that suit them best."""
     return max((float(spots.hits(points)) for spots in maps if spots.tells_apart(points)), default=0)
 
 
 def better_placing(
     maps: list[SpotMap], points: np.ndarray, others: Mapping[str, np.ndarray], luck: float
 ) -> str | None:
-    """The key of another placing of ``points`` that lies on spots where they do not, if there is one.
+    """Return the key of another placing of ``points`` that lies on spots where they do not, if any.
 
     Args:
         maps: the image's.

@@ -36,6 +36,7 @@ class Row:
     decimal_mark: str
 
     def error(self, problem: str) -> UserError:
+        """Make an error that names this row."""
         return UserError(f"{self.where}: {problem}.")
 
     def number(self, column: str) -> float:

@@ -23,6 +23,7 @@ IMITATED_VERSION = "1.11a"
 
 
 def count_scenes(path: Path) -> int:
+    """Count the separate images in a TIFF file."""
     with open_tiff(path) as tiff:
         return len(list_scenes(tiff))
 

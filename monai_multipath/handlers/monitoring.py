@@ -72,7 +72,7 @@ class ProgressBar:
         self.clock, self.best = clock, best
 
     def attach(self, engine: Engine) -> None:
-        """The bar is attached for the length of a run, by :meth:`around`."""
+        """Do nothing: :meth:`around` attaches the bar for the length of a run."""
 
     @contextmanager
     def around(self, engine: Any) -> Iterator[None]:

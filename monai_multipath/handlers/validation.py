@@ -149,10 +149,10 @@ class ValidationScore(Metric):
         super().__init__(output_transform=lambda _: None)
 
     def reset(self) -> None:
-        """The scorer keeps the images' scores."""
+        """Do nothing: the scorer keeps the images' scores."""
 
     def update(self, output: Any) -> None:
-        """The scorer keeps the images' scores."""
+        """Do nothing: the scorer keeps the images' scores."""
 
     def compute(self) -> float:
         figures = self.scorer.summary()

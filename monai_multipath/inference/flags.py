@@ -5,7 +5,7 @@ import numpy as np
 from ..core.settings import Settings
 from ..data.artefacts import remove_artefacts
 from ..data.intensity import photo_range
-from ..data.sizes import ball_diameter
+from ..data.picture import ball_diameter
 from ..objects.measuring import DOUBTFUL_BELOW, ObjectTable
 from ..plates.dish import AGAR_SHARE
 from ..plates.flags import WIDEST_COLONY, Surface, plate_flags, survey_surface

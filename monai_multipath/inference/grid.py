@@ -100,6 +100,7 @@ class Grid:
 
     @property
     def window_shape(self) -> tuple[int, ...]:
+        """The sides of the part of the image that the model sees, in the image's pixels."""
         return tuple(side.stop - side.start for side in self.window)
 
     @property

@@ -12,7 +12,7 @@ from monai.handlers import MeanDice
 from monai.metrics import DiceMetric, compute_hausdorff_distance, compute_surface_dice
 
 from ..data.masks import UNKNOWN
-from ..data.sizes import ball_diameter
+from ..data.picture import ball_diameter
 from ..objects.matching import Matching, match_truth
 from ..objects.separating import Objects
 from ..objects.truth import Truth
@@ -53,12 +53,13 @@ class Score:
 
     @property
     def mistakes(self) -> float:
+        """The number of false and missed objects or, if only a count is known, how far off it is."""
         found, true, matched = (self.tally[column] for column in (FOUND, TRUE, MATCHED))
         return abs(found - true) if np.isnan(matched) else found + true - 2 * matched
 
 
 def class_maps(objects: Objects, truth: Truth, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The found and the true class of each pixel, with 0 in both where the truth is unknown."""
+    """Return the found and the true class of each pixel, with 0 in both where the truth is unknown."""
     assert truth.labels is not None
     true = truth.class_map() if classes > 2 else truth.labels > 0
     return objects.class_map() * (truth.labels != UNKNOWN), true.astype(np.uint8)

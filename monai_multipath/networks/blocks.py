@@ -25,24 +25,30 @@ class Layers:
     dropout: float | LayerSpec = 0.0
 
     def conv(self, in_channels: int, out_channels: int, kernel_size: int = 3, activate: bool = True) -> nn.Module:
+        """Make a convolution with its norm and activation."""
         act: Any = self.act if activate else None
         norm: Any = self.norm
         return Convolution(self.spatial_dims, in_channels, out_channels, kernel_size=kernel_size, act=act, norm=norm)
 
     def block(self, in_channels: int, out_channels: int) -> nn.Module:
+        """Make two convolutions in a row."""
         return nn.Sequential(self.conv(in_channels, out_channels), self.conv(out_channels, out_channels))
 
     def spatial_dropout(self) -> nn.Module:
+        """Make a layer that drops whole channels."""
         dropout: Any = self.dropout or 0.0
         return get_dropout_layer(dropout, dropout_dim=self.spatial_dims)
 
     def pool(self, window: int | Sequence[int]) -> nn.Module:
+        """Make a max pooling."""
         return Pool[Pool.MAX, self.spatial_dims](window)
 
     def up(self, in_channels: int, out_channels: int, window: int | Sequence[int]) -> nn.Module:
+        """Make the transposed convolution that undoes a pooling."""
         return Conv[Conv.CONVTRANS, self.spatial_dims](in_channels, out_channels, window, stride=window)
 
     def head(self, in_channels: int, out_channels: int) -> nn.Module:
+        """Make the 1 x 1 convolution that gives logits."""
         return Conv[Conv.CONV, self.spatial_dims](in_channels, out_channels, 1)
 
 

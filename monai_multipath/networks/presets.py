@@ -51,6 +51,7 @@ def resolve_pathways(pathways: PathwaysLike, spatial_dims: int) -> list[tuple[tu
 
 
 def total_stride(window: Sequence[int], levels: int) -> tuple[int, ...]:
+    """Return how much a pathway shrinks each axis in all."""
     return tuple(size**levels for size in window)
 
 

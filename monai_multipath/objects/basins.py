@@ -52,7 +52,7 @@ class Basins:
 
 
 def flood(foreground: np.ndarray, depth: np.ndarray) -> Basins:
-    """A basin that a slab's edge cuts in two has no dip there, so slabs leave no seams."""
+    """Flood the depth map from its peaks, in slabs. A basin cut by a slab's edge has no dip there, so no seam."""
     labels = np.zeros(foreground.shape, np.int32)
     peaks, borders = [np.zeros(1, np.float32)], []
     cross = ndimage.generate_binary_structure(depth.ndim, 1)

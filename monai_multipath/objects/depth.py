@@ -9,7 +9,7 @@ WEIGHT_RANGE = (0.3, 4.0)
 def depth_and_weight(
     labels: np.ndarray, typical_size: float, spacing: tuple[float, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each object's distance to its own edge, scaled to peak at 1, and a loss weight that favours small objects.
+    """Compute each object's distance to its edge, peaking at 1, and a loss weight that favours small objects.
 
     Args:
         labels: ids from 1, without large gaps.

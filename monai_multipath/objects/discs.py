@@ -9,7 +9,7 @@ SHIFTS = np.stack(np.meshgrid(*[np.linspace(-1, 1, 5)] * 2), axis=-1).reshape(-1
 
 
 def fit_discs(pixels: np.ndarray, extents: np.ndarray) -> np.ndarray:
-    """Row, column and radius for each of ``extents`` (left, top, right, bottom; no size for a dot).
+    """Fit a row, column and radius to each of ``extents`` (left, top, right, bottom; no size for a dot).
 
     People draw boxes wider than the colony and off its centre, so the disc is where the image has an edge all round.
     """

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage, sparse, spatial
 
 from ..data.masks import UNKNOWN, numbered
-from ..data.sizes import ball_diameter
+from ..data.picture import ball_diameter
 from .measuring import moments
 from .truth import Truth, without_unknown
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ..data.picture import Picture
-from ..data.sizes import ball_diameter
+from ..data.picture import Picture, ball_diameter
 from .separating import Objects
 from .slabs import slabs, sums_by_label
 

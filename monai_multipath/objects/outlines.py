@@ -9,7 +9,7 @@ from ..data.polygons import Patch, bounds, rasterise, trace
 
 
 def outlines(labels: np.ndarray) -> Iterator[np.ndarray]:
-    """Each object's outer outline as (x, y) points, with (0, 0) at the image's top left corner."""
+    """Trace each object's outer outline as (x, y) points, with (0, 0) at the image's top left corner."""
     for label, (rows, columns) in enumerate(ndimage.find_objects(labels), start=1):
         rings = trace(Patch(labels[rows, columns] == label, rows.start, columns.start))
         yield max(rings, key=lambda ring: _span([ring]))

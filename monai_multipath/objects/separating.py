@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from skimage import measure
 
 from ..core.options import Counting
 from ..core.settings import Thresholds
+from ..data.picture import ball_diameter
 from .basins import Basins, flood
-from .fragments import join_fragments
-from .slabs import keep_objects, slabs, sums_by_label
+from .slabs import keep_objects, relabel, slabs, sums_by_label
+
+# Two discs that have grown together share a border of at most about 1.4 diameters, counted in pixel sides.
+LONGEST_BORDER = 1.8
 
 
 @dataclass
@@ -24,11 +28,13 @@ class Objects:
         return len(self.confidence)
 
     def keep(self, keep: np.ndarray) -> None:
+        """Drop, in place, the objects for which ``keep`` is false, and number the rest anew."""
         if not keep.all():
             keep_objects(self.labels, keep)
             self.confidence, self.classes = self.confidence[keep], self.classes[keep]
 
     def class_map(self) -> np.ndarray:
+        """Return each pixel's class, with 0 for the background."""
         return np.concatenate([[0], self.classes]).astype(np.uint8)[self.labels]
 
 
@@ -54,3 +60,19 @@ def find_objects(maps: np.ndarray, counting: Counting, thresholds: Thresholds, b
         objects = Objects(labels, confidence, np.rint(sums_by_label(labels, classes)[1:] / sizes).astype(int))
     objects.keep((sizes >= thresholds.min_size) & (confidence >= thresholds.confidence))
     return objects
+
+
+def join_fragments(labels: np.ndarray, peaks: np.ndarray, usual_size: int) -> np.ndarray:
+    """Join, in place, each 2D object that a large one mostly surrounds, such as a glint. Returns the new peaks."""
+    sizes = sums_by_label(labels)
+    sides = [(labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])]
+    meeting = np.concatenate([np.stack([a[at], b[at]], 1) for a, b in sides for at in [(a != b) & (a > 0) & (b > 0)]])
+    pairs, border = np.unique(np.sort(meeting, axis=1), axis=0, return_counts=True)
+    smaller, larger = np.sort(sizes[pairs], axis=1).T
+    pieces = pairs[(border > LONGEST_BORDER * ball_diameter(smaller, 2)) & (larger > usual_size)]
+    graph = sparse.coo_array((np.ones(len(pieces)), pieces.T), (len(sizes),) * 2)
+    count, new_ids = sparse.csgraph.connected_components(graph, directed=False)
+    relabel(labels, new_ids.astype(np.int32))
+    joined = np.zeros(count)
+    np.maximum.at(joined, new_ids[1:], peaks)
+    return joined[1:]

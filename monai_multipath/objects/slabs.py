@@ -9,13 +9,14 @@ SLAB_PIXELS = 4_000_000
 
 
 def slabs(shape: tuple[int, ...]) -> Iterator[slice]:
+    """Cut an image's first axis into runs of a bounded number of pixels."""
     rows = max(1, SLAB_PIXELS // math.prod(shape[1:]))
     for start in range(0, shape[0], rows):
         yield slice(start, min(start + rows, shape[0]))
 
 
 def sums_by_label(labels: np.ndarray, *planes: np.ndarray) -> np.ndarray:
-    """The sum over all ``planes``, or without any the number of pixels, for every id from 0 up."""
+    """Sum all ``planes``, or without any count the pixels, for every id from 0 up."""
     sums = np.zeros(int(labels.max()) + 1)
     for slab in slabs(labels.shape):
         inside = labels[slab] > 0

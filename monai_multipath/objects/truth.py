@@ -35,6 +35,7 @@ class Truth:
     unlabelled: np.ndarray | None = None
 
     def class_map(self) -> np.ndarray:
+        """Return each pixel's class, with 0 for the background."""
         if self.labels is None:
             raise UserError("A count alone gives no mask to train on; add boxes, dots, polygons or masks.")
         return (self.labels > 0).astype(np.uint8) if self.classes is None else self.classes

@@ -30,15 +30,17 @@ class Dish:
         return 2 * float(np.sqrt(abs(np.linalg.det(self.axes))))
 
     def outline(self, share: float = 1) -> np.ndarray:
+        """Return points all round, at this share of the way from the centre to the rim."""
         return self.centre + share * RAYS @ self.axes.T
 
     def radius_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """0 at the centre and 1 on the rim."""
+        """Measure how far out positions lie: 0 at the centre and 1 on the rim."""
         (a, b), (c, d) = np.linalg.inv(self.axes).tolist()
         rows, columns = rows - float(self.centre[0]), columns - float(self.centre[1])
         return np.sqrt((a * rows + b * columns) ** 2 + (c * rows + d * columns) ** 2)
 
     def cuts_agar(self, shape: tuple[int, ...]) -> bool:
+        """Tell whether the frame of a photo of ``shape`` cuts some agar off."""
         edge = self.outline(AGAR_SHARE)
         return bool(((edge < 0) | (edge > shape)).any())
 
@@ -71,7 +73,7 @@ class _Edges:
 
 
 def find_dish(pixels: np.ndarray) -> Dish | None:
-    """The dish in a (channels, rows, columns) photo, also when tilted or clipped by the frame."""
+    """Find the dish in a (channels, rows, columns) photo, also when tilted or clipped by the frame."""
     shape = np.array(pixels.shape[1:])
     small_shape = np.rint(shape * min(1, SEARCH_SIDE / np.sqrt(shape.prod()))).astype(int)
     if small_shape.min() < 48:

@@ -29,7 +29,7 @@ class Surface:
 def survey_surface(
     image: np.ndarray, growth: np.ndarray, counted: np.ndarray, burnt: np.ndarray, agar: np.ndarray
 ) -> Surface:
-    """From the network's input and, on the same grid, masks of growth, counted colonies, burnt-out pixels and agar.
+    """Judge the agar from the network's input and masks of growth, counted colonies, burnt pixels and agar.
 
     A lawn that covers most of a plate passes for its agar, so three of the figures do not rely on the network.
     """
@@ -50,6 +50,7 @@ def survey_surface(
 
 
 def plate_flags(dish: Dish | None, shape: tuple[int, ...], surface: Surface) -> list[str]:
+    """List the reasons to doubt a plate's count."""
     overgrown = surface.growth > 0.55 or surface.unresolved > 0.1 or surface.lumpy + surface.growth > 0.6
     raised = {
         "no dish found": dish is None,

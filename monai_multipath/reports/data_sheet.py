@@ -10,7 +10,7 @@ from ..core.terminal import with_progress
 from ..data.check import DataCheck
 from ..data.images import read_image
 from ..data.masks import UNKNOWN
-from ..data.sizes import ball_diameter
+from ..data.picture import ball_diameter
 from ..objects.slabs import sums_by_label
 from ..objects.truth import load_truth
 from .drawing import DOUBTFUL, GOOD, class_colours, class_legend

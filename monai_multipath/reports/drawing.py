@@ -33,12 +33,12 @@ PALETTE = _palette()
 
 
 def class_colours(classes: np.ndarray | Sequence[int], pale: bool = False) -> np.ndarray:
-    """The palette index for each of ``classes``, which count from 1. Pale shades are for a truth beside a result."""
+    """Return the palette index of each class, counted from 1. Pale shades are for a truth beside a result."""
     return FIRST_CLASS + (np.asarray(classes, int) - 1) % CLASS_COLOURS + pale * CLASS_COLOURS
 
 
 def class_titles(class_values: Sequence[int], class_names: Mapping[int, str]) -> list[str]:
-    """What to call each class: its name where that is known and its own, and otherwise its value in the masks."""
+    """Name each class: by its name where that is known and its own, and otherwise by its value in the masks."""
     names = [class_names.get(value) or "class" for value in class_values]
     return [
         name if name != "class" and names.count(name) == 1 else f"{name} {value_name(value)}"
@@ -47,13 +47,13 @@ def class_titles(class_values: Sequence[int], class_names: Mapping[int, str]) ->
 
 
 def class_legend(class_values: Sequence[int], class_names: Mapping[int, str], pale: bool = False) -> dict[int, str]:
-    """A page's legend for :func:`class_colours`."""
+    """Make a page's legend for :func:`class_colours`."""
     colours = class_colours(range(1, len(class_values) + 1), pale)
     return dict(zip(colours.tolist(), class_titles(class_values, class_names), strict=True))
 
 
 def flat(array: np.ndarray, picture: Picture) -> np.ndarray:
-    """A 2D image as it is; a volume as a sheet of evenly spaced slices across its coarsest or shortest axis."""
+    """Lay a volume out as a sheet of slices across its coarsest or shortest axis. A 2D image stays as it is."""
     if len(picture.shape) == 2:
         return array
     axis = max(range(3), key=lambda a: (round(picture.spacing[a], 3), -picture.shape[a]))

@@ -14,12 +14,14 @@ LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
 
 
 def markdown(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Set rows as a Markdown table."""
     lines = [[re.sub(r"([\\`*_|<\[])", r"\\\1", " ".join(str(cell).split())) for cell in line] for line in _lines(rows)]
     lines.insert(1, ["---"] * len(lines[0]))
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def latex(rows: Sequence[Mapping[str, Any]], caption: str) -> str:
+    """Set rows as a LaTeX table."""
     header, *body = (
         " & ".join(str(cell).translate(str.maketrans(LATEX)) for cell in line) + r" \\" for line in _lines(rows)
     )
@@ -32,6 +34,7 @@ def latex(rows: Sequence[Mapping[str, Any]], caption: str) -> str:
 
 
 def write_table(stem: Path, rows: Sequence[Mapping[str, Any]], caption: str) -> None:
+    """Write a table as CSV, Markdown and LaTeX."""
     write_bytes(stem.with_suffix(".csv"), table_bytes(rows))
     write_bytes(stem.with_suffix(".md"), f"{caption}\n\n{markdown(rows)}".encode())
     write_bytes(stem.with_suffix(".tex"), latex(rows, caption).encode())

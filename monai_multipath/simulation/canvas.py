@@ -33,6 +33,7 @@ class Canvas:
         return a * down + b * across, c * down + d * across
 
     def chance(self, probability: float) -> bool:
+        """Draw true with this probability."""
         return bool(self.random.random() < probability)
 
     def between(self, low: float, high: float) -> float:
@@ -40,10 +41,11 @@ class Canvas:
         return float(np.exp(self.random.uniform(np.log(low), np.log(high))))
 
     def how_many(self, per_window: float) -> int:
-        """A count whose mean is ``per_window`` for every 15 mm square."""
+        """Draw a count whose mean is ``per_window`` for every 15 mm square."""
         return int(self.random.poisson(per_window * (self.side / self.mm / 15) ** 2))
 
     def somewhere(self) -> np.ndarray:
+        """Draw a position."""
         return self.random.uniform(0, self.side, 2)
 
     def clouds(self, size: float) -> np.ndarray:
@@ -61,12 +63,14 @@ class Canvas:
         return ndimage.gaussian_filter(np.asarray(sheet.reduce(2), np.float32) / 255, blur, truncate=3)
 
     def paint(self, colour: np.ndarray | float, cover: np.ndarray) -> None:
+        """Lay a colour over the pixels, each by its ``cover`` from 0 to 1."""
         self.pixels += (np.asarray(colour, np.float32) - self.pixels) * cover.clip(0, 1)[..., None]
 
     def shade(self, change: np.ndarray) -> None:
+        """Brighten or darken each pixel by a share."""
         self.pixels *= (1 + change)[..., None]
 
 
 def soft_step(distance: np.ndarray, width: float) -> np.ndarray:
-    """0 well below zero and 1 well above."""
+    """Go smoothly from 0, well below zero, to 1, well above."""
     return 0.5 + 0.5 * np.tanh(distance / float(width))

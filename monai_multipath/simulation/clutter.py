@@ -88,7 +88,7 @@ def add_pen(canvas: Canvas) -> None:
 
 
 def add_grid(canvas: Canvas) -> None:
-    """The ruled lines of a counting stage or a membrane filter."""
+    """Draw the ruled lines of a counting stage or a membrane filter."""
     pitch, angle = canvas.between(3, 10) * canvas.mm, canvas.random.uniform(0, np.pi)
     turned = (canvas.rows + 1j * canvas.columns) * np.exp(1j * angle)
     distance = np.minimum(*(np.abs(part % pitch - pitch / 2) for part in (turned.real, turned.imag)))
@@ -96,6 +96,7 @@ def add_grid(canvas: Canvas) -> None:
 
 
 def add_scratches(canvas: Canvas) -> None:
+    """Draw scratches and hairs."""
     count, curl = 1 + canvas.how_many(canvas.between(0.3, 4)), canvas.between(0.01, 0.7)
     cover = _strokes(canvas, count, canvas.between(1, 20), canvas.between(0.5, 2), curl, 0.5)
     canvas.paint(float(canvas.chance(0.7)), cover * canvas.between(0.05, 0.7))
@@ -151,7 +152,7 @@ def add_bubbles(canvas: Canvas, condensation: bool) -> None:
 
 
 def add_reflection(canvas: Canvas) -> None:
-    """A window, the phone or a label: a wide patch with straight edges."""
+    """Mirror a window, the phone or a label: a wide patch with straight edges."""
     corner, angle = canvas.somewhere(), canvas.random.uniform(0, 2 * np.pi)
     turned = (canvas.rows - corner[0] + 1j * (canvas.columns - corner[1])) * np.exp(1j * angle)
     length, width = (canvas.between(low, 50) * canvas.mm for low in (15, 3))
@@ -160,7 +161,7 @@ def add_reflection(canvas: Canvas) -> None:
 
 
 def add_glare(canvas: Canvas) -> None:
-    """A lamp mirrored in the agar: burnt out in the middle, frayed at the edge."""
+    """Mirror a lamp in the agar: burnt out in the middle, frayed at the edge."""
     centre, angle = canvas.somewhere(), canvas.random.uniform(0, np.pi)
     turned = (canvas.rows - centre[0] + 1j * (canvas.columns - centre[1])) * np.exp(1j * angle)
     width = canvas.between(0.5, 6) * canvas.mm

@@ -14,7 +14,7 @@ USUAL_COLOURS = np.array(
 
 
 def scatter(canvas: Canvas, radius: float, per_plate: float, may_clump: bool) -> np.ndarray:
-    """Row, column and radius of colonies: alone, in pairs, clumps and chains, but never one hidden in another."""
+    """Draw colonies' rows, columns and radii: alone, in pairs, clumps and chains, but none hidden in another."""
     random, margin = canvas.random, radius
     expected = per_plate * ((canvas.side + 2 * margin) / canvas.mm) ** 2 / AGAR_MM2
     spread, clumping = random.uniform(0.03, 0.3), may_clump * random.choice([0.03, 0.2, 0.5])
@@ -40,7 +40,7 @@ def scatter(canvas: Canvas, radius: float, per_plate: float, may_clump: bool) ->
 
 
 def colony_colour(canvas: Canvas, agar: np.ndarray, radius: float, stark: bool = False) -> np.ndarray:
-    """From barely visible to stark. Small colonies need more contrast to be seen at all."""
+    """Draw a colour from barely visible to stark. Small colonies need more contrast to be seen at all."""
     random = canvas.random
     if canvas.chance(0.4):
         towards = USUAL_COLOURS[random.integers(5 if canvas.chance(0.7) else len(USUAL_COLOURS))] - agar
@@ -121,7 +121,7 @@ def grow_matt(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: 
 
 
 def territories(canvas: Canvas, colonies: np.ndarray, ragged: float) -> tuple[np.ndarray, ...]:
-    """For each pixel: the nearest colony, the offset from its centre in radii, and its radius."""
+    """Find each pixel's nearest colony, the offset from its centre in radii, and its radius."""
     shape = canvas.radius.shape
     ids, nearest = np.zeros(shape, np.int32), np.full(shape, 9, np.float32)
     down, across, size = np.full(shape, 9, np.float32), np.zeros(shape, np.float32), np.full(shape, 9, np.float32)

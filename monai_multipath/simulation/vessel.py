@@ -26,6 +26,7 @@ def pour_agar(canvas: Canvas) -> np.ndarray:
 
 
 def light_unevenly(canvas: Canvas) -> None:
+    """Shade the plate in patches and towards its rim."""
     canvas.shade(
         canvas.between(0.01, 0.13) * canvas.clouds(40 * canvas.mm)
         + canvas.random.normal(0, 0.1) * (canvas.radius.clip(0, 1) ** 3 - 0.3)
@@ -96,6 +97,7 @@ def add_mouldings(canvas: Canvas) -> None:
 
 
 def add_bench(canvas: Canvas) -> None:
+    """Paint the bench round the dish."""
     if canvas.radius.max() > 0.99:
         colour = canvas.random.choice([0.04, 0.2, 0.5, 0.85]) + canvas.random.normal(0, 0.04, 3)
         texture = 1 + canvas.between(0.01, 0.3) * canvas.clouds(canvas.between(2, 20))

@@ -15,7 +15,7 @@ SIDE = 400
 
 
 def example_rows(first_fold: Sequence[Run]) -> list[dict[str, np.ndarray]]:
-    """The held-out images with the fewest, the median and the most objects, cut to the part round a middle object."""
+    """Cut the part round a middle object from the held-out images with the fewest, median and most objects."""
     data = first_fold[0].data
     held_out = {case.name for case in data.splits[0].held_out}
     records = sorted((r for r in data.checked.records if r.case.name in held_out), key=data.checked.object_count)

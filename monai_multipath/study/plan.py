@@ -29,6 +29,8 @@ SECONDS_PER_MEGAPIXEL = {"own": 0.08, "working": 0.17}
 
 
 class DataPlan(Strict):
+    """The training that every network gets on one data set."""
+
     crop: list[int]
     batch_size: int
     epochs: int
@@ -38,6 +40,8 @@ class DataPlan(Strict):
 
 
 class Plan(Strict):
+    """What a study was asked for, and each data set's training."""
+
     request: dict[str, JsonValue]
     data: dict[str, DataPlan]
 

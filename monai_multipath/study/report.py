@@ -28,6 +28,7 @@ SCORED = {
 
 
 def write_study(runs: Sequence[Run], plan: Plan, options: StudyOptions, folder: Path) -> list[dict[str, Any]]:
+    """Write a study's tables, figures and page, and return the rows of ``results.csv``."""
     outcomes = {
         (data, network): Outcome([run.result() for run in runs if (run.data.name, run.network) == (data, network)])
         for data in plan.data

@@ -15,6 +15,8 @@ from .plan import DataPlan, precision_of
 
 @dataclass(frozen=True)
 class Run:
+    """One network on one fold of one data set."""
+
     study: Path
     data: DataSet
     network: str
@@ -22,17 +24,21 @@ class Run:
 
     @property
     def model(self) -> Path:
+        """The folder of the trained bundle."""
         return self.study / "runs" / self.data.name / self.network / f"fold-{self.fold + 1}"
 
     @property
     def scores(self) -> Path:
+        """The folder of its scores on the fold."""
         return self.study / "scores" / self.model.relative_to(self.study / "runs")
 
     @property
     def is_done(self) -> bool:
+        """Whether the run is trained and scored."""
         return (self.scores / "result.json").exists()
 
     def result(self) -> dict[str, Any]:
+        """Read the run's scores."""
         return json.loads((self.scores / "result.json").read_bytes())
 
     def carry_out(self, plan: DataPlan, options: StudyOptions) -> None:

@@ -33,15 +33,16 @@ class Outcome:
         return (background + (classes - 1) * self.by_fold("dice")) / classes
 
     def counts(self, counting: str) -> np.ndarray:
-        """The found and the true count of every image, each from the fold that held it out."""
+        """Return the found and the true count of every image, each from the fold that held it out."""
         return np.array([(row["found"], row["true"]) for fold in self.folds for row in fold[counting]["per_image"]])
 
     def pooled(self, statistic: str, counting: str) -> float:
+        """Compute a statistic of the counts over all folds' images."""
         return STATISTICS[statistic](self.counts(counting))
 
 
 def paired_interval(differences: np.ndarray) -> tuple[float, float, float]:
-    """The mean difference over folds and its 95% interval.
+    """Return the mean difference over folds and its 95% interval.
 
     Folds share training data, so the plain t interval is too narrow; this one has Nadeau and Bengio's correction.
     """

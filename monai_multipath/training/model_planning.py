@@ -17,7 +17,7 @@ from ..core.options import TrainOptions
 from ..core.settings import Component, Normalisation, Settings, Thresholds
 from ..data.check import DataCheck, Record
 from ..data.images import read_image
-from ..data.sizes import ball_size
+from ..data.picture import ball_size
 from ..inference.grid import spacing_in
 from ..inference.model import make_network
 from ..networks.presets import resolve_pathways

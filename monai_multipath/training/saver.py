@@ -58,7 +58,7 @@ class RunSaver:
         self._saved_best: Any = None
 
     def attach(self, engine: Engine) -> None:
-        """The saver is attached for the length of a run, by :meth:`around`, and so comes after every other handler."""
+        """Do nothing: :meth:`around` attaches the saver for a run, and so after every other handler."""
 
     @contextmanager
     def around(self, trainer: Any) -> Iterator[None]:

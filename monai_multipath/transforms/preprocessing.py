@@ -13,7 +13,7 @@ from ..core.settings import Settings
 from ..data.cases import Case
 from ..data.images import ImageSource
 from ..data.masks import UNKNOWN, UNRESOLVED
-from ..data.sizes import ball_size
+from ..data.picture import ball_size
 from ..inference.preprocessing import Prepared, preprocess
 from ..objects.depth import depth_and_weight
 from ..objects.truth import Truth
