@@ -15,6 +15,7 @@ from monai_multipath.cli import main
 from monai_multipath.core.installed import CELL_BUNDLE
 
 CONFIGS = CELL_BUNDLE / "configs"
+REAL_PLATE = Path(__file__).parent / "data/real-plate/plate.jpg"
 QUICK = {"epochs": 1, "steps_per_epoch": 2, "batch_size": 2, "crop": 32}
 # Enough for this tiny network to separate the made-up cells.
 TINY = {"epochs": 2, "steps_per_epoch": 70, "batch_size": 4, "crop": 32, "precision": "float32"}

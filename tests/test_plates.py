@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import torch
 from monai.transforms import Compose
 from PIL import Image
 from scipy import ndimage
-from support import cli, discs, flags, rows, save
+from support import REAL_PLATE, cli, discs, flags, rows, save
 
 from monai_multipath import api
 from monai_multipath.core.installed import COLONY_BUNDLE
@@ -101,7 +100,7 @@ def test_a_laboratory_adapts_the_model_from_our_own_rois(tmp_path):
 
 def test_the_shipped_model_counts_a_real_photo():
     """Makrai et al. marked 23 colonies on this plate, which the model never trained on."""
-    folder = Path(__file__).parent / "data/real-plate"
+    folder = REAL_PLATE.parent
     result = api.Predictor("colonies")(folder / "plate.jpg")
     boxes = np.loadtxt(folder / "boxes.csv", delimiter=",", skiprows=1)
     assert len(boxes) == 23 and match_marks(result.labels, boxes).true.sum() >= 22

@@ -1,10 +1,12 @@
 """The ``Predictor``, and the working grid that it sees images on."""
 
+from dataclasses import replace
+
 import nibabel
 import numpy as np
 import pytest
 import torch
-from support import cells, finish, save, start
+from support import QUICK, REAL_PLATE, cells, finish, save, start
 from torch.nn import functional as F
 
 from monai_multipath import Predictor, api
@@ -140,3 +142,30 @@ def test_the_inferer_follows_weights_that_training_changes(model):
     torch.testing.assert_close(before, loaded.network(image).detach(), atol=1e-3, rtol=1e-3)
     loaded.network.head.bias.data += 1
     torch.testing.assert_close(inferer(image, loaded.network), before + 1, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "fill"),
+    [("nuclei", SAMPLE / "images/K12_s6.tif", 0), ("colonies", REAL_PLATE, 0), ("colonies", REAL_PLATE, 255)],
+)
+def test_padding_changes_nothing(name, path, fill):
+    picture, predictor = read_image(path), Predictor(name)
+    padded = np.pad(picture.pixels, [(0, 0), (90, 7), (0, 300)], constant_values=fill)
+    plain, result = predictor(picture), predictor(replace(picture, pixels=padded))
+    assert np.array_equal(np.pad(plain.labels, [(90, 7), (0, 300)]), result.labels) and result.flags == plain.flags
+    np.testing.assert_allclose(result.objects["diameter"], plain.objects["diameter"])
+
+
+def test_an_even_background_is_no_padding():
+    masked = np.pad(IMAGE * (LABELS > 0), 20)
+    assert Predictor("nuclei").prepare(masked).grid.window_shape == masked.shape
+
+
+@pytest.mark.parametrize("rgb", [True, False])
+def test_channels_are_scaled_as_in_training_however_they_are_stored(tmp_path, rgb):
+    photo = np.dstack([IMAGE, IMAGE // 2, IMAGE // 4]).astype(np.uint8)
+    images = [np.roll(photo, shift, 0) if rgb else np.roll(photo, shift, 0).transpose(2, 0, 1) for shift in (0, 40)]
+    predictor = Predictor(api.train_on_arrays(images, [LABELS, np.roll(LABELS, 40, 0)], tmp_path / "run", **QUICK))
+    for form in (photo, photo.transpose(2, 0, 1), photo / 255, save(tmp_path / "a.png", photo)):
+        red, _, blue = np.ptp(predictor.prepare(form).image, axis=(1, 2))
+        assert blue / red == pytest.approx(0.25 if rgb else 1, rel=0.15)

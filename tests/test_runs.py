@@ -111,6 +111,14 @@ def test_a_worse_model_never_replaces_a_better_one_even_after_resuming(tmp_path,
     assert not same_weights(best, tmp_path / "run/models/last.pt")
 
 
+@pytest.mark.parametrize(("counting", "best_epoch"), [("separate", 2), ("components", 1)])
+def test_an_early_lead_within_luck_does_not_count(tmp_path, data, monkeypatch, counting, best_epoch):
+    scores = iter([0.9, 0.898, 0.896])
+    monkeypatch.setattr(ValidationScore, "compute", lambda _: next(scores))
+    run = api.train(data, tmp_path, counting=counting, tune=False, **THREE)
+    assert json.loads((run / "training.json").read_text())["best_epoch"] == best_epoch
+
+
 @pytest.mark.filterwarnings("ignore:parsing config_file")
 def test_patience_stops_a_run_whose_loss_does_not_fall(tmp_path, data, monkeypatch):
     monkeypatch.setattr(ObjectLoss, "forward", lambda _, logits, targets: logits.sum() * 0 + 1)

@@ -88,6 +88,8 @@ class Settings(Strict):
     channels: Annotated[int, Field(ge=1, le=256)]
     blend_channels: bool = False
     """A one-channel model that was trained on colour images averages the colours of any image."""
+    colour: bool | None = None
+    """The channels are a photo's colours and are scaled together, not each on its own. If unset, each file tells."""
     labels: LabelKind
     class_values: list[Annotated[int, Field(ge=1)]] = Field(default=[1], min_length=1)
     """The value that each foreground class has in the label files."""

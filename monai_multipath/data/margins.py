@@ -23,6 +23,33 @@ class _Margin(NamedTuple):
     """How many pixels along its edge are a blend of the fill and the image."""
 
 
+def within_padding(pixels: np.ndarray) -> tuple[slice, ...]:
+    """Return the part of (channels, ...) pixels inside any upright padding. A volume is returned whole.
+
+    Unlike painting it over, cutting padding off gives exactly the result of the image without it.
+    """
+    whole = tuple(slice(0, side) for side in pixels.shape[1:])
+    if len(whole) != 2:
+        return whole
+    sides = [pixels, pixels[:, ::-1], pixels.swapaxes(1, 2), pixels.swapaxes(1, 2)[:, ::-1]]
+    widths = [_filled_lines(side) for side in sides]
+    rows, columns = slice(widths[0], whole[0].stop - widths[1]), slice(widths[2], whole[1].stop - widths[3])
+    if not any(widths) or min(pixels[0, rows, columns].shape) < SMALLEST_CONTENT:
+        return whole
+    for index, (side, along) in enumerate(zip(sides, (columns, columns, rows, rows), strict=True)):
+        # An even background ends where the first object touches it, and padding along a whole line of texture.
+        line = side[:, widths[index], along]
+        if (line == side[:, 0, :1]).all(axis=0).mean() > 0.5 or (line[:, 1:] != line[:, :-1]).any(axis=0).mean() < 0.05:
+            widths[index] = 0
+    return slice(widths[0], whole[0].stop - widths[1]), slice(widths[2], whole[1].stop - widths[3])
+
+
+def _filled_lines(pixels: np.ndarray) -> int:
+    """How many rows from the top have only the corner's colour."""
+    rows = range(pixels.shape[1])
+    return next((row for row in rows if (pixels[:, row] != pixels[:, 0, :1]).any()), len(rows))
+
+
 def margin_patches(pixels: np.ndarray) -> Iterator[Patch]:
     """Yield patches that turn the margins of (channels, ...) pixels into empty background.
 

@@ -55,7 +55,8 @@ def bands(shape: tuple[int, ...]) -> Iterator[slice]:
 
 def beyond(pixels: np.ndarray, limit: float, sign: int) -> np.ndarray:
     """Return where the pixels are above ``limit``, or below it if ``sign`` is -1."""
-    if pixels.dtype.kind != "f":  # Whole numbers compare several times as fast.
+    # Whole numbers compare several times as fast, but one outside the pixels' type crashes NumPy 2.0.
+    if pixels.dtype.kind != "f" and np.iinfo(pixels.dtype).min <= limit <= np.iinfo(pixels.dtype).max:
         limit = math.floor(limit) if sign > 0 else math.ceil(limit)
     return pixels > limit if sign > 0 else pixels < limit
 

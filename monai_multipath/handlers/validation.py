@@ -162,6 +162,11 @@ class ValidationScore(Metric):
 class BestWeights:
     """Keep the weights that did best by an evaluator's key metric, also across a resumption. A tie goes to the later.
 
+    Args:
+        evaluator: whose runs are compared.
+        luck: a ``val_score`` this far below the highest still ties with it. Weights from before the rate has fallen
+            can lead by chance, and are worse on new images.
+
     Attributes:
         weights: empty until the first validation.
         epoch: the one that they are from.
@@ -169,8 +174,8 @@ class BestWeights:
         validated: the epoch of the latest validation.
     """
 
-    def __init__(self, evaluator: Any) -> None:
-        self.evaluator = evaluator
+    def __init__(self, evaluator: Any, luck: float = 0) -> None:
+        self.evaluator, self.luck, self.highest = evaluator, luck, -math.inf
         self.weights: dict[str, torch.Tensor] = {}
         self.metrics: dict[str, float] = {}
         self.epoch = self.validated = 0
@@ -179,7 +184,7 @@ class BestWeights:
         self.evaluator.add_event_handler(Events.COMPLETED, self._compare)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights, "metrics": self.metrics, "epoch": self.epoch, "validated": self.validated}
+        return {name: getattr(self, name) for name in ("weights", "metrics", "epoch", "validated", "highest")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -188,5 +193,8 @@ class BestWeights:
         metrics = {name: float(value) for name, value in evaluator.state.metrics.items() if is_scalar(value)}
         key, self.validated = evaluator.state.key_metric_name, evaluator.state.epoch
         best, score = self.metrics.get(key, math.nan), metrics.get(key, math.nan)
+        if key == "val_score" and not math.isnan(best):
+            self.highest = max(self.highest, best)
+            best = self.highest - self.luck
         if math.isnan(best) or not (math.isnan(score) or evaluator.metric_cmp_fn(best, score)):
             self.weights, self.metrics, self.epoch = weights_of(evaluator.network), metrics, self.validated

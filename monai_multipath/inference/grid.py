@@ -1,6 +1,7 @@
 """The working grid: the part, orientation and scale of an image that the network sees, and the way back."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from nibabel import orientations
@@ -98,6 +99,11 @@ class Grid:
         check_size(shape)
         return cls(picture.shape, tuple(map(slice, start.tolist(), stop.tolist())), shape, orientation)
 
+    def placed(self, corner: Sequence[int], image_shape: tuple[int, ...]) -> "Grid":
+        """Return the same grid in a larger image, in which this grid's image begins at ``corner``."""
+        window = tuple(slice(side.start + at, side.stop + at) for side, at in zip(self.window, corner, strict=True))
+        return replace(self, image_shape=image_shape, window=window)
+
     @property
     def window_shape(self) -> tuple[int, ...]:
         """The sides of the part of the image that the model sees, in the image's pixels."""
@@ -119,6 +125,11 @@ class Grid:
         """Return where the working pixels lie in the image: one broadcastable array for each axis."""
         sides = zip(self.window, self.shape, self.zoom, strict=True)
         return list(np.ix_(*(((np.arange(n) + 0.5) / z - 0.5 + w.start).astype(np.float32) for w, n, z in sides)))
+
+    def nearest_pixels(self, step: int) -> tuple[np.ndarray, ...]:
+        """Return the index of the image's pixel at every ``step``-th working pixel."""
+        sides = zip(self.image_positions(), self.image_shape, strict=True)
+        return np.ix_(*(places.ravel()[::step].round().astype(int).clip(0, side - 1) for places, side in sides))
 
     def to_working(self, plane: np.ndarray) -> np.ndarray:
         """Bring one plane of the image's size onto the grid."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,8 +31,8 @@ ImageLike = np.ndarray | Picture | ImageSource | PathLike | tuple[Path, ...]
 RIM_TOLERANCE = 1.01
 LARGEST_SCALE = 8
 PREPROCESSING = {
-    "channels", "blend_channels", "normalisation", "transforms_before", "transforms_after", "scale", "spacing",
-    "resize", "dish_pixels",
+    "channels", "blend_channels", "colour", "normalisation", "transforms_before", "transforms_after",
+    "scale", "spacing", "resize", "dish_pixels",
 }  # fmt: skip
 
 
@@ -143,8 +143,11 @@ class Predictor(PredictorOptions):
             image = ImageSource(Path(image))
         if isinstance(image, ImageSource | tuple):
             image = read_image(image)
-        picture = image if isinstance(image, Picture) else from_array(image, self.settings.spatial_dims)
-        return preprocess(picture, self.settings, self.channel, name)
+        if not isinstance(image, Picture):
+            image = from_array(image, self.settings.spatial_dims)
+            if len(image.pixels) == self.settings.channels == 3 and self.settings.colour is None:
+                image = replace(image, rgb=True)  # Neither the array nor the model tells, and most are colour.
+        return preprocess(image, self.settings, self.channel, name)
 
     def maps(self, prepared: Prepared, first: np.ndarray | None = None) -> np.ndarray:
         """Run the networks. Returns class probabilities, background first, then the depth map if there is one.

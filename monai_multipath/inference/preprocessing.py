@@ -10,6 +10,7 @@ from ..core.settings import Component, Normalisation, Settings
 from ..data.artefacts import remove_artefacts
 from ..data.channels import select_channels
 from ..data.intensity import VALUE_RANGE, against_agar, offset_and_unit, photo_range
+from ..data.margins import within_padding
 from ..data.picture import Picture
 from ..plates.dish import AGAR_SHARE, Dish, find_dish
 from .grid import DISH_MARGIN, Grid
@@ -24,12 +25,14 @@ class Prepared:
         picture: the image as it was read.
         grid: the way between the two.
         dish: for a model of plates, the dish if one was found.
+        burnt: for a model of plates, whether every second working pixel is burnt out.
     """
 
     image: np.ndarray
     picture: Picture
     grid: Grid
     dish: Dish | None
+    burnt: np.ndarray | None = None
 
 
 def preprocess(picture: Picture, settings: Settings, channel: int | None = None, name: str = "the image") -> Prepared:
@@ -45,11 +48,15 @@ def preprocess(picture: Picture, settings: Settings, channel: int | None = None,
     try:
         if len(picture.shape) != (dims := settings.spatial_dims):
             raise UserError(f"it is {len(picture.shape)}D, of size {picture.shape}, and the model is {dims}D")
-        changed = replace(picture, pixels=_transformed(picture.pixels, settings.transforms_before))
+        pixels, corner = _transformed(picture.pixels, settings.transforms_before), [0] * dims
+        if not normalisation.is_fixed:  # Where every value has a fixed meaning, as in CT, so has a margin's.
+            content = within_padding(pixels)
+            pixels, corner = pixels[:, *content], [side.start for side in content]
+        changed = replace(picture, pixels=pixels)
         pixels = select_channels(changed, settings.channels, channel, settings.blend_channels)
         pixels = pixels if normalisation.is_fixed else remove_artefacts(pixels)
         dish = find_dish(pixels) if settings.dish_pixels else None
-        grid = Grid.plan(picture, settings, dish)
+        grid = Grid.plan(changed, settings, dish)
     except UserError as error:
         raise UserError(f"Cannot use {name}: {error}.") from error
     # Half precision halves a mosaic's memory, but cannot hold raw values.
@@ -57,11 +64,13 @@ def preprocess(picture: Picture, settings: Settings, channel: int | None = None,
     if normalisation.method == "plate":
         image[:] = _against_the_agar(pixels, grid, dish)
     else:
-        # A photo's colours keep their balance; other channels are each brought to full contrast.
-        for group in [slice(None)] if picture.rgb else [slice(index, index + 1) for index in range(len(pixels))]:
+        colour = picture.rgb if settings.colour is None else settings.colour
+        for group in [slice(None)] if colour else [slice(index, index + 1) for index in range(len(pixels))]:
             _normalise(pixels[group], grid, normalisation, out=image[group])
     image = np.broadcast_to(image, (settings.channels, *image.shape[1:]))
-    return Prepared(_transformed(image, settings.transforms_after), picture, grid, dish)
+    burnt = _burnt_out(pixels, grid) if settings.dish_pixels else None
+    grid, dish = grid.placed(corner, picture.shape), dish and dish.moved(corner)
+    return Prepared(_transformed(image, settings.transforms_after), picture, grid, dish, burnt)
 
 
 def _normalise(pixels: np.ndarray, grid: Grid, normalisation: Normalisation, out: np.ndarray) -> None:
@@ -82,6 +91,11 @@ def _against_the_agar(pixels: np.ndarray, grid: Grid, dish: Dish | None) -> np.n
     radius = dish.radius_at(*grid.image_positions()) if dish else np.zeros(grid.shape)
     agar = np.median(photo[:, ::4, ::4][:, radius[::4, ::4] <= max(AGAR_SHARE, radius[::4, ::4].min())], axis=1)
     return against_agar(photo, agar) * (radius < DISH_MARGIN)
+
+
+def _burnt_out(pixels: np.ndarray, grid: Grid) -> np.ndarray:
+    black, span = photo_range(pixels)
+    return np.median(pixels[:, *grid.nearest_pixels(2)], axis=0) > black + 0.96 * span
 
 
 def _transformed(pixels: np.ndarray, transforms: Sequence[Component]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Finding the dish in a photo: an ellipse that an edge follows most of the way round."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +29,10 @@ class Dish:
     def diameter(self) -> float:
         """Of the circle of equal area, in pixels."""
         return 2 * float(np.sqrt(abs(np.linalg.det(self.axes))))
+
+    def moved(self, shift: Sequence[float]) -> "Dish":
+        """Return the dish shifted by rows and columns."""
+        return replace(self, centre=self.centre + shift)
 
     def outline(self, share: float = 1) -> np.ndarray:
         """Return points all round, at this share of the way from the centre to the rim."""

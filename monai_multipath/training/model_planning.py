@@ -72,6 +72,7 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
         raise UserError("Separating objects and counting plates need one class; use --labels instances or binary.")
     in_data = 3 if dish_pixels else max(1 if record.grey else record.channels for record in records)
     channels = options.channels or (parent.channels if parent else in_data)
+    colours = [record.rgb for record in records if not record.grey]
     unit = Counter(record.unit for record in records if record.unit).most_common(1)
     spacing_unit: Any = unit[0][0] if unit and dims == 3 else ""
     spacing = _median_spacing(records, spacing_unit) if dims == 3 else None
@@ -94,6 +95,7 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
             spatial_dims=2 if dims == 2 else 3,
             channels=channels,
             blend_channels=channels == 1 and not all(record.grey for record in records),
+            colour=any(colours) if colours else parent.colour if parent else None,
             labels=data.labels,
             class_values=data.class_values,
             class_names=data.class_names if data.labels == "classes" else {},

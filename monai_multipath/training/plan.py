@@ -110,6 +110,11 @@ class Plan:
         ]
 
     @property
+    def score_luck(self) -> float:
+        """How much of the validation score is chance. Whole objects tip either way, so their scores jump about."""
+        return 0.003 * ("f1" in self.score_weights)
+
+    @property
     def score_weights(self) -> dict[str, float]:
         """What the best epoch is chosen by. Dice against discs fitted to boxes or dots would say little."""
         if not all(case.mask or (case.marks and case.marks.polygons) for case in self.split.held_out):
