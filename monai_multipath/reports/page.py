@@ -61,7 +61,7 @@ def card_view(
         drawn = outline_layer(flat(labels, picture), colours, layer.shape[::-1])
         np.copyto(layer, drawn, where=drawn > 0)
     outlines = Image.fromarray(layer)
-    outlines.putpalette(PALETTE.tobytes())
+    outlines.putpalette(PALETTE[: int(layer.max()) + 1].tobytes())  # A short palette makes a smaller file.
     return {
         "photo": data_uri(photo, "jpeg", quality=80),
         "outlines": data_uri(outlines, "png", transparency=0, compress_level=3),
