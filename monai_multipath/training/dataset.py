@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -119,6 +120,7 @@ class CropLoader:
             num_workers=self.workers,
             collate_fn=_collate,
             multiprocessing_context="spawn" if self.workers else None,
+            worker_init_fn=_ignore_lost_connections,
             pin_memory=self.on_gpu,
             generator=torch.Generator(),  # Its own, so that starting the loader leaves dropout's alone.
         )
@@ -127,6 +129,12 @@ class CropLoader:
             # Cutting several steps' crops at once keeps their code and data in the CPU's cache. A thread that cut
             # them during the steps would stall the network's threads, and cost more than it hid.
             yield from list(itertools.islice(batches, 1 if self.workers else STEPS_AT_ONCE))
+
+
+def _ignore_lost_connections(_: int) -> None:
+    """Ctrl-C can cut a worker off as it hands a batch over, which is no fault to print."""
+    report = sys.excepthook
+    sys.excepthook = lambda kind, *rest: None if issubclass(kind, ConnectionError) else report(kind, *rest)
 
 
 class _Draws(torch.utils.data.Dataset[list[Item]]):
