@@ -14,7 +14,7 @@ from monai_multipath.simulation import simulate_plate
 SHAPE = (600, 640)
 DISH = Dish(np.array([300.0, 320.0]), 270 * np.eye(2))
 RADIUS = DISH.radius_at(*np.indices(SHAPE))
-CLEAN = Surface(growth=0.1, unresolved=0, glare=0, grainy=0, lumpy=0, off_colour=0)
+CLEAN = Surface(growth=0.1, unresolved=0, glare=0, lumpy=0, off_colour=0)
 
 
 def photo():
@@ -65,14 +65,15 @@ def test_flags_about_the_dish(dish, expected):
 @pytest.mark.parametrize(
     ("shares", "expected"),
     [
-        ({"growth": 0.29, "unresolved": 0.019, "grainy": 0.19, "off_colour": 0.14, "glare": 0.009}, []),
+        ({"growth": 0.29, "unresolved": 0.019, "lumpy": 0.19, "off_colour": 0.14, "glare": 0.009}, []),
         ({"growth": 0.31}, ["confluent growth"]),
         ({"unresolved": 0.03}, ["confluent growth"]),
         ({"growth": 0.56}, ["overgrown"]),
         ({"unresolved": 0.11}, ["overgrown"]),
-        ({"lumpy": 0.55, "grainy": 0.7}, ["overgrown"]),
-        ({"grainy": 0.21}, ["uneven surface, perhaps a lawn"]),
+        ({"lumpy": 0.55, "growth": 0.1}, ["overgrown"]),
+        ({"lumpy": 0.21}, ["uneven surface, perhaps a lawn"]),
         ({"off_colour": 0.16}, ["uneven surface, perhaps a lawn"]),
+        ({"blur": 1.7}, ["out of focus"]),
         ({"glare": 0.011}, ["heavy glare"]),
     ],
 )

@@ -80,13 +80,13 @@ def test_the_camera_and_the_framing():
     assert close_up.flags == ["no dish found"] and close_up.unit == "px" and close_up.count > 3
 
 
-def test_a_noisy_photo_is_not_an_overgrown_plate():
+def test_a_noisy_photo_is_not_a_lawn():
     noisy = plate() + np.random.default_rng(0).normal(0, 14, (1000, 1100, 1))
     result = api.segment(noisy.clip(0, 255).astype(np.uint8), "colonies")
-    assert result.count == 30 and "overgrown" not in result.flags
+    assert (result.count, result.flags) == (30, [])
 
 
-def test_a_laboratory_adapts_the_model_from_our_own_rois(tmp_path):
+def test_a_laboratory_adapts_the_model_from_our_own_rois(tmp_path, capsys):
     data = tmp_path / "data"
     for seed in range(2):
         save(data / f"images/{seed}.jpg", plate(20, seed))
@@ -96,6 +96,8 @@ def test_a_laboratory_adapts_the_model_from_our_own_rois(tmp_path):
     assert cli("train", data, "--from", "colonies", "--out", tmp_path / "run", *flags(quick)) == 0
     assert Settings.load(tmp_path / "run").dish_pixels == 1024
     assert json.loads((tmp_path / "run/training.json").read_text())["val_f1"] > 0.9
+    assert "the new model is no better than colonies: F1 1.000 against 1.000" in capsys.readouterr().out
+    assert Settings.load(tmp_path / "run").second_look == Settings.load(COLONY_BUNDLE).second_look
 
 
 def test_the_shipped_model_counts_a_real_photo():
@@ -104,7 +106,8 @@ def test_the_shipped_model_counts_a_real_photo():
     result = api.Predictor("colonies")(folder / "plate.jpg")
     boxes = np.loadtxt(folder / "boxes.csv", delimiter=",", skiprows=1)
     assert len(boxes) == 23 and match_marks(result.labels, boxes).true.sum() >= 22
-    assert result.count <= 29 and result.unit == "mm"
+    assert result.count <= 25 and result.count_range[0] <= 23 <= result.count_range[1]
+    assert result.unit == "mm"
 
 
 def test_plates_are_decided_on_the_whole_set(tmp_path):

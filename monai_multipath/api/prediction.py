@@ -148,6 +148,8 @@ class PredictionJob:
             with self.folder.writing(paths["geojson"]) as path:
                 write_geojson(path, result.labels, objects["confidence"], prepared.picture.orientation)
         row = tables.count_row(planned.name, objects, result.unit, result.flags, self.shared.count_columns)
+        if result.count_range:
+            row["count_low"], row["count_high"] = result.count_range
         files = list(paths.values())
         if stored := self._entries.get(planned.name):
             for name in sorted(set(stored.files) - set(files)):

@@ -78,6 +78,16 @@ class Thresholds(Strict):
     confidence: Share = 0
 
 
+class StoredSecondLook(Strict):
+    """The second look at a plate's finds, which ``plates/second_look.py`` applies."""
+
+    weights: Annotated[str, Field(max_length=100_000, repr=False)]
+    """Little-endian ``float32`` in Base64."""
+    below: Annotated[list[Annotated[float, Field(ge=0)]], Field(min_length=5, max_length=5)]
+    above: Annotated[list[Annotated[float, Field(ge=0)]], Field(min_length=5, max_length=5)]
+    """What each source of doubt adds to the count's range on either side."""
+
+
 class Settings(Strict):
     """A model's settings. With its weights they fix its predictions, preprocessing included."""
 
@@ -115,6 +125,8 @@ class Settings(Strict):
     crop: list[Side]
     size_multiple: Annotated[int, Field(ge=1, le=256)] = 1
     thresholds: Thresholds = Thresholds()
+    second_look: StoredSecondLook | None = None
+    """For plates. An object's confidence is then its probability of being a colony."""
 
     @property
     def classes(self) -> int:
@@ -142,6 +154,8 @@ class Settings(Strict):
         for transform in self.transforms_before + self.transforms_after:
             if transform.name not in INTENSITY_TRANSFORMS:
                 raise ValueError(f"'{transform.name}' is none of the transforms {', '.join(INTENSITY_TRANSFORMS)}")
+        if self.second_look and not (self.dish_pixels and self.counting == "separate" and self.channels in (1, 3)):
+            raise ValueError("a second look is for grey or colour plates whose colonies are separated")
         if self.inferer and self.inferer.name not in INFERERS:
             raise ValueError(f"'{self.inferer.name}' is none of the inferers {', '.join(INFERERS)}")
         return self

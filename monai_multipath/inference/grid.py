@@ -127,9 +127,9 @@ class Grid:
         return list(np.ix_(*(((np.arange(n) + 0.5) / z - 0.5 + w.start).astype(np.float32) for w, n, z in sides)))
 
     def nearest_pixels(self, step: int) -> tuple[np.ndarray, ...]:
-        """Return the index of the image's pixel at every ``step``-th working pixel."""
-        sides = zip(self.image_positions(), self.image_shape, strict=True)
-        return np.ix_(*(places.ravel()[::step].round().astype(int).clip(0, side - 1) for places, side in sides))
+        """Return the index of the window's pixel at every ``step``-th working pixel."""
+        sides = zip(self.shape, self.zoom, strict=True)
+        return np.ix_(*(((np.arange(0, side, step) + 0.5) / zoom).astype(int) for side, zoom in sides))
 
     def to_working(self, plane: np.ndarray) -> np.ndarray:
         """Bring one plane of the image's size onto the grid."""

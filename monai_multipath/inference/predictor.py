@@ -19,6 +19,8 @@ from ..objects.basins import Basins
 from ..objects.measuring import ObjectTable, measure_objects, moments
 from ..objects.separating import Objects, find_objects
 from ..objects.slabs import sums_by_label
+from ..plates.candidates import Candidates, describe_candidates
+from ..plates.second_look import CANDIDATE_THRESHOLDS, SecondLook
 from .flags import flags_of
 from .grid import resize
 from .preprocessing import Prepared, preprocess
@@ -45,12 +47,14 @@ class Segmentation:
         objects: the columns of ``objects.csv`` by name, with a value for each object.
         unit: of the lengths in ``objects``: ``um``, ``mm`` or ``px``.
         flags: reasons for a person to look at the result.
+        count_range: the least and the most that the true count is likely to be, if the model has a second look.
     """
 
     labels: np.ndarray
     objects: ObjectTable
     unit: str
     flags: list[str]
+    count_range: tuple[int, int] | None = None
 
     @property
     def count(self) -> int:
@@ -176,21 +180,37 @@ class Predictor(PredictorOptions):
             if dish:
                 objects.keep(dish.radius_at(*moments(objects.labels)[1].T) < RIM_TOLERANCE)
             return objects
-        objects = find_objects(maps, "separate", thresholds, basins)
-        if dish:
-            centres = (moments(objects.labels)[1] + 0.5) / grid.zoom + [side.start for side in grid.window]
-            objects.keep(dish.radius_at(*centres.T) < RIM_TOLERANCE)
+        if self._second_look:
+            objects, candidates = self.candidates(maps, prepared, thresholds, basins)
+            objects.confidence = self._second_look(candidates)
+            large = sums_by_label(objects.labels)[1:] >= thresholds.min_size
+            kept = large & (objects.confidence >= thresholds.confidence)
+            objects.count_range = self._second_look.count_range(candidates, objects.confidence, kept)
+            objects.keep(kept)
+        else:
+            objects = _separated(maps, prepared, thresholds, basins)
         objects.labels = grid.labels_to_image(objects.labels, maps[1], thresholds.foreground)
         sizes = sums_by_label(objects.labels)[1:]
         objects.keep(np.pad(sizes, (0, len(objects) - len(sizes))) > 0)
         return objects
+
+    def candidates(
+        self, maps: np.ndarray, prepared: Prepared, thresholds: Thresholds | None = None, basins: Basins | None = None
+    ) -> tuple[Objects, Candidates]:
+        """Find all that may be a colony, on the working grid, and measure it for the second look."""
+        if prepared.photo is None:
+            raise UserError(f"The model {self.name} is not one for plates.")
+        loose = (thresholds or self.settings.thresholds).model_copy(update=CANDIDATE_THRESHOLDS)
+        objects = _separated(maps, prepared, loose, basins)
+        return objects, describe_candidates(objects, maps[1], prepared.photo)
 
     def segment(self, maps: np.ndarray, prepared: Prepared) -> Segmentation:
         """Find the objects in maps, measure them and judge the result."""
         objects = self.objects(maps, prepared)
         spacing, unit = self.pixel_spacing(prepared)
         table = measure_objects(objects, prepared.picture, spacing)
-        return Segmentation(objects.labels, table, unit, flags_of(objects.labels, table, maps, prepared, self.settings))
+        flags = flags_of(objects, table, maps, prepared, self.settings)
+        return Segmentation(objects.labels, table, unit, flags, objects.count_range)
 
     def pixel_spacing(self, prepared: Prepared) -> tuple[tuple[float, ...], str]:
         """Return the size of the image's pixels along each axis, and its unit. Without a unit, sizes are in pixels."""
@@ -201,17 +221,31 @@ class Predictor(PredictorOptions):
             return (self.dish_mm / prepared.dish.diameter,) * 2, "mm"
         return (picture.spacing, picture.unit) if picture.unit else ((1.0,) * len(picture.shape), "px")
 
+    @cached_property
+    def _second_look(self) -> SecondLook | None:
+        return SecondLook.load(self.settings.second_look) if self.settings.second_look else None
+
     def _adjusted(self, model: "Model") -> Settings:
         settings, changes = model.settings, dict[str, object]()
         if self.counting == "separate" and settings.counting != "separate":
             raise UserError(f"The model {model.name} was not trained to separate objects.")
         if self.counting == "components":
             changes |= {"counting": "components", "thresholds": Thresholds(foreground=settings.thresholds.foreground)}
+            changes["second_look"] = None
         if self.diameter:
             if not settings.object_diameter or settings.dish_pixels or settings.resize:
                 raise UserError(f"The model {model.name} does not take its scale from the objects; leave diameter out.")
             changes["scale"] = min(LARGEST_SCALE, settings.object_diameter / self.diameter)
         return settings.model_copy(update=changes)
+
+
+def _separated(maps: np.ndarray, prepared: Prepared, thresholds: Thresholds, basins: Basins | None) -> Objects:
+    """The objects on the working grid, without any beyond a dish's rim."""
+    objects, grid = find_objects(maps, "separate", thresholds, basins), prepared.grid
+    if prepared.dish:
+        centres = (moments(objects.labels)[1] + 0.5) / grid.zoom + [side.start for side in grid.window]
+        objects.keep(prepared.dish.radius_at(*centres.T) < RIM_TOLERANCE)
+    return objects
 
 
 def _outputs(settings: Settings) -> tuple[object, ...]:

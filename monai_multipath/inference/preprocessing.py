@@ -12,6 +12,7 @@ from ..data.channels import select_channels
 from ..data.intensity import VALUE_RANGE, against_agar, offset_and_unit, photo_range
 from ..data.margins import within_padding
 from ..data.picture import Picture
+from ..plates.candidates import Photo
 from ..plates.dish import AGAR_SHARE, Dish, find_dish
 from .grid import DISH_MARGIN, Grid
 
@@ -25,14 +26,14 @@ class Prepared:
         picture: the image as it was read.
         grid: the way between the two.
         dish: for a model of plates, the dish if one was found.
-        burnt: for a model of plates, whether every second working pixel is burnt out.
+        photo: for a model of plates, the grid's window at the image's own resolution.
     """
 
     image: np.ndarray
     picture: Picture
     grid: Grid
     dish: Dish | None
-    burnt: np.ndarray | None = None
+    photo: Photo | None = None
 
 
 def preprocess(picture: Picture, settings: Settings, channel: int | None = None, name: str = "the image") -> Prepared:
@@ -68,9 +69,12 @@ def preprocess(picture: Picture, settings: Settings, channel: int | None = None,
         for group in [slice(None)] if colour else [slice(index, index + 1) for index in range(len(pixels))]:
             _normalise(pixels[group], grid, normalisation, out=image[group])
     image = np.broadcast_to(image, (settings.channels, *image.shape[1:]))
-    burnt = _burnt_out(pixels, grid) if settings.dish_pixels else None
+    photo = None
+    if settings.dish_pixels:
+        in_window = dish and dish.moved([-side.start for side in grid.window])
+        photo = Photo(pixels[:, *grid.window], *photo_range(pixels), in_window)
     grid, dish = grid.placed(corner, picture.shape), dish and dish.moved(corner)
-    return Prepared(_transformed(image, settings.transforms_after), picture, grid, dish, burnt)
+    return Prepared(_transformed(image, settings.transforms_after), picture, grid, dish, photo)
 
 
 def _normalise(pixels: np.ndarray, grid: Grid, normalisation: Normalisation, out: np.ndarray) -> None:
@@ -91,11 +95,6 @@ def _against_the_agar(pixels: np.ndarray, grid: Grid, dish: Dish | None) -> np.n
     radius = dish.radius_at(*grid.image_positions()) if dish else np.zeros(grid.shape)
     agar = np.median(photo[:, ::4, ::4][:, radius[::4, ::4] <= max(AGAR_SHARE, radius[::4, ::4].min())], axis=1)
     return against_agar(photo, agar) * (radius < DISH_MARGIN)
-
-
-def _burnt_out(pixels: np.ndarray, grid: Grid) -> np.ndarray:
-    black, span = photo_range(pixels)
-    return np.median(pixels[:, *grid.nearest_pixels(2)], axis=0) > black + 0.96 * span
 
 
 def _transformed(pixels: np.ndarray, transforms: Sequence[Component]) -> np.ndarray:

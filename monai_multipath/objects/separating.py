@@ -23,6 +23,8 @@ class Objects:
     labels: np.ndarray
     confidence: np.ndarray
     classes: np.ndarray
+    count_range: tuple[int, int] | None = None
+    """Where the true count likely lies, if the model can tell."""
 
     def __len__(self) -> int:
         return len(self.confidence)

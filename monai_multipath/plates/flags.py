@@ -9,6 +9,7 @@ from .dish import Dish
 
 OVERGROWN = "overgrown"
 SMALLEST_DISH = 500
+MOST_BLUR = 1.6  # About 0.3 mm, at which pinpoint colonies begin to vanish.
 WIDEST_COLONY = 0.2  # Of the dish's diameter.
 
 
@@ -20,10 +21,11 @@ class Surface:
     unresolved: float
     """Growth that is no counted colony, or one too wide to be a single colony."""
     glare: float
-    grainy: float
     lumpy: float
     """Grain as coarse as small colonies, unlike a camera's noise or a bench seen through the agar."""
     off_colour: float
+    blur: float = 0
+    """Not a share: the width of the sharpest edges, as a Gaussian's standard deviation in pixels."""
 
 
 def survey_surface(
@@ -31,7 +33,7 @@ def survey_surface(
 ) -> Surface:
     """Judge the agar from the network's input and masks of growth, counted colonies, burnt pixels and agar.
 
-    A lawn that covers most of a plate passes for its agar, so three of the figures do not rely on the network.
+    A lawn that covers most of a plate passes for its agar, so two of the figures do not rely on the network.
     """
     grey = image.mean(axis=0)
     bare = agar & ~ndimage.maximum_filter(growth, 7)
@@ -45,8 +47,21 @@ def survey_surface(
     grainy = bare & (nearby((detail > 0.03) - np.float32(0.4)) > 0)
     lumpy = grainy & (nearby(detail**2 - flicker) > 0)
     off_colour = bare & ~burnt & (np.abs(image).max(axis=0) > 0.9)
-    masks = (growth, growth & ~counted, burnt & ~growth, grainy, lumpy, off_colour)
-    return Surface(*(float((mask & agar).sum() / max(1, agar.sum())) for mask in masks))
+    masks = (growth, growth & ~counted, burnt & ~growth, lumpy, off_colour)
+    shares = [float((mask & agar).sum() / max(1, agar.sum())) for mask in masks]
+    return Surface(*[*shares, _blur(grey)])
+
+
+def _blur(grey: np.ndarray) -> float:
+    """A sharp edge is much less steep after smoothing, and a blurred one hardly."""
+    fine, coarse = (np.hypot(*np.gradient(ndimage.gaussian_filter(grey, sigma))) for sigma in (0.7, 2))
+    # The edge of the blanked surroundings is sharp in any photo.
+    coarse *= ~ndimage.maximum_filter(grey == 0, 13)
+    edges = coarse > max(1e-3, np.percentile(coarse[::2, ::2], 99))
+    if not edges.any():
+        return 0
+    ratio = float(np.percentile(fine[edges] / coarse[edges], 90)) ** 2
+    return float(np.sqrt(max(0, 4.3 - 0.8 * ratio) / max(ratio - 1, 1e-3)))
 
 
 def plate_flags(dish: Dish | None, shape: tuple[int, ...], surface: Surface) -> list[str]:
@@ -57,9 +72,10 @@ def plate_flags(dish: Dish | None, shape: tuple[int, ...], surface: Surface) -> 
         "agar cut off by the frame": dish is not None and dish.cuts_agar(shape),
         "several dishes, one counted": dish is not None and dish.has_neighbour,
         "low resolution": dish is not None and dish.diameter < SMALLEST_DISH,
+        "out of focus": dish is not None and dish.diameter >= SMALLEST_DISH and surface.blur > MOST_BLUR,
         OVERGROWN: overgrown,
         "confluent growth": not overgrown and (surface.growth > 0.3 or surface.unresolved > 0.02),
-        "uneven surface, perhaps a lawn": not overgrown and (surface.grainy > 0.2 or surface.off_colour > 0.15),
+        "uneven surface, perhaps a lawn": not overgrown and (surface.lumpy > 0.2 or surface.off_colour > 0.15),
         "heavy glare": surface.glare > 0.01,
     }
     return [flag for flag, applies in raised.items() if applies]

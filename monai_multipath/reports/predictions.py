@@ -44,9 +44,11 @@ def summary_of(entries: Sequence[Entry], shared: Shared) -> str:
     done = [entry for entry in entries if entry.method]
     total, flagged = sum(int(str(e.row["count"])) for e in done), sum(bool(flags_of(e, shared)) for e in done)
     missing = f", {len(entries) - len(done)} without a count" if len(done) < len(entries) else ""
+    blank = sum(entry.row["count"] == 0 for entry in done) * shared.is_plates
+    lawn = f" Look at the {counted(blank, 'plate')} without colonies: a smooth lawn photographs like bare agar."
     return (
         f"The model {shared.method.model} counted {counted(total, _thing(shared))} in {counted(len(done), 'image')}; "
-        f"{flagged} flagged{missing}."
+        f"{flagged} flagged{missing}.{lawn * bool(blank)}"
     )
 
 
@@ -95,6 +97,8 @@ def _cards(record: Record, entries: Sequence[Entry], shared: Shared) -> Iterator
             yield card_html(entry.name, "has no count", [entry.error])
             continue
         caption = counted(int(str(entry.row["count"])), _thing(shared))
+        if entry.row.get("count_low") != entry.row.get("count_high"):
+            caption += f" (likely {entry.row['count_low']} to {entry.row['count_high']})"
         caption += f", class {entry.row['class']}" if "class" in entry.row else ""
         flags = flags_of(entry, shared) + [entry.error] * bool(entry.error)
         yield card_html(entry.name, caption, flags, str(entry.row["unit"]), record.details(entry.name)["view"])

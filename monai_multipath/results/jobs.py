@@ -1,5 +1,6 @@
 """What ``predict`` and ``evaluate`` share: taking a job's images through a predictor, one at a time."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..core.errors import UserError, causes, is_out_of_memory
 from ..core.options import PredictorOptions
+from ..core.settings import Settings
 from ..core.terminal import progress_bar
 from ..inference.predictor import Predictor
 from ..inference.preprocessing import Prepared
@@ -46,9 +48,15 @@ def method_of(predictor: Predictor, config_edits: Mapping[str, Any] | None = Non
     return Method(
         model=predictor.name,
         weights_sha256=[model.weights_sha256 for model in predictor.models],
-        model_settings=[m.settings.model_dump(mode="json", exclude={"format_version"}) for m in predictor.models],
+        model_settings=[_described(model.settings) for model in predictor.models],
         options=options | {f"the config's {key}": value for key, value in (config_edits or {}).items()},
     )
+
+
+def _described(settings: Settings) -> dict[str, Any]:
+    """A second look's weights would be repeated for every image, so their hash stands in."""
+    look = settings.second_look and hashlib.sha256(settings.second_look.model_dump_json().encode()).hexdigest()
+    return settings.model_dump(mode="json", exclude={"format_version"}) | {"second_look": look}
 
 
 @contextmanager

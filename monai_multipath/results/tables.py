@@ -39,7 +39,8 @@ def count_columns(settings: Settings) -> list[str]:
     classes = [f"count_class_{value}" for value in stored_class_values(settings)[1:]] * (settings.classes > 2)
     total = "total_area" if settings.spatial_dims == 2 else "total_volume"
     plate_class = ["class"] * bool(settings.dish_pixels)
-    return ["image", "count", *plate_class, *classes, "flags", total, "mean_diameter", "unit", "error"]
+    ends = ["count_low", "count_high"] * bool(settings.second_look)
+    return ["image", "count", *plate_class, *classes, "flags", total, "mean_diameter", "unit", "error", *ends]
 
 
 def count_row(

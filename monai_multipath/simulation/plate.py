@@ -70,7 +70,7 @@ def simulate_plate(
         clutter.add_bubbles(canvas, condensation=canvas.chance(0.3))
     vessel.add_bench(canvas)
     vessel.light_unevenly(canvas)
-    return SimulatedPlate(_photograph(canvas), labels, canvas.radius, median, canvas.decoys & (labels == 0))
+    return SimulatedPlate(photograph(canvas), labels, canvas.radius, median, canvas.decoys & (labels == 0))
 
 
 def _grow(
@@ -105,7 +105,8 @@ def _grow(
     return labels, median
 
 
-def _photograph(canvas: Canvas) -> np.ndarray:
+def photograph(canvas: Canvas) -> np.ndarray:
+    """Add a camera's blur, noise, sharpening and compression, and return 8-bit (3, rows, columns) pixels."""
     random = canvas.random
     pixels = ndimage.gaussian_filter(
         canvas.pixels, canvas.between(0.3, 1.5 if canvas.chance(0.3) else 0.7), axes=(0, 1), truncate=3

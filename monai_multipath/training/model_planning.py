@@ -89,6 +89,12 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
     network, crop, multiple = _fit_network(network, sizes, options.crop, usual_crop, parts.is_built)
     if dish_pixels and len(set(crop)) > 1:
         raise UserError(f"The crop for plates is one number, not {crop}.")
+    sees_alike = parent and (dish_pixels, scale, resize, counting) == (
+        parent.dish_pixels,
+        parent.scale,
+        None,
+        "separate",
+    )
     try:
         return Settings(
             network=network,
@@ -113,6 +119,7 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
             crop=crop,
             size_multiple=multiple,
             thresholds=_starting_thresholds(counting, diameter, dims, bool(dish_pixels), parent),
+            second_look=parent.second_look if parent and sees_alike else None,
         )
     except ValidationError as error:
         raise UserError(f"The model cannot be trained as it is set: {describe_invalid(error)}.") from error

@@ -22,6 +22,7 @@ from ..inference.devices import mixed_type, reuse_freed_memory, training_precisi
 from ..networks.registry import copy_network, unwrapped
 from .checkpoint import LAST_FILE, RECORD_FILE, StoredRun, options_to_store, save_tensors
 from .folder import check_output_folder, write_configs
+from .parent import compare_with_parent
 from .plan import OF_ONE_RUN, Plan, TrainingConfig
 from .preflight import check_before_training
 from .tuning import tune_thresholds
@@ -155,13 +156,16 @@ class RunSaver:
         if self.options.tune and settings.counting == "separate":
             network = copy_network(unwrapped(trainer.network))
             network.load_state_dict(self.best.weights)
-            thresholds = tune_thresholds(network, settings, self.best.evaluator)
-            settings = settings.model_copy(update={"thresholds": thresholds})
-            say(f"Thresholds: {thresholds}")
+            settings = tune_thresholds(network, settings, self.best.evaluator)
+            say(f"Thresholds: {settings.thresholds}")
+            if self.plan.settings.second_look and not settings.second_look:
+                say("The model does better on the validation plates without the second look, so it has none.")
         outcome = {"epochs_done": trainer.state.epoch, "seconds_taken": round(self.clock.elapsed(), 1)}
         scores = {name: value for name, value in self.best.metrics.items() if abs(value) < float("inf")}
         record = self._record(trainer) | outcome | {"best_epoch": self.best.epoch} | scores
         ranks.on_main(lambda: settings.save(self.folder))
+        if parent := self.options.from_model:
+            record |= ranks.on_main(lambda: compare_with_parent(self.folder, parent, self.plan.split, self.options))
         ranks.on_main(lambda: write_json(self.folder / RECORD_FILE, record))
 
     def _source(self) -> dict[str, Any]:

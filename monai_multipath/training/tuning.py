@@ -34,17 +34,23 @@ SIZE_FACTORS = (0.5, 1, 2, 3)
 LUCK = 3
 
 
-def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any) -> Thresholds:
-    """Choose a network's thresholds on an evaluator's images, with its inferer."""
-    tuner = ThresholdTuner(Predictor(Model(settings, network), device="cpu"))
+def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any) -> Settings:
+    """Choose a network's thresholds on an evaluator's images, with its inferer.
+
+    An inherited second look is dropped if the network does clearly better without it, as on colonies that it rejects.
+    """
+    variants = [settings] + [settings.model_copy(update={"second_look": None})] * bool(settings.second_look)
+    tuners = [ThresholdTuner(Predictor(Model(variant, network), device="cpu")) for variant in variants]
     with eval_mode(network):
         for batch in evaluator.data_loader:
             image = batch["image"].to(evaluator.state.device)
             logits = heads_of(evaluator.inferer(image, network), image, network)[0].as_subclass(torch.Tensor)
             all_maps = activate(logits.float(), settings).half().cpu().numpy()
             for maps, prepared, truth in zip(all_maps, batch["prepared"], batch["truth"], strict=True):
-                tuner.add(maps, prepared, truth)
-    return tuner.best()
+                for tuner in tuners:
+                    tuner.add(maps, prepared, truth)
+    tuned = [variant.model_copy(update={"thresholds": t.best()}) for variant, t in zip(variants, tuners, strict=True)]
+    return tuned[-1] if tuners[-1].merit > tuners[0].merit + tuners[0].luck else tuned[0]
 
 
 class ThresholdTuner:
@@ -52,10 +58,15 @@ class ThresholdTuner:
 
     Args:
         predictor: finds the objects. Its own thresholds win unless others do clearly better.
+
+    Attributes:
+        merit: that of the thresholds that :meth:`best` gave.
+        luck: how much of a merit is taken for chance.
     """
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, self.start = predictor, predictor.settings.thresholds
+        self.merit = self.luck = 0.0
         self._dices: list[list[float]] = []
         self._tallies: dict[Thresholds, list[list[float]]] = defaultdict(list)
 
@@ -83,8 +94,9 @@ class ThresholdTuner:
         start, shares = self.start, ranks.gather((self._dices, self._tallies))
         pooled = {c: np.concatenate([share[c] for _, share in shares]) for c in sorted(self._tallies, key=str)}
         merits = {c: sum(w * STATISTICS[name](t) for name, w in OBJECT_MERIT.items()) for c, t in pooled.items()}
-        merits[start] += LUCK / max(1, pooled[start][:, TRUE].sum())
-        best = max(merits, key=merits.__getitem__)
+        self.luck = LUCK / max(1, pooled[start][:, TRUE].sum())
+        best = max(merits, key=lambda candidate: merits[candidate] + self.luck * (candidate == start))
+        self.merit = merits[best]
         dices = [row for share, _ in shares for row in share]
         if dices and not self.predictor.settings.dish_pixels:
             mean = np.mean(dices, axis=0) + 0.001 * (np.array(FOREGROUNDS) == start.foreground)

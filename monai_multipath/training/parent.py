@@ -1,0 +1,50 @@
+"""Whether a fine-tuning helped."""
+
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import UserError, counted
+from ..core.options import TrainOptions
+from ..core.terminal import say
+from ..data.folds import Split
+from ..inference.predictor import Predictor
+from ..metrics.scores import score_image, summarise
+from ..metrics.tallies import TRUE
+from ..objects.truth import load_truth
+from .plan import OBJECT_MERIT
+from .tuning import LUCK
+
+
+def compare_with_parent(run: Path, parent: Path, split: Split, options: TrainOptions) -> dict[str, Any]:
+    """Score a finished run and the model that it began from on the run's validation images, and say which is better.
+
+    Returns what to add to the run's record.
+    """
+    if not split.held_out or {case.name for case in split.held_out} & {case.name for case in split.kept}:
+        say(f"No image was held out, so the model cannot be compared with {parent}.")
+        return {}
+    scores = dict[str, list[Any]](tuned=[], parent=[])
+    try:
+        ours, theirs = (Predictor(model, device=options.device, trust=options.trust) for model in (run, parent))
+        settings = ours.settings
+        if theirs.settings.class_values != settings.class_values:
+            raise UserError("Their classes differ.")
+        for case in split.held_out:
+            for name, predictor in (("tuned", ours), ("parent", theirs)):
+                prepared = predictor.prepare(case.image, case.name)
+                truth = load_truth(case, prepared.picture, settings.labels, settings.class_values)
+                objects = predictor.objects(predictor.maps(prepared), prepared)
+                scores[name].append(score_image(objects, truth, settings.classes)[0])
+    except UserError as error:
+        say(f"The model cannot be compared with {parent}. {error}")
+        return {}
+    new, old = ({key: summarise(each)[key] for key in OBJECT_MERIT} for each in scores.values())
+    gain = sum(weight * (new[key] - old[key]) for key, weight in OBJECT_MERIT.items())
+    luck = LUCK / max(1, sum(score.tally[TRUE] for score in scores["tuned"]))
+    verdict = "better than" if gain > luck else "worse than" if gain < -luck else "no better than"
+    say(
+        f"On {counted(len(split.held_out), 'validation image')}, the new model is {verdict} {parent}: "
+        f"F1 {new['f1']:.3f} against {old['f1']:.3f}, "
+        f"count error {new['count_error']:.1%} against {old['count_error']:.1%}."
+    )
+    return {"comparison": {"tuned": new, "parent": old, "helped": bool(gain > luck)}}

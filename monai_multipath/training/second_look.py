@@ -1,0 +1,86 @@
+"""Fitting the second look to plates whose finds are known to be true or false."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import optimize, sparse
+from torch.nn import functional as F
+
+from ..plates.candidates import Candidates
+from ..plates.second_look import HIDDEN, Perceptron, SecondLook, doubts, with_context
+
+MOST_ROWS = 120  # Of one plate, so that crowded plates do not drown the sparse ones.
+
+
+class JudgedPlate(NamedTuple):
+    """A plate's finds, whether each is a colony (NaN if unknown), and the plate's weight."""
+
+    candidates: Candidates
+    is_colony: np.ndarray
+    weight: float = 1.0
+
+
+def fit_second_look(plates: Sequence[JudgedPlate], seed: int = 0, decay: float = 3e-4) -> SecondLook:
+    """Fit both networks. The second also learns from each plate with most or all of its colonies taken away."""
+    random = np.random.default_rng(seed)
+    alone = _fit([(plate.candidates.own, plate) for plate in plates], random, decay)
+    variants = [each for plate in plates for each in (plate, *(thinned(plate, random) for _ in range(3)))]
+    rows = [(with_context(plate.candidates, alone), plate) for plate in variants if len(plate.candidates)]
+    return SecondLook(alone, _fit(rows, random, decay))
+
+
+def fit_range(
+    plates: Sequence[tuple[SecondLook, JudgedPlate, int]], coverage: float = 0.9
+) -> tuple[list[float], list[float]]:
+    """Fit ``below`` and ``above`` to plates, each with a second look that never saw it and with its true count."""
+    rows, errors, weights = [], [], []
+    for look, plate, true in plates:
+        probability = look(plate.candidates)
+        rows.append(doubts(plate.candidates, probability, probability > 0.5))
+        errors.append((probability > 0.5).sum() - true)
+        weights.append(plate.weight / (5 + true))
+    # Quantile regression, as a linear programme over the factors and each plate's excess and shortfall.
+    quantile, ones = (1 + coverage) / 2, sparse.eye_array(len(rows))
+    costs = np.concatenate([np.zeros(len(rows[0])), quantile * np.array(weights), (1 - quantile) * np.array(weights)])
+    equations = sparse.hstack([sparse.csr_array(np.array(rows)), ones, -ones])
+    below, above = (optimize.linprog(costs, A_eq=equations, b_eq=side * np.array(errors)).x for side in (1, -1))
+    return below[: len(rows[0])].round(4).clip(0).tolist(), above[: len(rows[0])].round(4).clip(0).tolist()
+
+
+def thinned(plate: JudgedPlate, random: np.random.Generator) -> JudgedPlate:
+    """Return the plate as if far fewer colonies had grown on it. Pieces of colonies go with them."""
+    is_growth = (plate.is_colony != 0) | (plate.candidates.touching_share > 0)
+    wanted = np.exp(random.uniform(np.log(0.3), np.log(60)))
+    kept = random.random(len(is_growth)) < np.where(is_growth, wanted / max(1, is_growth.sum()), 1)
+    return JudgedPlate(plate.candidates[kept], plate.is_colony[kept], plate.weight / 2)
+
+
+def _fit(plates: Sequence[tuple[np.ndarray, JudgedPlate]], random: np.random.Generator, decay: float) -> Perceptron:
+    rows = []
+    for features, plate in plates:
+        known = random.permutation(np.flatnonzero(~np.isnan(plate.is_colony)))
+        taken = known[:MOST_ROWS]
+        weight = plate.weight * len(known) / max(1, len(taken)) / np.sqrt(len(known) + 10)
+        rows.append(np.column_stack([features[taken], plate.is_colony[taken], np.full(len(taken), weight)]))
+    table = torch.from_numpy(np.concatenate(rows)).float()
+    inputs, targets, weights = table[:, :-2], table[:, -2], table[:, -1] / table[:, -1].mean()
+    mean, spread = inputs.mean(0), inputs.std(0) + 1e-3
+    inputs = (inputs - mean) / spread
+    generator = torch.Generator().manual_seed(int(random.integers(2**62)))
+    hidden = (0.1 * torch.randn(inputs.shape[1] + 1, HIDDEN, generator=generator)).requires_grad_()
+    output = torch.zeros(HIDDEN + 1, requires_grad=True)
+    optimizer, steps = torch.optim.Adam([hidden, output], 0.02), 1200
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = 0.02 * (1 - step / steps)
+        batch = torch.randint(len(inputs), (512,), generator=generator)
+        # Noise keeps it from leaning on fine differences that belong to one laboratory's camera.
+        noisy = inputs[batch] + 0.25 * torch.randn(512, inputs.shape[1], generator=generator)
+        logits = torch.tanh(noisy @ hidden[:-1] + hidden[-1]) @ output[:-1] + output[-1]
+        loss = F.binary_cross_entropy_with_logits(logits, targets[batch], weights[batch])
+        optimizer.zero_grad()
+        (loss + decay * (hidden[:-1].square().sum() + output[:-1].square().sum())).backward()
+        optimizer.step()
+    scaled = hidden.detach()[:-1] / spread[:, None]
+    return Perceptron(torch.vstack([scaled, hidden.detach()[-1] - mean @ scaled]).numpy(), output.detach().numpy())

@@ -1,0 +1,172 @@
+"""Fit the second look of the shipped colony model, and write it into the bundle's settings."""
+
+import argparse
+import csv
+import multiprocessing
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from monai_multipath import Predictor
+from monai_multipath.core.installed import COLONY_BUNDLE
+from monai_multipath.core.settings import Settings
+from monai_multipath.data.cases import Case
+from monai_multipath.data.images import read_image
+from monai_multipath.data.layouts import read_layouts
+from monai_multipath.data.masks import numbered
+from monai_multipath.data.picture import Picture
+from monai_multipath.objects.matching import match_marks
+from monai_multipath.objects.measuring import moments
+from monai_multipath.plates.dish import Dish, find_dish
+from monai_multipath.plates.second_look import CANDIDATE_THRESHOLDS, SecondLook
+from monai_multipath.simulation import simulate_plate
+from monai_multipath.simulation.spoiling import spoil
+from monai_multipath.training.second_look import JudgedPlate, fit_range, fit_second_look, thinned
+
+LABELS = Path(__file__).parent / "labels"
+KEPT_FOR_MEASURING = ("sp11_img01.jpg", "sp22_img24.jpg", "sp23_img14.jpg")
+SPOILT_COPIES = {"makrai": 14, "autocellseg": 5, "psi": 4, "fluopi": 3}
+FAINT_COPIES = {"makrai": 10, "autocellseg": 5, "psi": 2, "fluopi": 2}
+DRAWN_PLATES = 100
+WEIGHTS = {"real": 2.0, "spoilt": 1.0, "faint": 1.5, "drawn": 0.7}
+FOLDS = {"psi": 0, "autocellseg": 1}  # The other sources are the third.
+# More false finds than this are drawn condensation, which no eye could tell from colonies either.
+MOST_FALSE_FINDS = 250
+NO_BOXES = np.zeros((0, 4))
+
+
+class RealPlate(NamedTuple):
+    """``truth`` is the colonies' boxes, or the case that holds them."""
+
+    source: str
+    image: Path
+    truth: np.ndarray | Case
+    doubtful: np.ndarray = NO_BOXES
+
+
+class Example(NamedTuple):
+    """``judged`` leaves pieces of colonies unknown, since they are growth; ``true`` is the plate's count."""
+
+    kind: str
+    fold: int
+    judged: JudgedPlate
+    true: int
+
+
+def read_boxes(name: str) -> dict[str, np.ndarray]:
+    boxes = defaultdict(list)
+    for row in csv.DictReader((LABELS / name).read_text().splitlines()):
+        boxes[row["image"]] += [float(row[side]) for side in ("xmin", "ymin", "xmax", "ymax") if row[side]]
+    return {image: np.reshape(sides, (-1, 4)) for image, sides in boxes.items()}
+
+
+def real_plates(data: Path) -> Iterator[RealPlate]:
+    boxes, doubtful = read_boxes("boxes.csv"), read_boxes("doubtful.csv")
+    for row in csv.DictReader((LABELS / "photos.csv").read_text().splitlines()):
+        if row["subset"] == "training" and (name := row["image"]) in boxes:
+            image = data / "plates_unlabelled/images" / name
+            yield RealPlate(row["source"], image, boxes[name], doubtful.get(name, NO_BOXES))
+    for source in ("makrai", "autocellseg"):
+        for case in read_layouts([data / source]).cases:
+            if case.name not in KEPT_FOR_MEASURING:
+                yield RealPlate(source, data / source / "images" / case.name, case)
+
+
+def dots_of(labels: np.ndarray) -> np.ndarray:
+    return np.tile(moments(numbered(labels.clip(0)))[1][:, ::-1] + 0.5, 2)
+
+
+@cache
+def predictor() -> Predictor:
+    torch.set_num_threads(1)
+    return Predictor("colonies", device="cpu")
+
+
+def judge(kind: str, fold: int, pixels: np.ndarray, colonies: np.ndarray, doubtful: np.ndarray) -> Example:
+    prepared = predictor().prepare(Picture(pixels, rgb=True))
+    objects, candidates = predictor().candidates(predictor().maps(prepared), prepared)
+    corner, zoom = np.array([side.start for side in prepared.grid.window])[::-1], prepared.grid.zoom[::-1]
+    middles = (colonies[:, :2] + colonies[:, 2:]) / 2
+    middles = middles[((middles > 0) & (middles < pixels.shape[:0:-1])).all(axis=1)]
+    verdicts = np.zeros(len(objects))
+    if len(objects):
+        matched = match_marks(objects.labels, np.tile((middles - corner) * zoom, 2)).found
+        clumps = ndimage.maximum(ndimage.label(objects.labels)[0], objects.labels, np.arange(1, len(objects) + 1))
+        centres = (moments(objects.labels)[1][:, None, ::-1] + 0.5) / zoom + corner
+        in_doubt = ((centres >= doubtful[:, :2]) & (centres <= doubtful[:, 2:])).all(axis=2).any(axis=1)
+        verdicts = np.select([matched, in_doubt | np.isin(clumps, clumps[matched])], [1, np.nan], 0)
+    return Example(kind, fold, JudgedPlate(candidates, verdicts, WEIGHTS[kind]), len(middles))
+
+
+def from_real(number: int, plate: RealPlate, faint: bool) -> list[Example]:
+    picture, colonies, fold = read_image(plate.image), plate.truth, FOLDS.get(plate.source, 2)
+    if isinstance(colonies, Case):
+        marks = colonies.marks
+        colonies = marks.on(picture).extents() if marks else dots_of(read_image(colonies.mask).pixels[0])
+    pixels = np.ascontiguousarray(np.broadcast_to(picture.pixels, (3, *picture.shape)))
+    examples, dish = [] if faint else [judge("real", fold, pixels, colonies, plate.doubtful)], find_dish(pixels)
+    for copy in range((FAINT_COPIES if faint else SPOILT_COPIES).get(plate.source, 0)):
+        random = np.random.default_rng([number, copy, faint])
+        photo, marks = spoil(random, pixels, dish, np.vstack([colonies, plate.doubtful]), faint)
+        parts = np.split(marks, [len(marks) - len(plate.doubtful)])
+        examples.append(judge("faint" if faint else "spoilt", fold, photo, *parts))
+    return examples
+
+
+def drawn(number: int) -> list[Example]:
+    random = np.random.default_rng([7, number])
+    width, clean = int(random.choice([900, 1024, 1400])), random.random() < 0.5
+    plate = simulate_plate(random, width, clean=clean, stark=random.random() < 0.4)
+    pixels, colonies = plate.pixels, dots_of(plate.labels)
+    if clean and random.random() < 0.8:
+        pixels, colonies = spoil(random, pixels, Dish(np.array(pixels.shape[1:]) / 2, np.eye(2) * width / 2), colonies)
+    return [judge("drawn", number % 3, pixels, colonies, NO_BOXES)]
+
+
+def gather(data: Path) -> list[Example]:
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        plates = list(enumerate(real_plates(data)))
+        lists = pool.starmap(from_real, [(*plate, False) for plate in plates], 1)
+        lists += pool.map(drawn, range(DRAWN_PLATES), 1)
+        lists += pool.starmap(from_real, [(*plate, True) for plate in plates], 1)
+    return [each for some in lists for each in some if (each.judged.is_colony == 0).sum() <= MOST_FALSE_FINDS]
+
+
+def with_range(look: SecondLook, examples: list[Example]) -> SecondLook:
+    """Set the range on real plates, whole and thinned, each judged by a second look that never saw its source."""
+    random, plates = np.random.default_rng(0), []
+    for fold in range(3):
+        unaware = fit_second_look([each.judged for each in examples if each.fold != fold])
+        for kind, _, judged, true in (each for each in examples if each.fold == fold and each.kind != "drawn"):
+            plate = judged._replace(weight=1.0 if kind == "real" else 0.1)
+            sparse = thinned(plate, random)
+            plates += [(unaware, plate, true), (unaware, sparse, int((sparse.is_colony == 1).sum()))]
+    below, above = fit_range(plates)
+    return replace(look, below=below, above=above)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="Holds makrai, autocellseg and plates_unlabelled.")
+    parser.add_argument("--cache", type=Path, required=True, help="A file for the measured finds; reused if it exists.")
+    given = parser.parse_args()
+    if not given.cache.exists():
+        given.cache.write_bytes(pickle.dumps(gather(given.data)))
+    examples = pickle.loads(given.cache.read_bytes())
+    look = with_range(fit_second_look([each.judged for each in examples]), examples)
+    settings = Settings.load(COLONY_BUNDLE)
+    thresholds = settings.thresholds.model_copy(update=CANDIDATE_THRESHOLDS | {"confidence": 0.5})
+    settings.model_copy(update={"second_look": look.stored(), "thresholds": thresholds}).save(COLONY_BUNDLE)
+    print(f"Fitted to {len(examples)} plates. Range below: {look.below}; above: {look.above}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""The second look at a plate's finds, the count's range, and the comparison of a fine-tuning with its parent."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from scipy import ndimage
+from support import QUICK, REAL_PLATE, rows, save
+
+from monai_multipath import Predictor, api
+from monai_multipath.core.installed import COLONY_BUNDLE
+from monai_multipath.core.settings import Settings, Thresholds
+from monai_multipath.plates.candidates import OWN_FEATURES, Candidates
+from monai_multipath.plates.second_look import SecondLook
+from monai_multipath.simulation.spoiling import spoil
+from monai_multipath.training.second_look import JudgedPlate, fit_range, fit_second_look
+
+SHIPPED = Settings.load(COLONY_BUNDLE)
+PHOTO = np.array(Image.open(REAL_PLATE))
+BOXES = np.loadtxt(REAL_PLATE.with_name("boxes.csv"), delimiter=",", skiprows=1)
+
+
+def model_with(folder, **changes):
+    shutil.copytree(COLONY_BUNDLE / "models", folder / "models")
+    SHIPPED.model_copy(update=changes).save(folder)
+    return folder
+
+
+def dusty(photo):
+    """Angular white grains of about 0.4 mm."""
+    random, side = np.random.default_rng(0), 2 * len(photo)
+    image = Image.fromarray(photo).resize((2 * photo.shape[1], side))
+    for place in random.uniform(0.25, 0.75, (60, 2)) * side:
+        turn = np.sort(random.uniform(0, 2 * np.pi, 6))
+        corners = place + np.c_[np.sin(turn), np.cos(turn)] * random.uniform(0.001, 0.0035, (6, 1)) * side
+        ImageDraw.Draw(image).polygon(corners.ravel().tolist(), (int(random.integers(200, 255)),) * 3)
+    return np.array(image)
+
+
+def test_most_dust_on_a_real_plate_is_not_counted(tmp_path):
+    without = Predictor(model_with(tmp_path, second_look=None))(dusty(PHOTO))
+    result = Predictor("colonies")(dusty(PHOTO))
+    assert without.count > 60 and without.count_range is None
+    assert 23 <= result.count < 23 + (without.count - 23) / 4
+    assert result.count_range[0] <= 23 and "uncertain count" in result.flags
+
+
+def test_a_blurred_photo_says_so():
+    assert "out of focus" not in api.segment(PHOTO, "colonies").flags
+    blurred = ndimage.gaussian_filter(PHOTO, len(PHOTO) / 180, axes=(0, 1))
+    assert "out of focus" in api.segment(blurred, "colonies").flags
+
+
+def test_the_tables_hold_the_range_and_the_page_speaks_of_empty_plates(tmp_path):
+    save(tmp_path / "photos/a.png", PHOTO)
+    save(tmp_path / "photos/b.png", np.full((600, 600, 3), 180, np.uint8))
+    api.count(tmp_path / "photos", tmp_path / "out")
+    real, blank = rows(tmp_path / "out/counts.csv")
+    assert (int(real["count_low"]), int(real["count_high"])) == Predictor("colonies")(PHOTO).count_range
+    assert (blank["count"], blank["count_low"]) == ("0", "0")
+    assert "Look at the 1 plate without colonies" in (tmp_path / "out/report.html").read_text()
+    assert SHIPPED.second_look.weights[:40] not in (tmp_path / "out/run.json").read_text()
+
+
+def judged(random, colonies, specks):
+    """Specks have every size, and a plate's colonies one size. Nothing else tells them apart."""
+    sizes = np.r_[random.uniform(-20, 20) + random.normal(0, 0.2, colonies), random.uniform(-20, 20, specks)]
+    own = np.zeros((len(sizes), OWN_FEATURES), np.float32)
+    return JudgedPlate(Candidates(own, np.pad(sizes[:, None], ((0, 0), (0, 4)))), np.arange(len(sizes)) < colonies)
+
+
+def test_it_learns_from_the_other_finds_and_is_stored_whole():
+    random = np.random.default_rng(0)
+    look = fit_second_look([judged(random, random.integers(40), 5) for _ in range(40)])
+    plate = judged(random, 30, 8)
+    assert ((look(plate.candidates) > 0.5) == plate.is_colony).mean() > 0.9
+    stored = replace(look, below=[0] * 5, above=[1] * 5).stored()
+    np.testing.assert_array_equal(SecondLook.load(stored)(plate.candidates), look(plate.candidates))
+    with pytest.raises(api.UserError, match="damaged"):
+        SecondLook.load(stored.model_copy(update={"weights": stored.weights[:-16]}))
+
+
+def test_the_range_holds_nine_new_plates_in_ten():
+    random = np.random.default_rng(0)
+
+    def sure(candidates):
+        return np.ones(len(candidates))
+
+    plates = [(sure, judged(random, n, 0), round(n * random.normal(1.05, 0.05))) for n in random.integers(50, 300, 900)]
+    below, above = fit_range(plates[:500])
+    look, held = replace(SecondLook.load(SHIPPED.second_look), below=below, above=above), []
+    for _, plate, true in plates[500:]:
+        low, high = look.count_range(plate.candidates, sure(plate.candidates), plate.is_colony)
+        held.append(low <= true <= high)
+    assert 0.85 < np.mean(held) < 0.95 and sum(above) > sum(below)
+
+
+def test_marks_follow_a_spoilt_photo():
+    photo = np.zeros((3, 1800, 2200), np.uint8)
+    photo[0, 700:760, 1300:1360] = 255
+    for seed in range(3):
+        spoilt, marks = spoil(np.random.default_rng(seed), photo, None, np.array([[1300.0, 700, 1360, 760]]))
+        left, top, right, bottom = marks[-1].round().astype(int)
+        assert abs(spoilt[0, top:bottom, left:right].mean() - np.median(spoilt[0])) > 150
+
+
+def test_a_second_look_that_rejects_a_laboratorys_colonies_is_dropped(tmp_path, capsys):
+    look = SecondLook.load(SHIPPED.second_look)
+    never = replace(look, among=replace(look.among, output=np.r_[0 * look.among.output[:-1], -9]))
+    parent = model_with(tmp_path / "parent", second_look=never.stored(), thresholds=Thresholds(confidence=0.5))
+    lines = ["image,xmin,ymin,xmax,ymax"]
+    for name, photo in {"a.png": PHOTO, "b.png": PHOTO // 2 + 60}.items():
+        save(tmp_path / "data/images" / name, photo)
+        lines += [",".join([name, *map(str, box)]) for box in BOXES]
+    (tmp_path / "data/boxes.csv").write_text("\n".join(lines))
+    options = QUICK | {"crop": 64, "learning_rate": 1e-5, "validation_images": ["a"]}
+    run = api.train(tmp_path / "data", tmp_path / "run", from_model=parent, **options)
+    comparison = json.loads((run / "training.json").read_text())["comparison"]
+    assert Settings.load(run).second_look is None and "the new model is better than" in capsys.readouterr().out
+    assert comparison["helped"] and comparison["parent"]["f1"] == 0 and comparison["tuned"]["f1"] > 0.8
