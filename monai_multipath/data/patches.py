@@ -46,9 +46,9 @@ def bulk_of(channel: np.ndarray) -> Bulk:
     return Bulk(low, middle, high, noise_of(here[usual], beside[usual]))
 
 
-def bands(shape: tuple[int, ...]) -> Iterator[slice]:
-    """Cut the first axis into runs of about a million pixels."""
-    rows = max(1, BAND_PIXELS // math.prod(shape[1:]))
+def bands(shape: tuple[int, ...], pixels: int = BAND_PIXELS) -> Iterator[slice]:
+    """Cut the first axis into runs of about this many pixels."""
+    rows = max(1, pixels // math.prod(shape[1:]))
     for start in range(0, shape[0], rows):
         yield slice(start, min(start + rows, shape[0]))
 

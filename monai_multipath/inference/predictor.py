@@ -64,7 +64,7 @@ class Segmentation:
     @property
     def classes(self) -> np.ndarray:
         """Each pixel's class, from 1, with 0 for the background."""
-        return np.concatenate([[0], self.objects["class"]]).astype(np.uint8)[self.labels]
+        return Objects(self.labels, self.objects["confidence"], self.objects["class"]).class_map()
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,12 +64,16 @@ def find_objects(maps: np.ndarray, counting: Counting, thresholds: Thresholds, b
     return objects
 
 
+def shared_borders(labels: np.ndarray) -> np.ndarray:
+    """Return the two ids at each pixel side where objects of a 2D label image meet."""
+    sides = [(labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])]
+    return np.concatenate([np.stack([a[at], b[at]], 1) for a, b in sides for at in [(a != b) & (a > 0) & (b > 0)]])
+
+
 def join_fragments(labels: np.ndarray, peaks: np.ndarray, usual_size: int) -> np.ndarray:
     """Join, in place, each 2D object that a large one mostly surrounds, such as a glint. Returns the new peaks."""
     sizes = sums_by_label(labels)
-    sides = [(labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])]
-    meeting = np.concatenate([np.stack([a[at], b[at]], 1) for a, b in sides for at in [(a != b) & (a > 0) & (b > 0)]])
-    pairs, border = np.unique(np.sort(meeting, axis=1), axis=0, return_counts=True)
+    pairs, border = np.unique(np.sort(shared_borders(labels), axis=1), axis=0, return_counts=True)
     smaller, larger = np.sort(sizes[pairs], axis=1).T
     pieces = pairs[(border > LONGEST_BORDER * ball_diameter(smaller, 2)) & (larger > usual_size)]
     graph = sparse.coo_array((np.ones(len(pieces)), pieces.T), (len(sizes),) * 2)

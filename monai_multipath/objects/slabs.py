@@ -1,18 +1,17 @@
 """Working through a large array a slab at a time, so that temporary arrays stay small."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
+
+from ..data.patches import bands
 
 SLAB_PIXELS = 4_000_000
 
 
 def slabs(shape: tuple[int, ...]) -> Iterator[slice]:
     """Cut an image's first axis into runs of a bounded number of pixels."""
-    rows = max(1, SLAB_PIXELS // math.prod(shape[1:]))
-    for start in range(0, shape[0], rows):
-        yield slice(start, min(start + rows, shape[0]))
+    return bands(shape, SLAB_PIXELS)
 
 
 def sums_by_label(labels: np.ndarray, *planes: np.ndarray) -> np.ndarray:

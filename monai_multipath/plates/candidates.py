@@ -7,7 +7,7 @@ from scipy import ndimage, spatial
 
 from ..data.picture import ball_diameter
 from ..objects.measuring import moments
-from ..objects.separating import Objects
+from ..objects.separating import Objects, shared_borders
 from ..objects.slabs import sums_by_label
 from .dish import Dish
 
@@ -132,9 +132,7 @@ def _on_the_agar(photo: Photo) -> np.ndarray:
 
 
 def _touching_share(labels: np.ndarray, diameters: np.ndarray) -> np.ndarray:
-    sides = [(labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])]
-    meeting = np.concatenate([side[(a != b) & (a > 0) & (b > 0)] for a, b in sides for side in (a, b)])
-    return np.bincount(meeting, minlength=len(diameters) + 1)[1:] / (4 * diameters)
+    return np.bincount(shared_borders(labels).ravel(), minlength=len(diameters) + 1)[1:] / (4 * diameters)
 
 
 def _outshone(centres: np.ndarray, radii: np.ndarray, contrast: np.ndarray) -> np.ndarray:
