@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -17,15 +17,16 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from harness import read_json, show
-from monai.engines import SupervisedTrainer
 
 from monai_multipath import Predictor, api
 from monai_multipath.core.installed import SAMPLE
 from monai_multipath.core.terminal import muted
+from monai_multipath.engines import Trainer
 from monai_multipath.inference import choose_device
 
 SETS = {"nuclei": "dsb2018/test/images", "cells": "cells/bbbc030/test/images", "colonies": "makrai/images"}
 SAMPLE_MILLISECONDS = 100
+FIRST_STEADY_STEP = 120
 MOST_APART, LEAST_DICE = 0.01, 0.99
 
 
@@ -86,33 +87,42 @@ def prediction(data: Path, device: torch.device, scratch: Path) -> None:
     show(f"  share of the time that {device} is busy", usage["busy"])
 
 
-def training(device: torch.device, scratch: Path) -> None:
-    """MONAI's iteration is the forward pass, the loss, the backward pass and the optimiser's step."""
-    iteration, inside = SupervisedTrainer._iteration, {"seconds": 0.0, "cpu_seconds": 0.0}
+def training(device: torch.device, run: Path, title: str, **options: Any) -> None:
+    """The trainer's iteration is the forward pass, the loss, the backward pass and the optimiser's step."""
+    iteration, inside = Trainer._iteration, {"seconds": 0.0, "cpu_seconds": 0.0}
+    watching, steady = ExitStack(), list[dict[str, float]]()
 
-    def timed(*words: Any) -> Any:
+    def timed(trainer: Trainer, *words: Any) -> Any:
+        state = trainer.state
+        if state.iteration == FIRST_STEADY_STEP:
+            steady.append(watching.enter_context(watched(device)))
+        elif state.iteration == state.max_epochs * state.epoch_length:
+            watching.close()
         began, used = time.perf_counter(), time.process_time()
-        output = iteration(*words)
+        output = iteration(trainer, *words)
         inside["seconds"] += time.perf_counter() - began
         inside["cpu_seconds"] += time.process_time() - used
         return output
 
-    with patch.object(SupervisedTrainer, "_iteration", timed), muted(), watched(device) as usage:
-        run = api.train(SAMPLE, scratch / "run", device=str(device))
+    with patch.object(Trainer, "_iteration", timed), muted(), watched(device) as usage:
+        api.train(SAMPLE, run, device=str(device), **options)
     record, on_gpu = read_json(run / "training.json"), device.type == "cuda"
-    crops = record["epochs_done"] * record["steps_per_epoch"] * record["batch_size"]
-    show("Default training on the sample: seconds from the data check to the thresholds", usage["seconds"])
-    show("  crops a second", crops / usage["seconds"])
+    steps = record["epochs_done"] * record["steps_per_epoch"]
+    show(f"{title}, {steps} steps: seconds from the data check to the thresholds", usage["seconds"])
+    show("  crops a second", steps * record["batch_size"] / usage["seconds"])
     show("  validation Dice", record["val_dice"], at_least=0.95)
     show(f"  share of the time that {device} is busy", usage["busy"], at_least=0.8 if on_gpu else None)
-    if not on_gpu:  # A GPU's work goes on after the iteration has returned.
+    if on_gpu:  # Its work goes on after the iteration has returned.
+        show(f"  the same from step {FIRST_STEADY_STEP} to the last, checkpoints included", steady[0]["busy"])
+        show("  milliseconds a step there", 1000 * steady[0]["seconds"] / (steps - FIRST_STEADY_STEP))
+    else:
         outside = {name: 1 - spent / usage[name] for name, spent in inside.items()}
         show("  share outside forward, backward and the optimiser", outside["seconds"], at_most=0.1)
         show("  the same, of the processor time", outside["cpu_seconds"])
 
 
 def main() -> None:
-    parts, parser = ("training", "predict", "answers"), argparse.ArgumentParser(description=__doc__)
+    parts, parser = ("training", "long", "predict", "answers"), argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder that holds the data sets.")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
@@ -121,7 +131,9 @@ def main() -> None:
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU threads: {torch.get_num_threads()}")
     with tempfile.TemporaryDirectory() as scratch:
         if "training" in given.parts:
-            training(device, Path(scratch))
+            training(device, Path(scratch, "default"), "Default training on the sample")
+        if "long" in given.parts:
+            training(device, Path(scratch, "long"), "Longer training", epochs=50, steps_per_epoch=100)
         if "predict" in given.parts:
             prediction(given.data, device, Path(scratch))
     if "answers" in given.parts and not same_answers(given.data, device):

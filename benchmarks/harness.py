@@ -18,12 +18,15 @@ class Usage(NamedTuple):
     gigabytes: float
 
 
-def arguments(description: str | None, *parts: str) -> argparse.Namespace:
+def arguments(description: str | None, *parts: str, **choices: tuple[str, ...]) -> argparse.Namespace:
+    """Parse the usual arguments, and options whose first choice is their default."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="The folder that holds the data sets.")
     parser.add_argument("--out", type=Path, required=True, help="Finished trainings in it are not repeated.")
     if parts:
         parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    for name, values in choices.items():
+        parser.add_argument(f"--{name}", choices=values, default=values[0])
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     info = Path("/proc/cpuinfo")

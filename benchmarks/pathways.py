@@ -136,7 +136,7 @@ def tables(out: Path) -> str:
 
 
 def main() -> None:
-    given = arguments(__doc__, "train", "tables")
+    given = arguments(__doc__, "train", "tables", size=("small", "paper"))
     out = given.out.resolve()
     with FileLock(out / ".lock"):
         for subset in ("train", "test"):
@@ -144,7 +144,7 @@ def main() -> None:
     if "train" in given.parts:
         pooled = out / "pooled-train/cells"
         options = {"networks": NETWORKS, "folds": FOLDS, "steps": STEPS, "groups": str(pooled / "groups.csv")}
-        study.compare(pooled / "train", out / "study", labels="instances", **options)
+        study.compare(pooled / "train", out / "study", labels="instances", size=given.size, **options)
     if "tables" in given.parts:
         text = tables(out)
         (out / "tables.md").write_text(text)

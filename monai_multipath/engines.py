@@ -11,6 +11,7 @@ from monai.transforms import Decollated
 from torch.utils.data import DataLoader, SequentialSampler
 
 from .core import ranks
+from .cuda_graphs import EVENTS_IN_A_STEP, StepGraph, is_replayable
 from .prefetching import KeptBatches
 from .transforms.preprocessing import PIXEL_TARGETS
 
@@ -41,6 +42,14 @@ def _around(engine: Any) -> Iterator[None]:
         yield
 
 
+def _decollated(batch: dict[str, Any]) -> Any:
+    """MONAI's general way takes a GPU's whole step, so plain tensors are taken apart directly."""
+    if not all(type(value) is torch.Tensor and value.ndim for value in batch.values()):
+        return Decollated(keys=None, detach=True)(batch)
+    items = zip(*(value.detach().unbind() for value in batch.values()), strict=False)
+    return [dict(zip(batch, item, strict=True)) for item in items]
+
+
 class Trainer(SupervisedTrainer):
     """``SupervisedTrainer`` for networks that output a depth map after their class logits.
 
@@ -51,7 +60,11 @@ class Trainer(SupervisedTrainer):
     Args:
         classes: how many of the outputs are classes, background included.
         built_in_handlers: attached before ``train_handlers``.
+        cuda_graph: on a GPU, replay each step as one CUDA graph if all its parts allow that.
         kwargs: the arguments of ``SupervisedTrainer``.
+
+    Attributes:
+        replayed_steps: how many steps have run as a graph.
     """
 
     def __init__(
@@ -59,8 +72,11 @@ class Trainer(SupervisedTrainer):
         classes: int,
         built_in_handlers: Sequence[Any] = (),
         train_handlers: Sequence[Any] | None = None,
+        cuda_graph: bool = True,
         **kwargs: Any,
     ) -> None:
+        self.cuda_graph, self.replayed_steps = cuda_graph and "prepare_batch" not in kwargs, 0
+        self._graph: StepGraph | None = None
         self.classes, self.handlers = classes, _merged(built_in_handlers, train_handlers)
         kwargs.setdefault("prepare_batch", self._image_and_targets)
         super().__init__(**kwargs, train_handlers=self.handlers)
@@ -69,8 +85,24 @@ class Trainer(SupervisedTrainer):
     def run(self) -> None:  # type: ignore[override]
         """Train up to ``max_epochs``, from wherever the run stands."""
         with _around(self):
-            if self.state.epoch < self.state.max_epochs:
-                super().run()
+            may_replay = self.cuda_graph and self.state.device.type == "cuda" and ranks.world_size() == 1
+            self._graph = StepGraph(self) if may_replay and is_replayable(self) else None
+            try:
+                if self.state.epoch < self.state.max_epochs:
+                    super().run()
+            finally:
+                self._graph = None
+
+    def _iteration(self, engine: SupervisedTrainer, batchdata: dict[str, torch.Tensor]) -> Any:
+        if self._graph:
+            image, targets = self._image_and_targets(batchdata, self.state.device, self.non_blocking)
+            if result := self._graph.step({"image": image} | targets):
+                self.state.output = {"image": image, "label": targets, "pred": result[0], "loss": result[1]}
+                self.replayed_steps += 1
+                for event in (*EVENTS_IN_A_STEP, IterationEvents.MODEL_COMPLETED):
+                    self.fire_event(event)
+                return self.state.output
+        return super()._iteration(engine, batchdata)
 
     @staticmethod
     def _image_and_targets(batch: Mapping[str, Any], device: Any, non_blocking: bool = False) -> tuple[Any, Any]:
@@ -81,10 +113,10 @@ class Trainer(SupervisedTrainer):
         self.add_event_handler(IterationEvents.MODEL_COMPLETED, self._decollate)
 
     def _decollate(self) -> None:
-        state, decollated = self.state, Decollated(keys=None, detach=True)
+        state = self.state
         loss = state.output.pop("loss").detach()
-        state.batch = decollated(state.batch)
-        state.output = [each | {"loss": loss.item() if loss.is_cpu else loss} for each in decollated(state.output)]
+        loss, state.batch = loss.item() if loss.is_cpu else loss, _decollated(state.batch)
+        state.output = [each | {"loss": loss} for each in _decollated(state.output)]
 
     def _split_outputs(self) -> None:
         output = self.state.output

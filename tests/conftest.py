@@ -7,7 +7,6 @@ import pytest
 import torch
 from hypothesis import settings
 from pillow_heif import register_heif_opener
-from playwright.sync_api import sync_playwright
 from support import write_cells
 
 from monai_multipath import api
@@ -18,6 +17,15 @@ register_heif_opener()
 torch.set_num_threads(1)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore Ctrl-C, which tests send.
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help="Leave the GPU visible, for tests/test_cuda.py.")
+
+
+def pytest_configure(config):
+    if not config.getoption("--cuda"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The other tests expect a CPU's exact repeats, and its engine.
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +41,8 @@ def no_network(monkeypatch):
 
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import sync_playwright  # Here, so that a GPU's tests run where there is no browser.
+
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not program and not os.environ.get("CI"):
         pytest.skip("Chromium is not on the PATH")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from monai.bundle import ConfigWorkflow
 from PIL import Image
 from scipy import ndimage
 from skimage import draw
@@ -49,6 +50,13 @@ def save(path, array, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (array if isinstance(array, Image.Image) else Image.fromarray(array)).save(path, **options)
     return path
+
+
+def trainer_of(data, out, **edits):
+    paths = {"dataset_dir": str(data), "output_dir": str(out)}
+    workflow = ConfigWorkflow(str(CONFIGS / "train.json"), logging_file=False, **paths, **edits)
+    workflow.initialize()
+    return workflow.trainer
 
 
 def write_cells(folder, count=6, first_seed=0, **options):

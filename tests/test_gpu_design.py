@@ -9,19 +9,23 @@ import numpy as np
 import pytest
 import torch
 from ignite.engine import Engine, Events, State
-from monai import bundle
 from monai.data import DataLoader, Dataset
 from monai.engines import IterationEvents
 from monai.handlers import TensorBoardStatsHandler
 from monai.transforms import Compose, RandLambdad
 from scipy import ndimage
-from support import CONFIGS, QUICK, TINY_PATHWAYS
+from support import QUICK, TINY_PATHWAYS, trainer_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from monai_multipath import api, prefetching
+from monai_multipath.cuda_graphs import StepWatcher, is_replayable
 from monai_multipath.handlers import Clock, LossMonitor, MemoryGuard, TensorBoardRun
+from monai_multipath.handlers.frozen_norms import freeze_norms
+from monai_multipath.networks.registry import unwrapped
 from monai_multipath.training import CropLoader, RunSaver
+from monai_multipath.training.loader import _Draws
+from monai_multipath.training.network import CompiledWhenFrozen
 from monai_multipath.training.pool import CropPool
 from monai_multipath.transforms import RandIntensityd, RandWarpedCropd, augment
 
@@ -59,10 +63,7 @@ def test_no_step_of_the_default_config_waits_for_the_device(tmp_path, data, monk
     monkeypatch.setattr("monai_multipath.inference.inferers.autocast", lambda *_: contextlib.nullcontext())
     options = {"steps_per_epoch": 9, "batch_size": 8, "channels": 3, "augment": 3, "device": "meta"}
     options |= {"network_def#pathways": TINY_PATHWAYS, "train#dataloader#reuse": 2}
-    paths = {"dataset_dir": str(data), "output_dir": str(tmp_path)}
-    workflow = bundle.ConfigWorkflow(str(CONFIGS / "train.json"), logging_file=False, **paths, **QUICK | options)
-    workflow.initialize()
-    trainer = workflow.trainer
+    trainer = trainer_of(data, tmp_path, **QUICK | options)
     trainer.add_event_handler(Events.ITERATION_STARTED(once=4), stop)
     with Waits() as waits, pytest.raises(StoppedError):
         trainer.run()
@@ -76,6 +77,71 @@ def test_no_step_of_the_default_config_waits_for_the_device(tmp_path, data, monk
     with Waits() as waits, pytest.raises(RuntimeError, match="meta"):
         torch.ones(2).to("meta").sum().item()
     assert len(waits.found) == 1
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        ({}, True),
+        ({"network_def#attention": True}, True),
+        ({"loss": {"_target_": "monai.losses.DiceCELoss", "softmax": True, "to_onehot_y": True}}, False),
+        ({"loss#overlap#weight": 2.0}, False),
+        ({"optimizer": {"_target_": "torch.optim.Adam", "params": "$@network.parameters()"}}, False),
+        ({"train#trainer#accumulation_steps": 2}, False),
+    ],
+)
+def test_only_a_step_of_known_parts_is_replayed(tmp_path, data, edit, expected):
+    assert is_replayable(trainer_of(data, tmp_path, **QUICK | edit)) is expected
+
+
+@pytest.mark.parametrize(
+    ("change", "is_still_replayable"),
+    [
+        (lambda trainer: trainer.add_event_handler(IterationEvents.BACKWARD_COMPLETED, lambda: None), False),
+        (lambda trainer: trainer.network.head.register_forward_hook(lambda *_: None), False),
+        (lambda trainer: trainer.network.head.requires_grad_(False), True),
+        (lambda trainer: setattr(trainer.loss_function, "depth_weight", 1.0), True),
+        (lambda trainer: trainer.optimizer.param_groups[0].update(momentum=0.8), True),
+        (lambda trainer: freeze_norms(trainer.network), True),
+    ],
+)
+def test_a_change_in_the_middle_of_a_run_ends_a_graph(tmp_path, data, change, is_still_replayable):
+    trainer, batch = trainer_of(data, tmp_path, **QUICK), {"image": torch.zeros(2, 1, 32, 32)}
+    watcher = StepWatcher(trainer)
+    for rate in (1e-3, 2e-3, 3e-3):
+        trainer.optimizer.param_groups[0]["lr"] = rate
+        watcher.note(batch)
+    assert watcher.repeats == 2
+    change(trainer)
+    watcher.note(batch)
+    assert watcher.repeats == 0 and is_replayable(trainer) is is_still_replayable
+
+
+def test_a_long_run_compiles_its_network_once():
+    compiled = []
+    layers = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 3), torch.nn.BatchNorm2d(2))
+    network = CompiledWhenFrozen(layers, backend=lambda graph, _: compiled.append(graph) or graph)
+    for step in range(1, 9):
+        if step < 5:
+            layers[1].momentum = 1 / step
+        elif step == 5:
+            assert not compiled
+            freeze_norms(layers)
+        network.train()(torch.ones(2, 1, 8, 8))
+    assert len(compiled) == 1 and unwrapped(network) is layers
+
+
+def test_no_two_of_a_gpus_workers_draw_the_same_plates():
+    class Plates:
+        share, transform = 1, None
+
+        def crop(self, random, draw):
+            return [draw]
+
+    draws = _Draws(0, Dataset([{}]), Plates(), batch_size=5, lanes=3)
+    batches = [[draws[5 * batch + place][0] for place in range(5)] for batch in range(12)]
+    lanes = [np.concatenate(batches[worker::3]) for worker in range(3)]  # As PyTorch's loader deals them.
+    assert all((np.diff(lane) == 1).all() for lane in lanes) and np.diff([lane[0] for lane in lanes]).min() > 10**9
 
 
 class Remote(torch.Tensor):

@@ -27,6 +27,7 @@ from .simulated import SimulatedPlates
 
 STEPS_AT_ONCE = 8
 MOST_WORKERS = 8
+LANE_LENGTH = 2**32
 # Interpolation blurs outlines, but never contradicts the label on this share of its foreground.
 MOST_CONTRADICTED = 0.2
 
@@ -34,7 +35,8 @@ MOST_CONTRADICTED = 0.2
 class CropLoader:
     """Draw batches from a data set without end, starting where the run stands.
 
-    A step's batch depends on the seed, the step and the rank alone: not on workers or on where a run was resumed.
+    A step's batch depends on the seed, the step and the rank alone, not on where a run was resumed. Only a GPU's
+    simulated crops depend on the number of workers too.
     A :class:`RandIntensityd` at the end of the transforms is applied to whole batches, on the device.
 
     Args:
@@ -80,7 +82,8 @@ class CropLoader:
             )
         # A GPU's batches are larger by this factor, so its run cuts as many crops as a CPU's.
         self.reuse = reuse or (GPU_FACTOR if self.on_gpu and self._cropper else 1)
-        self._draws = _Draws(seed, *(map(_without_last_step, sources) if self._intensity else sources))
+        sources = list(map(_without_last_step, sources)) if self._intensity else sources
+        self._draws = _Draws(seed, *sources, batch_size=batch_size, lanes=self.workers * self.on_gpu)  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[Item]:
         batches = self._batches(self.clock.step)
@@ -139,8 +142,11 @@ def _ignore_lost_connections(_: int) -> None:
 
 
 class _Draws(torch.utils.data.Dataset[list[Item]]):
-    def __init__(self, seed: int, dataset: Any, simulated: SimulatedPlates | None = None) -> None:
+    def __init__(
+        self, seed: int, dataset: Any, simulated: SimulatedPlates | None = None, batch_size: int = 1, lanes: int = 0
+    ) -> None:
         self.dataset, self.seed, self.simulated = dataset, seed, simulated
+        self.batch_size, self.lanes, self.ranks = batch_size, lanes, ranks.world_size()
         # One generator for all steps: `Compose.set_random_state` makes a new one each, which costs as much as a crop.
         self.random_state = np.random.RandomState()
         for transform in (dataset.transform, simulated and simulated.transform):
@@ -151,10 +157,19 @@ class _Draws(torch.utils.data.Dataset[list[Item]]):
         is_simulated = random.random() < (self.simulated.share if self.simulated else 0)
         self.random_state.seed(int(random.integers(2**32)))
         if self.simulated and is_simulated:
-            crops = self.simulated.crop(random, draw)
+            crops = self.simulated.crop(random, self._in_its_lane(draw))
         else:
             crops = self.dataset[int(_shuffled(size, self.seed, draw // size)[draw % size])]
         return crops if isinstance(crops, list) else [crops]
+
+    def _in_its_lane(self, draw: int) -> int:
+        """Give each worker's draws a range of their own. Neighbours share drawn plates, which all would draw again."""
+        if not self.lanes:
+            return draw
+        own, rank = divmod(draw, self.ranks)
+        batch, place = divmod(own, self.batch_size)
+        turn, lane = divmod(batch, self.lanes)
+        return (rank * self.lanes + lane) * LANE_LENGTH + turn * self.batch_size + place
 
 
 def _share(step: Any, state: np.random.RandomState) -> None:

@@ -19,7 +19,8 @@ class ConvMuon(Optimizer):
     """Step along each kernel's orthogonalised momentum; biases, norms and the head use Adam.
 
     ``torch.optim.Muon`` takes matrices only, and computes in bfloat16, which most CPUs emulate slowly. Kernels
-    are stepped together, so that a GPU gets few and large operations.
+    are stepped together, so that a GPU gets few and large operations. A CUDA graph can record the step, with the
+    learning rate in a tensor.
     """
 
     # PyTorch's wrappers only hide these from its compiler, and importing that costs every run a second.
@@ -68,20 +69,25 @@ class ConvMuon(Optimizer):
         torch._foreach_mul_(kernels, 1 - group["lr"] * group["weight_decay"])
         torch._foreach_sub_(kernels, steps)
 
-    def _adam(self, parameters: list[Any], rate: float) -> None:
+    def _adam(self, parameters: list[Any], rate: float | torch.Tensor) -> None:
         """All of them as one vector, since they are many and tiny."""
         gradient = torch.cat([parameter.grad.flatten() for parameter in parameters])
         state = self.state[parameters[0]]
         mean, square = (state.setdefault(name, torch.zeros_like(gradient)) for name in ("mean", "square"))
-        state["step"] = state.get("step", 0) + 1
+        done = state.get("step", 0)
+        state["step"] = int(done) + 1 if gradient.is_cpu else _on_device(done, gradient.device).add_(1)
         first, second = (1 - beta ** state["step"] for beta in ADAM_BETAS)
         mean.lerp_(gradient, 1 - ADAM_BETAS[0])
         square.lerp_(gradient.square(), 1 - ADAM_BETAS[1])
-        steps = (mean / first / ((square / second).sqrt() + 1e-8)).split(
-            [parameter.numel() for parameter in parameters]
-        )
+        direction = mean / first / ((square / second).sqrt() + 1e-8)
+        steps = direction.mul_(rate).split([parameter.numel() for parameter in parameters])
         shaped = [step.view(parameter.shape) for parameter, step in zip(parameters, steps, strict=True)]
-        torch._foreach_sub_(parameters, shaped, alpha=rate)
+        torch._foreach_sub_(parameters, shaped)
+
+
+def _on_device(count: int | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A graph must do its own counting."""
+    return count.to(device) if torch.is_tensor(count) else torch.full((), float(count), device=device)
 
 
 def _orthogonalised(stacks: list[torch.Tensor]) -> list[torch.Tensor]:

@@ -15,7 +15,7 @@ from ..core.settings import Component, Settings
 from ..data.classes import name_of, values_by_name
 from ..inference.devices import channels_last
 from ..inference.model import Model, make_network
-from ..networks.registry import depends_on_tile
+from ..networks.registry import BATCH_NORMS, depends_on_tile
 
 
 def build_network(
@@ -90,8 +90,25 @@ def replicate(
     if distributed and ranks.world_size() > 1:
         wrapped = DistributedDataParallel(network, device_ids=[device] if on_gpu else None)
     if on_gpu and long_run and importlib.util.find_spec("triton") and shutil.which("cc"):
-        return torch.compile(wrapped)
+        return CompiledWhenFrozen(wrapped)
     return wrapped
+
+
+class CompiledWhenFrozen(nn.Module):
+    """Run a network through ``torch.compile`` once none of its batch norms gathers statistics.
+
+    Until then their momentum changes from step to step, and each change would compile the network anew.
+    """
+
+    def __init__(self, network: nn.Module, backend: Any = "inductor") -> None:
+        super().__init__()
+        self._orig_mod = network  # As PyTorch's own wrapper names it.
+        self._norms = [module for module in network.modules() if isinstance(module, BATCH_NORMS)]
+        self._compiled: Any = torch.compile(network, backend=backend).__call__  # Not a second submodule.
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        is_frozen = self.training and not any(norm.training for norm in self._norms)
+        return (self._compiled if is_frozen else self._orig_mod)(*args, **kwargs)
 
 
 def _load_copies(_: nn.Module, state: dict[str, Any], *__: Any) -> None:
