@@ -13,7 +13,7 @@ from ..core.installed import SAMPLE
 from ..core.options import EvaluateOptions, LabelKind, PathLike, Paths
 from ..core.settings import Settings
 from ..core.terminal import say
-from ..data.cases import make_case
+from ..data.cases import case_of_item
 from ..data.check import DataCheck, check_data
 from ..data.layouts import MaskQuality
 from ..inference.predictor import Predictor, Seen
@@ -147,8 +147,6 @@ class EvaluationJob:
 
 
 def _with_case(item: Item, labels: LabelKind | None, settings: Settings) -> Item:
-    files = tuple(map(Path, item["image"] if isinstance(item["image"], list | tuple) else [item["image"]]))
-    case = make_case(files[0].as_posix(), files, Path(item["label"]))
-    case = replace(case, class_image=Path(item["classes"])) if item.get("classes") else case
+    case = case_of_item(item)
     reading = {"labels": labels or settings.labels, "class_values": settings.class_values}
-    return {"name": case.name, "image": files, "case": case, **reading}
+    return {"name": case.name, "image": case.image, "case": case, **reading}

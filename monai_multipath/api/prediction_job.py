@@ -13,7 +13,7 @@ from typing import Any
 from .. import __version__
 from ..core import ranks
 from ..core.errors import UserError, suggest
-from ..core.files import shortened
+from ..core.files import shortened_path
 from ..core.options import PredictOptions
 from ..core.terminal import say
 from ..data.folders import find_images
@@ -259,7 +259,7 @@ class PredictionJob:
         }
         files |= {"rois": f"{name}.zip"} if self.options.rois else {}
         files |= {"geojson": f"{name}.geojson"} if self.options.geojson else {}
-        return {kind: "/".join([kind, *map(shortened, file.split("/"))]) for kind, file in files.items()}
+        return {kind: shortened_path(f"{kind}/{file}") for kind, file in files.items()}
 
     def _write_tables(self) -> list[dict[str, Any]]:
         folder, record = self.folder, self.record

@@ -28,6 +28,11 @@ def shortened(name: str) -> str:
     return name + ending
 
 
+def shortened_path(path: str) -> str:
+    """Shorten each name in a path that has forward slashes."""
+    return "/".join(map(shortened, path.split("/")))
+
+
 def sha256_of(*paths: Path) -> str:
     """Hash the content of one or more files."""
     digest = hashlib.sha256()

@@ -65,6 +65,11 @@ class Normalisation(Strict):
         """Whether every image is treated alike, whatever its own brightness."""
         return self.method in ("window", "ct", "none")
 
+    @property
+    def dtype(self) -> str:
+        """The number type of the network's input. Half precision halves a mosaic's memory, but not for raw values."""
+        return "float32" if self.method == "none" else "float16"
+
 
 class Thresholds(Strict):
     """What turns the network's maps into objects."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -96,6 +96,17 @@ def make_case(name: str, image: tuple[Path, ...], label_file: Path, marks: Marks
         frame=int(frame[2]) if frame else None,
         label_file=label_file,
     )
+
+
+def case_of_item(item: Mapping[str, Any]) -> Case:
+    """Return the case of a MONAI datalist's item."""
+    if "case" in item:
+        return item["case"]
+    if not {"image", "label"} <= set(item):
+        raise UserError(f"Each item of a datalist needs the files of an 'image' and a 'label', unlike {dict(item)}.")
+    files = tuple(map(Path, item["image"] if isinstance(item["image"], list | tuple) else [item["image"]]))
+    case = make_case(files[0].as_posix(), files, Path(item["label"]))
+    return replace(case, class_image=Path(item["classes"])) if item.get("classes") else case
 
 
 def read_case_mask(case: Case, picture: Picture) -> Picture:

@@ -5,7 +5,7 @@ import numpy as np
 from ..core.settings import Settings
 from ..data.intensity import SAMPLE_SIZE, thinned
 from ..data.picture import ball_diameter
-from ..objects.measuring import doubtful_below
+from ..objects.measuring import doubtful_below, usual_size
 from ..objects.separating import Objects
 from ..plates.candidates import Photo
 from ..plates.dish import AGAR_SHARE
@@ -39,8 +39,7 @@ def flags_of(
     if prepared.diameter and 0 < count < 3 and prepared.diameter > min(prepared.grid.image_shape) / 4:
         flags.append(FEW_AND_LARGE)
     if settings.object_diameter and count and not settings.finds_scale:
-        sizes = np.sort(sizes) * prepared.grid.zoom.prod()
-        typical = ball_diameter(sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)], objects.labels.ndim)
+        typical = ball_diameter(usual_size(sizes) * prepared.grid.zoom.prod(), objects.labels.ndim)
         if not 1 / SIZE_TOLERANCE <= typical / settings.object_diameter <= SIZE_TOLERANCE:
             flags.append("unusual object size, try --diameter")
     return flags

@@ -154,9 +154,7 @@ class _Content:
         if finder and diameter:
             settings = settings.model_copy(update={"scale": finder.scale_for(diameter, pixels.shape[1:])})
         grid = Grid.plan(replace(self.picture, pixels=pixels), settings, dish)
-        # Half precision halves a mosaic's memory, but cannot hold raw values.
-        dtype = np.float32 if normalisation.method == "none" else np.float16
-        image: np.ndarray = np.empty((len(pixels), *grid.turned_shape), dtype)
+        image: np.ndarray = np.empty((len(pixels), *grid.turned_shape), normalisation.dtype)
         if normalisation.method == "plate":
             image[:] = _against_the_agar(pixels, *self.range, grid, dish)
         else:

@@ -152,8 +152,7 @@ class ScaleFinder:
             normalised(resize(plane, tuple(shape.tolist())), *level, settings.normalisation)
             for plane, level in zip(window, levels, strict=True)
         ]
-        # In the final pass's number format.
-        image = np.array(planes, np.float32 if settings.normalisation.method == "none" else np.float16)
+        image = np.array(planes, settings.normalisation.dtype)
         maps = maps_of(self.logits(np.broadcast_to(image, (settings.channels, *shape))), settings)
         objects, zoom = find_objects(maps, "separate", settings.thresholds), shape / extent
         diameters = _diameters(objects.labels) / np.sqrt(zoom.prod())

@@ -15,7 +15,7 @@ from ..data.intensity import photo_range
 from ..data.marks import Marks
 from ..data.picture import Picture, ball_diameter
 from ..objects.colours import Colours, check_names, group_colours, sample_colours
-from ..objects.intensities import automatic_threshold, parse_thresholds, positives, usual_ring
+from ..objects.intensities import automatic_threshold, mean_column, parse_thresholds, positives, usual_ring
 from ..objects.measuring import ObjectTable, measure_objects, places_of
 from ..objects.separating import Objects
 from ..plates.regions import Division, Layout
@@ -141,9 +141,7 @@ class Tally:
             ring = usual_ring(ball_diameter(sizes, objects.labels.ndim))
         table = measure_objects(objects, picture, spacing, channels, ring)
         thresholds = {
-            channel: automatic_threshold(
-                table[f"{'ring' if in_ring else 'mean'}_intensity_{channel}"], objects.labels, plane
-            )
+            channel: automatic_threshold(table[mean_column(channel, in_ring)], objects.labels, plane)
             for channel, plane in enumerate(picture.pixels if is_stained or options.positive_in else (), start=1)
         } | given
         table |= positives(table, thresholds, in_ring) | self._colours(objects.labels, picture, table, layout)

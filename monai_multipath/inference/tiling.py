@@ -17,6 +17,7 @@ TILE = {2: 1152, 3: 128}
 HALO = {2: 64, 3: 16}
 MOST_IMAGES = 8  # At once, on a CPU. Each takes memory, and Python's own share of the work runs on one core.
 REMEMBERED_PIXELS, REMEMBERED_IMAGES = 576**2, 2  # The size of an image, and how many for each thread.
+SMALLEST_HALF = 2.0**-14  # NumPy takes ten times as long to turn smaller probabilities into half precision.
 
 Forward = Callable[[np.ndarray], np.ndarray]
 
@@ -28,6 +29,7 @@ def maps_of(logits: np.ndarray, settings: Settings) -> np.ndarray:
     np.exp(logits[: len(classes)] - logits[: len(classes)].max(axis=0), out=classes)
     classes /= classes.sum(axis=0)
     depth[:] = 0.5 + 0.5 * np.tanh(0.5 * logits[len(classes) : len(maps)])  # The sigmoid, without an overflow.
+    maps *= maps >= SMALLEST_HALF
     return maps
 
 

@@ -18,6 +18,11 @@ ABOVE_BACKGROUND = 3  # Standard deviations.
 LEAST_EXPLAINED, LEAST_RATIO = 0.72, 2
 
 
+def mean_column(channel: int, in_ring: bool = False) -> str:
+    """Name the column of a channel's mean, in the objects or in their rings."""
+    return f"{'ring' if in_ring else 'mean'}_intensity_{channel}"
+
+
 def channel_intensities(labels: np.ndarray, pixels: np.ndarray, extremes: bool = True) -> dict[str, np.ndarray]:
     """Measure each channel's mean in each object, and with ``extremes`` its least and largest value."""
     regions = measure.regionprops(labels, np.moveaxis(pixels, 0, -1))
@@ -47,7 +52,7 @@ def ring_intensities(
         sizes += np.bincount(grown[ring], minlength=count)
         sums += [np.bincount(grown[ring], plane[slab][ring], count) for plane in pixels]
     means = sums[:, 1:] / np.where(sizes[1:], sizes[1:], np.nan)
-    return {f"ring_intensity_{channel}": mean for channel, mean in enumerate(means, start=1)}
+    return {mean_column(channel, in_ring=True): mean for channel, mean in enumerate(means, start=1)}
 
 
 def parse_thresholds(texts: Sequence[str]) -> dict[int, float]:
@@ -83,7 +88,7 @@ def automatic_threshold(values: np.ndarray, labels: np.ndarray, plane: np.ndarra
 
 def positives(table: Mapping[str, Any], thresholds: Mapping[int, float], in_ring: bool) -> dict[str, np.ndarray]:
     """Tell for each channel that has a threshold which objects lie above it, as 1 or 0."""
-    columns = {channel: f"{'ring' if in_ring else 'mean'}_intensity_{channel}" for channel in thresholds}
+    columns = {channel: mean_column(channel, in_ring) for channel in thresholds}
     return {
         f"positive_{channel}": (np.asarray(table[column], float) > thresholds[channel]).astype(int)
         for channel, column in columns.items()

@@ -7,6 +7,8 @@ import numpy as np
 from ..core.settings import Thresholds
 from ..data.intensity import SAMPLE_SIZE, thinned
 from .basins import Basins
+from .matching import shared_pixels
+from .measuring import usual_size
 from .separating import Objects
 from .slabs import sums_by_label
 
@@ -45,8 +47,7 @@ def join_slices(slices: Sequence[Objects], channels: Sequence[np.ndarray]) -> Ob
         plane[:] = joined[plane]
     objects = Objects(labels, confidence, votes.argmax(axis=1) + 1)
     if len(volumes):
-        usual = np.sort(volumes)[np.searchsorted(np.sort(volumes).cumsum(), volumes.sum() / 2)]
-        objects.keep(volumes > SMALLEST_SHARE * usual)
+        objects.keep(volumes > SMALLEST_SHARE * usual_size(volumes))
     return objects
 
 
@@ -56,8 +57,7 @@ def _links(labels: np.ndarray, areas: np.ndarray) -> np.ndarray:
     for step in range(1, MOST_MISSED + 2):
         for upper, lower in zip(labels, labels[step:], strict=False):
             both = (upper > 0) & (lower > 0) & ~has_next[upper] & ~has_previous[lower]
-            pairs, shared = np.unique(upper[both].astype(np.int64) << 32 | lower[both], return_counts=True)
-            ones, others = pairs >> 32, pairs & 0xFFFFFFFF
+            ones, others, shared = shared_pixels(upper, lower, both)
             order = np.argsort(-shared / (areas[ones] + areas[others] - shared), kind="stable")
             downward, upward = (order[np.unique(ids[order], return_index=True)[1]] for ids in (ones, others))
             best = np.intersect1d(downward, upward)

@@ -68,11 +68,16 @@ def match_objects(found: np.ndarray, true_labels: np.ndarray) -> Matching:
     return _pair(rows[iou >= LEAST_IOU], columns[iou >= LEAST_IOU], true_sizes, jaccard, found_ids)
 
 
+def shared_pixels(one: np.ndarray, other: np.ndarray, where: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """List the pairs of ids that two label images have at the same places of ``where``, and how often."""
+    pairs, counts = np.unique(one[where].astype(np.int64) << 32 | other[where], return_counts=True)
+    return pairs >> 32, pairs & 0xFFFFFFFF, counts
+
+
 def overlaps(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """For each two objects of two label images that overlap: their ids less 1, their shared pixels and their IoU."""
-    both = (one > 0) & (other > 0)
-    pairs, shared = np.unique((one[both].astype(np.int64) - 1) << 32 | (other[both] - 1), return_counts=True)
-    rows, columns = pairs >> 32, pairs & 0xFFFFFFFF
+    ones, others, shared = shared_pixels(one, other, (one > 0) & (other > 0))
+    rows, columns = ones - 1, others - 1
     sizes, other_sizes = (np.bincount(labels[labels > 0] - 1) for labels in (one, other))
     return rows, columns, shared, shared / (sizes[rows] + other_sizes[columns] - shared)
 

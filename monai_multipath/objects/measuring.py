@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data.picture import Picture, ball_diameter
-from .intensities import channel_intensities, ring_intensities
+from .intensities import channel_intensities, mean_column, ring_intensities
 from .separating import Objects
 from .slabs import slabs
 
@@ -57,6 +57,12 @@ def places_of(table: Mapping[str, Any]) -> np.ndarray:
     return np.column_stack([table["y"], table["x"]]).astype(float)
 
 
+def usual_size(sizes: np.ndarray) -> float:
+    """Return the size of the object that the median pixel belongs to, which specks do not move."""
+    ordered = np.sort(sizes)
+    return float(ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)])
+
+
 def measure_objects(
     objects: Objects,
     picture: Picture,
@@ -76,7 +82,7 @@ def measure_objects(
     axes = [1, 0] if dims == 2 else np.argsort(np.abs(picture.affine[:3, :3]).argmax(axis=0), kind="stable")
     at_edge = np.concatenate([labels.take(end, axis).ravel() for axis in range(dims) for end in (0, -1)])
     ids, intensities = np.arange(1, len(objects) + 1), channel_intensities(labels, picture.pixels, not picture.rgb)
-    segmented = [intensities[f"mean_intensity_{channel}"] for channel in channels or range(1, len(picture.pixels) + 1)]
+    segmented = [intensities[mean_column(channel)] for channel in channels or range(1, len(picture.pixels) + 1)]
     return {
         "object": ids,
         "class": objects.classes,

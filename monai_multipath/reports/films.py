@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..core.files import shortened
+from ..core.files import shortened_path
 from ..data.images import read_image, write_label_stack
 from ..results.folder import ResultsFolder
 from ..results.record import Entry
@@ -77,7 +77,7 @@ def growth_picture(curve: Curve) -> str:
 def write_label_stacks(folder: ResultsFolder, entries: Sequence[Entry]) -> None:
     """Stack each film's label images, unless the stack is newer than all of them. A frame without one is blank."""
     for film, frames in films_among(entries).items():
-        name = "/".join(["labels", *map(shortened, f"{film}.tif".split("/"))])
+        name = shortened_path(f"labels/{film}.tif")
         files = [next((folder.path / f for f in entry.files if f.startswith("labels/")), None) for entry in frames]
         present = [file for file in files if file and file.is_file()]
         if not present or (folder.is_ours(name) and _is_newest(folder.path / name, [present[0].parent, *present])):

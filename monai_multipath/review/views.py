@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data.folders import natural_order
 from ..objects.colours import NAMED
+from ..objects.intensities import mean_column
 from ..plates.concentration import RULES
 from ..plates.flags import OVERGROWN
 from ..plates.sheet import Plating, plate_key
@@ -146,9 +147,9 @@ def image_view(review: Review, name: str, known_version: str = "") -> dict[str, 
 
 def _channels(result: Corrected) -> dict[str, Any]:
     """Each channel that has a threshold, with the objects' brightness in it."""
-    names, place = (
+    names, in_ring = (
         result.details.get("channel_names"),
-        "ring" if result.options.get("positive_in") == "ring" else "mean",
+        result.options.get("positive_in") == "ring",
     )
     return {
         "channels": [
@@ -157,10 +158,10 @@ def _channels(result: Corrected) -> dict[str, Any]:
                 "name": names[channel - 1] if names else "",
                 "threshold": threshold,
                 "values": [
-                    value if value == value else None for value in result.table[f"{place}_intensity_{channel}"].tolist()
+                    value if value == value else None for value in result.table[mean_column(channel, in_ring)].tolist()
                 ],
             }
             for channel, threshold in result.thresholds.items()
         ],
-        "inRing": place == "ring",
+        "inRing": in_ring,
     }

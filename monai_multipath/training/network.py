@@ -104,11 +104,12 @@ class CompiledWhenFrozen(nn.Module):
         super().__init__()
         self._orig_mod = network  # As PyTorch's own wrapper names it.
         self._norms = [module for module in network.modules() if isinstance(module, BATCH_NORMS)]
-        self._compiled: Any = torch.compile(network, backend=backend).__call__  # Not a second submodule.
+        self._compiled = [torch.compile(network, backend=backend)]  # In a list, or it would be a second submodule.
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        is_frozen = self.training and not any(norm.training for norm in self._norms)
-        return (self._compiled if is_frozen else self._orig_mod)(*args, **kwargs)
+        if self.training and not any(norm.training for norm in self._norms):
+            return self._compiled[0](*args, **kwargs)
+        return self._orig_mod(*args, **kwargs)
 
 
 def _load_copies(_: nn.Module, state: dict[str, Any], *__: Any) -> None:

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from monai.utils import ensure_tuple
 
 from ..core.errors import UserError
 from ..core.installed import SAMPLE
 from ..core.options import TrainOptions
-from ..data.cases import Case, Layout, make_case
+from ..data.cases import Case, Layout, case_of_item
 from ..data.check import DataCheck, check_data, check_layout
 from ..data.folds import Split, hold_out, with_groups
 from ..data.layouts import read_layouts
@@ -60,8 +59,8 @@ def check_training_data(
 
 def _with_datalists(options: TrainOptions, training: Datalist | None, validation: Datalist | None) -> Layout:
     """Join a config's own datalists with the data folder, which supplies the side that they leave open."""
-    cases = [replace(_case_of(item), subset="training") for item in training or ()]
-    cases += [replace(_case_of(item), subset="validation") for item in validation or ()]
+    cases = [replace(case_of_item(item), subset="training") for item in training or ()]
+    cases += [replace(case_of_item(item), subset="validation") for item in validation or ()]
     if training is not None and validation is not None:
         return Layout(cases)
     layout, listed = read_layouts(options.dataset_dir or [SAMPLE], options.masks), {_file_of(case) for case in cases}
@@ -73,16 +72,6 @@ def _with_datalists(options: TrainOptions, training: Datalist | None, validation
         others = others[:: -(-len(others) // MOST_VALIDATION_IMAGES)]
     subset: Any = "validation" if validation is None else "training"
     return replace(layout, cases=cases + [replace(case, subset=subset) for case in others])
-
-
-def _case_of(item: Mapping[str, Any]) -> Case:
-    if "case" in item:
-        return item["case"]
-    if not {"image", "label"} <= set(item):
-        raise UserError(f"Each item of a datalist needs the files of an 'image' and a 'label', unlike {dict(item)}.")
-    files = tuple(Path(file) for file in ensure_tuple(item["image"]))
-    case = make_case(files[0].as_posix(), files, Path(item["label"]))
-    return replace(case, class_image=Path(item["classes"])) if item.get("classes") else case
 
 
 def _file_of(case: Case) -> str:
