@@ -13,7 +13,7 @@ from ..core.options import EvaluateOptions, PredictOptions
 from ..core.settings import SETTINGS_FILE, Settings
 from ..inference.model import load_model
 from ..inference.predictor import Predictor
-from ..training.folder import network_definition
+from ..training.folder import network_def_of
 from .guard import as_json, checked_parser, edits_of, given_options, installed_config
 from .training import stock_name
 
@@ -50,7 +50,7 @@ def prediction_config(installed: str, bundle_root: str | Path) -> PredictionConf
     ignored = {*PredictOptions().values(), *EvaluateOptions().values(), "options", "handlers", "dataset"}
     edits = edits_of({key: source.get(key) for key in usual}, usual, ignored)
     own = Path(bundle_root) / SETTINGS_FILE
-    if own.exists() and source["network_def"] != network_definition(Settings.load(Path(bundle_root))):
+    if own.exists() and source["network_def"] != network_def_of(Settings.load(Path(bundle_root))):
         edits["network_def"] = source["network_def"]
     places = [n for n, step in enumerate(steps if isinstance(steps, list) else ()) if isinstance(step, dict)]
     names = [stock_name(parser, f"preprocessing::transforms::{n}", monai.transforms) for n in places]

@@ -70,7 +70,7 @@ def _class_name(part: Any) -> str:
     return str(part.get("_target_", "")).rpartition(".")[2] if isinstance(part, dict) else ""
 
 
-def component(parser: ConfigParser, where: str, name: str, leave_out: tuple[str, ...] = ()) -> Component:
+def _component(parser: ConfigParser, where: str, name: str, leave_out: tuple[str, ...] = ()) -> Component:
     """Describe a part of the config by its arguments' values, which must be plain ones."""
     keys = [key for key in parser[where] if not key.startswith("_") and key not in leave_out]
     try:
@@ -92,7 +92,7 @@ def _network(parser: ConfigParser, where: str) -> Component:
         raise UserError(f"'{where}' must name a class in '_target_', so that the saved model can build it again.")
     name = target.rpartition(".")[2]
     is_listed = name in NETWORKS and (name == target or locate(target) is NETWORKS[name])
-    return component(parser, where, name if is_listed else target)
+    return _component(parser, where, name if is_listed else target)
 
 
 def stock_name(parser: ConfigParser, where: str, module: Any) -> str:
@@ -124,7 +124,7 @@ def _stock_transforms(parser: ConfigParser) -> tuple[list[Component], list[Compo
             )
         if ensure_tuple(parser.get_parsed_content(f"{where}::keys")) != ("image",):
             raise UserError(f"{name} in {PREPROCESSING} must have the one key 'image'.")
-        sides[on_grid].append(component(parser, where, name, ("keys", "allow_missing_keys")))
+        sides[on_grid].append(_component(parser, where, name, ("keys", "allow_missing_keys")))
     return sides
 
 
@@ -135,4 +135,4 @@ def _inferer(parser: ConfigParser) -> Component | None:
     name = stock_name(parser, where, monai.inferers) if isinstance(parser[where], dict) else str(parser[where])
     if name not in INFERERS:
         raise UserError(f"A model cannot keep the inferer {name}; use ours, {' or '.join(INFERERS)}.")
-    return component(parser, where, name, ("device", "sw_device", "progress"))
+    return _component(parser, where, name, ("device", "sw_device", "progress"))

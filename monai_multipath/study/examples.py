@@ -2,24 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from ..core.options import StudyOptions
 from ..data.images import read_image
 from ..inference import Predictor
 from ..objects.truth import load_truth
 from ..reports.drawing import MISSED, with_outlines
+from .plan import precision_of
 from .runs import Run
 
 SIDE = 400
 
 
-def example_rows(first_fold: Sequence[Run]) -> list[dict[str, np.ndarray]]:
+def example_rows(first_fold: Sequence[Run], options: StudyOptions) -> list[dict[str, np.ndarray]]:
     """Cut the part round a middle object from the held-out images with the fewest, median and most objects."""
     data = first_fold[0].data
     held_out = {case.name for case in data.splits[0].held_out}
     records = sorted((r for r in data.checked.records if r.case.name in held_out), key=data.checked.object_count)
-    rows, predictors = [], {run.network: Predictor(run.model) for run in first_fold}
+    as_scored: dict[str, Any] = {"device": options.device, "precision": precision_of(options)}
+    rows, predictors = [], {run.network: Predictor(run.model, **as_scored) for run in first_fold}
     for index in sorted({0, len(records) // 2, len(records) - 1}):
         case = records[index].case
         picture = read_image(case.image)

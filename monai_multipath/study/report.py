@@ -61,7 +61,7 @@ def write_study(runs: Sequence[Run], plan: Plan, options: StudyOptions, folder: 
         counts = {
             COUNTINGS[way].capitalize(): {network: o.counts(way) for network, o in own.items()} for way in countings
         }
-        examples = example_rows([run for run in runs if run.data.name == data and run.fold == 0])
+        examples = example_rows([run for run in runs if run.data.name == data and run.fold == 0], options)
         sections += [
             Section(
                 f"{data}: accuracy by count bin", picture=accuracy_by_bin(counts, folder / f"figures/{data}-bins.png")

@@ -35,7 +35,7 @@ def check_output_folder(folder: Path, resume: bool = False) -> None:
             raise UserError(f"{folder} is not empty and holds no run that can be resumed; choose another folder.")
 
 
-def network_definition(settings: Settings) -> dict[str, Any]:
+def network_def_of(settings: Settings) -> dict[str, Any]:
     """Spell a model's network out as a config's ``network_def``."""
     return {"_target_": public_path(settings.network.name), **settings.network.args}
 
@@ -45,7 +45,7 @@ def write_configs(folder: Path, settings: Settings, train: dict[str, Any], bundl
 
     ``train`` is the training config. The others, and any ``scripts``, come from the bundle that it belongs to.
     """
-    network = {"network_def": network_definition(settings)}
+    network = {"network_def": network_def_of(settings)}
 
     def original(*names: str) -> Path:
         paths = (root / "configs" / name for root in (bundle_root, CELL_BUNDLE) for name in names)

@@ -34,6 +34,8 @@ class ConvMuon(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
         for group in self.param_groups:
             kernels: dict[torch.Size, list[torch.Tensor]] = defaultdict(list)
             others = []
@@ -48,6 +50,7 @@ class ConvMuon(Optimizer):
                 self._muon(list(kernels.values()), group)
             if others:
                 self._adam(others, group["lr"])
+        return loss
 
     def _muon(self, by_shape: list[list[Any]], group: dict[str, Any]) -> None:
         gradients = [torch.stack([kernel.grad for kernel in alike]).flatten(2) for alike in by_shape]

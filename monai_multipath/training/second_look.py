@@ -134,9 +134,8 @@ def _fit(
         losses = F.binary_cross_entropy_with_logits(logits, targets[batch], reduction="none")
         loss = ((losses.clamp(min=RIGHT_ENOUGH) if start else losses) * weights[batch]).mean()
         optimizer.zero_grad()
-        (
-            loss + decay * ((hidden[held] - anchors[0]).square().sum() + (output[held] - anchors[1]).square().sum())
-        ).backward()
+        drift = (hidden[held] - anchors[0]).square().sum() + (output[held] - anchors[1]).square().sum()
+        (loss + decay * drift).backward()
         optimizer.step()
     scaled = hidden.detach()[:-1] / spread[:, None]
     return Perceptron(torch.vstack([scaled, hidden.detach()[-1] - mean @ scaled]).numpy(), output.detach().numpy())
