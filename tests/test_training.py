@@ -149,6 +149,17 @@ def test_muon_steps_equally_far_in_every_direction():
     assert along.min() > along.max() / 2 > 0
 
 
+def test_muon_takes_a_closure_and_a_rate_in_a_tensor():
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv2d(4, 8, 3) for _ in range(2)]
+    layers[1].load_state_dict(layers[0].state_dict())
+    before, image = layers[0].weight.clone(), torch.randn(1, 4, 6, 6)
+    for layer, rate in zip(layers, (0.1, torch.tensor(0.1)), strict=True):
+        assert ConvMuon(layer.parameters(), rate).step(lambda layer=layer: layer(image).norm().backward() or 7) == 7
+    torch.testing.assert_close(layers[1].state_dict(), layers[0].state_dict())
+    assert (layers[0].weight - before).abs().mean() > 0.01
+
+
 @pytest.mark.parametrize("shape", [(8, 4, 3, 3), (32, 1, 3, 3), (8, 8, 2, 2, 2)])
 def test_muon_steps_kernels_together_as_plain_newton_schulz_steps_each(shape):
     torch.manual_seed(0)
