@@ -55,11 +55,11 @@ def watched(device: torch.device) -> Iterator[dict[str, float]]:
 
 
 def same_answers(data: Path, device: torch.device) -> bool:
-    """Compare with float32 on the CPU. A miss in float32 is the device's fault, and another the number format's."""
+    """Compare with float32 on the CPU. Only the default precision must agree."""
     agree = True
     for model, folder in SETS.items():
         reference = Predictor(model, device="cpu", precision="float32")
-        predictors = {each: Predictor(model, device=str(device), precision=each) for each in ("float32", "auto")}
+        predictors = {each: Predictor(model, device=str(device), precision=each) for each in ("auto", "bfloat16")}
         apart, dices, total = dict.fromkeys(predictors, 0), {each: [] for each in predictors}, 0
         for path in sorted((data / folder).iterdir()):
             expected = reference(path)
@@ -73,7 +73,7 @@ def same_answers(data: Path, device: torch.device) -> bool:
             title = f"{model}, precision {precision}: {total} objects' counts differ by"
             show(title, apart[precision] / total, at_most=MOST_APART)
             show("  Dice of the two foregrounds", np.mean(dices[precision]), at_least=LEAST_DICE)
-        agree &= apart["float32"] / total <= MOST_APART and np.mean(dices["float32"]) >= LEAST_DICE
+        agree &= apart["auto"] / total <= MOST_APART and np.mean(dices["auto"]) >= LEAST_DICE
     return agree
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from support import REAL_PLATE, TINY_PATHWAYS, finish, start
+from support import REAL_PLATE, TINY_PATHWAYS, cells, finish, start
 
 from monai_multipath import Predictor, networks
 from monai_multipath.core.errors import UserError
@@ -121,6 +121,14 @@ def test_a_predictor_can_be_sent_to_another_process(tmp_path, precision):
     assert np.array_equal(predictor.maps(prepared), pickle.loads(pickle.dumps(predictor)).maps(prepared))
 
 
+def test_pytorch_gives_the_same_maps_by_default_where_the_cpu_has_bfloat16(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    onnx_runtime, pytorch = (Predictor(model, device="cpu") for model in ("cells", load_model("cells")))
+    prepared = onnx_runtime.prepare(cells()[0])
+    assert isinstance(pytorch._backends[0], TorchBackend)
+    np.testing.assert_allclose(pytorch.maps(prepared), onnx_runtime.maps(prepared), atol=1e-3)
+
+
 def test_a_network_that_was_changed_is_the_one_that_runs(tmp_path):
     predictor = Predictor(stored(tmp_path, **TINY), device="cpu")
     prepared = predictor.prepare(noise(2, 20, 30))
@@ -147,7 +155,7 @@ def test_the_graph_is_plain_onnx_that_holds_its_own_weights():
 )
 def test_pytorch_runs_what_the_graph_would_get_wrong(tmp_path, network, options):
     backend = backend_of(stored(tmp_path, **network), **options)
-    assert isinstance(backend, TorchBackend) and backend.precision == options.get("precision", "auto")
+    assert isinstance(backend, TorchBackend) and backend.precision == options.get("precision", "float32")
     assert backend.maps(noise(2, 20, 30)).shape == (3, 20, 30)
 
 

@@ -34,7 +34,7 @@ class TorchBackend(Backend):
         network: is left as it is; a copy does the work.
         settings: the model's.
         device: where the network runs.
-        precision: the number format.
+        precision: the number format. ``auto`` is ``float32``, so that every engine and device gives the same counts.
         tile: the side of a tile, halo included. By default a network with instance or group norm gets its crop size.
         flips: average over all mirror images.
         batch_pixels: the small tiles of several threads are gathered into batches of this many pixels. By default that
@@ -58,7 +58,8 @@ class TorchBackend(Backend):
             stride = network.stride
         concurrency = LARGEST_BATCH if batch_pixels else None
         super().__init__(settings, stride, depends_on_tile(network), tile, flips, concurrency)
-        self.network, self.device, self.precision = network, device, precision
+        self.network, self.device = network, device
+        self.precision: Precision = "float32" if precision == "auto" else precision
         self.batcher = Batcher(self._run_batch, batch_pixels)
         self._network_in_use = threading.Lock()  # Some of MONAI's networks keep state during a pass.
 
