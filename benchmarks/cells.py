@@ -27,10 +27,10 @@ def cut_backgrounds(data: Path, folder: Path) -> None:
             tifffile.imwrite(folder / f"{case.name}.tif", np.moveaxis(square, 0, -1).squeeze())
 
 
-def counts(images: Path, model: Path | str, out: Path, *options: object) -> np.ndarray:
+def counts(images: Path, model: Path | str, out: Path, *options: object) -> dict[str, int]:
     ours("predict", images, "--model", model, "--out", out, *options)
     with (out / "counts.csv").open() as file:
-        return np.array([int(row["count"]) for row in csv.DictReader(file)])
+        return {row["image"]: int(row["count"]) for row in csv.DictReader(file)}
 
 
 given = arguments(__doc__, "ours", "unet", "shipped")
@@ -55,12 +55,12 @@ for name, (dice, f1, count_error) in TARGETS.items():
         if part == "unet":
             continue
         found = counts(blanks, model, given.out / f"{name}-{part}-backgrounds")
-        show(f"{title}: objects in {len(found)} cuts of background", found.sum(), at_most=0)
+        show(f"{title}: objects in {len(found)} cuts of background", sum(found.values()), at_most=0)
         if held:
-            whole = np.array([row["found"] for row in scores["per_image"]])
+            whole = {row["image"]: row["found"] for row in scores["per_image"]}
             tiled = counts(test / "images", model, given.out / f"{name}-tiled", "--tile", 192)
             show(
                 f"{title}: count difference, 192 px tiles to whole",
-                abs(tiled - whole).sum() / whole.sum(),
+                sum(abs(tiled[image] - count) for image, count in whole.items()) / sum(whole.values()),
                 at_most=0.01,
             )
