@@ -66,7 +66,8 @@ def crowded_plate(path: Path) -> None:
 def correct(review: Review, case: Case) -> None:
     """Do what a person would who knows the truth: remove, click, and draw where a click does not give the object."""
     truth = load_truth(case, read_image(case.image), "instances", [1])
-    review.originals.prepare_outlines(review.current.stored[case.name], review.shared()).result()
+    dish = next(iter(review.result(case.name).layout.vessels), None)
+    review.originals.prepare_outlines(review.current.stored[case.name], review.shared(), dish).result()
     for action in ("add", "draw"):
         result = review.result(case.name)
         matching = match_truth(result.labels(), truth)

@@ -2,8 +2,10 @@
 
 import copy
 import itertools
-from collections import defaultdict
+import threading
+from collections import defaultdict, deque
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from ..objects.matching import match_truth
 from ..objects.separating import foreground_of
 from ..objects.slabs import sums_by_label
 from ..objects.truth import Truth
+from ..prefetching import at_once, in_thread, size_of
 from .plan import OBJECT_MERIT
 from .second_look import with_adapted_second_look
 
@@ -49,6 +52,7 @@ def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any, case
         adapted = with_adapted_second_look(Predictor(Model(settings, network), device=evaluator.state.device), cases)
         variants = [adapted, settings, settings.model_copy(update={"second_look": None})]
     tuners = [ThresholdTuner(Predictor(Model(variant, network), device="cpu")) for variant in variants]
+    trying = deque[Future[None]]()
     with eval_mode(network):
         for batch in evaluator.data_loader:
             image = batch["image"].to(evaluator.state.device)
@@ -56,7 +60,11 @@ def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any, case
             all_maps = activate(logits.float(), settings).half().cpu().numpy()
             for maps, prepared, truth in zip(all_maps, batch["prepared"], batch["truth"], strict=True):
                 for tuner in tuners:
-                    tuner.add(maps, prepared, truth)
+                    trying.append(in_thread(tuner.add, maps, prepared, truth))
+                    while len(trying) >= max(1, at_once(size_of(batch))):
+                        trying.popleft().result()
+    for future in trying:
+        future.result()
     tuned = [variant.model_copy(update={"thresholds": t.best()}) for variant, t in zip(variants, tuners, strict=True)]
     return tuned[np.argmax([tuner.merit + tuner.luck * (tuner is tuners[0]) for tuner in tuners])]
 
@@ -77,9 +85,10 @@ class ThresholdTuner:
         self.merit = self.luck = 0.0
         self._dices: list[list[float]] = []
         self._tallies: dict[Thresholds, list[list[float]]] = defaultdict(list)
+        self._adding = threading.Lock()
 
     def add(self, maps: np.ndarray, prepared: Prepared, truth: Truth) -> None:
-        """Score every candidate on one image."""
+        """Score every candidate on one image. Several threads may do so at once."""
         start, foreground = self.start, foreground_of(maps)
         if truth.boxes is None and truth.labels is not None:
             self._dices.append(_dices(foreground, prepared.grid, truth.labels))
@@ -95,7 +104,8 @@ class ThresholdTuner:
             for size, least in itertools.product(least_sizes, {*CONFIDENCES, start.confidence}):
                 kept = (sizes >= size) & (confidence >= least)
                 tally = [kept.sum(), len(matching.true), (kept & matching.found).sum(), 0]
-                self._tallies[loose.model_copy(update={"min_size": size, "confidence": least})].append(tally)
+                with self._adding:
+                    self._tallies[loose.model_copy(update={"min_size": size, "confidence": least})].append(tally)
 
     def best(self) -> Thresholds:
         """Return the best thresholds over the images of all ranks."""
