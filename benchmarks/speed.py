@@ -141,6 +141,8 @@ def small_images(data: Path, scratch: Path) -> None:
     show("Version 0.2.0 on 1,000 images of 256 x 256: seconds", before.seconds)
     show("predict on them: seconds", now.seconds)
     show("  over version 0.2.0's", now.seconds / before.seconds, at_most=1 / 3)
+    told = ours("predict", images, "--model", "nuclei", "--diameter", 27, "--out", scratch / "told")
+    show("With --diameter 27, which is about version 0.2.0's fixed scale: seconds", told.seconds)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from monai.engines import IterationEvents
 from monai.losses import DiceLoss, TverskyLoss
 from monai.networks import nets
 
+from .core import ranks
 from .inference.inferers import AutocastInferer
 from .losses import ObjectLoss, SegmentationLoss
 from .networks.registry import unwrapped
@@ -23,6 +24,11 @@ EVENTS_IN_A_STEP = (
 )
 MONAI_NETWORKS = (nets.UNet, nets.SegResNet)
 Tensors = Mapping[str, torch.Tensor]
+
+
+def has_graphs(device: torch.device) -> bool:
+    """Tell whether steps on a device can be recorded. Those of several processes wait for each other, and cannot."""
+    return device.type == "cuda" and ranks.world_size() == 1
 
 
 def is_replayable(trainer: Any) -> bool:

@@ -11,7 +11,7 @@ from monai.transforms import Decollated
 from torch.utils.data import DataLoader, SequentialSampler
 
 from .core import ranks
-from .cuda_graphs import EVENTS_IN_A_STEP, StepGraph, is_replayable
+from .cuda_graphs import EVENTS_IN_A_STEP, StepGraph, has_graphs, is_replayable
 from .prefetching import KeptBatches
 from .transforms.preprocessing import PIXEL_TARGETS
 
@@ -85,8 +85,8 @@ class Trainer(SupervisedTrainer):
     def run(self) -> None:  # type: ignore[override]
         """Train up to ``max_epochs``, from wherever the run stands."""
         with _around(self):
-            may_replay = self.cuda_graph and self.state.device.type == "cuda" and ranks.world_size() == 1
-            self._graph = StepGraph(self) if may_replay and is_replayable(self) else None
+            may_replay = self.cuda_graph and has_graphs(self.state.device) and is_replayable(self)
+            self._graph = StepGraph(self) if may_replay else None
             try:
                 if self.state.epoch < self.state.max_epochs:
                     super().run()

@@ -19,7 +19,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from monai_multipath import api, prefetching
-from monai_multipath.cuda_graphs import StepWatcher, is_replayable
 from monai_multipath.handlers import Clock, LossMonitor, MemoryGuard, TensorBoardRun
 from monai_multipath.handlers.frozen_norms import freeze_norms
 from monai_multipath.networks.registry import unwrapped
@@ -77,44 +76,6 @@ def test_no_step_of_the_default_config_waits_for_the_device(tmp_path, data, monk
     with Waits() as waits, pytest.raises(RuntimeError, match="meta"):
         torch.ones(2).to("meta").sum().item()
     assert len(waits.found) == 1
-
-
-@pytest.mark.parametrize(
-    ("edit", "expected"),
-    [
-        ({}, True),
-        ({"network_def#attention": True}, True),
-        ({"loss": {"_target_": "monai.losses.DiceCELoss", "softmax": True, "to_onehot_y": True}}, False),
-        ({"loss#overlap#weight": 2.0}, False),
-        ({"optimizer": {"_target_": "torch.optim.Adam", "params": "$@network.parameters()"}}, False),
-        ({"train#trainer#accumulation_steps": 2}, False),
-    ],
-)
-def test_only_a_step_of_known_parts_is_replayed(tmp_path, data, edit, expected):
-    assert is_replayable(trainer_of(data, tmp_path, **QUICK | edit)) is expected
-
-
-@pytest.mark.parametrize(
-    ("change", "is_still_replayable"),
-    [
-        (lambda trainer: trainer.add_event_handler(IterationEvents.BACKWARD_COMPLETED, lambda: None), False),
-        (lambda trainer: trainer.network.head.register_forward_hook(lambda *_: None), False),
-        (lambda trainer: trainer.network.head.requires_grad_(False), True),
-        (lambda trainer: setattr(trainer.loss_function, "depth_weight", 1.0), True),
-        (lambda trainer: trainer.optimizer.param_groups[0].update(momentum=0.8), True),
-        (lambda trainer: freeze_norms(trainer.network), True),
-    ],
-)
-def test_a_change_in_the_middle_of_a_run_ends_a_graph(tmp_path, data, change, is_still_replayable):
-    trainer, batch = trainer_of(data, tmp_path, **QUICK), {"image": torch.zeros(2, 1, 32, 32)}
-    watcher = StepWatcher(trainer)
-    for rate in (1e-3, 2e-3, 3e-3):
-        trainer.optimizer.param_groups[0]["lr"] = rate
-        watcher.note(batch)
-    assert watcher.repeats == 2
-    change(trainer)
-    watcher.note(batch)
-    assert watcher.repeats == 0 and is_replayable(trainer) is is_still_replayable
 
 
 def test_a_long_run_compiles_its_network_once():

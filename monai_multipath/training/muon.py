@@ -77,8 +77,9 @@ class ConvMuon(Optimizer):
         gradient = torch.cat([parameter.grad.flatten() for parameter in parameters])
         state = self.state[parameters[0]]
         mean, square = (state.setdefault(name, torch.zeros_like(gradient)) for name in ("mean", "square"))
-        done = state.get("step", 0)
-        state["step"] = int(done) + 1 if gradient.is_cpu else _on_device(done, gradient.device).add_(1)
+        # In a tensor, so that a CUDA graph counts its replays.
+        steps_done = state.get("step", gradient.new_zeros(()))
+        state["step"] = torch.as_tensor(steps_done, dtype=torch.float32, device=gradient.device).add_(1)
         first, second = (1 - beta ** state["step"] for beta in ADAM_BETAS)
         mean.lerp_(gradient, 1 - ADAM_BETAS[0])
         square.lerp_(gradient.square(), 1 - ADAM_BETAS[1])
@@ -86,11 +87,6 @@ class ConvMuon(Optimizer):
         steps = direction.mul_(rate).split([parameter.numel() for parameter in parameters])
         shaped = [step.view(parameter.shape) for parameter, step in zip(parameters, steps, strict=True)]
         torch._foreach_sub_(parameters, shaped)
-
-
-def _on_device(count: int | torch.Tensor, device: torch.device) -> torch.Tensor:
-    """A graph must do its own counting."""
-    return count.to(device) if torch.is_tensor(count) else torch.full((), float(count), device=device)
 
 
 def _orthogonalised(stacks: list[torch.Tensor]) -> list[torch.Tensor]:
