@@ -17,13 +17,15 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from harness import read_json, show
+from monai import bundle
 
 from monai_multipath import Predictor, api
-from monai_multipath.core.installed import SAMPLE
+from monai_multipath.core.installed import CELL_BUNDLE
 from monai_multipath.core.terminal import muted
 from monai_multipath.engines import Trainer
 from monai_multipath.inference import choose_device
 
+CONFIG = CELL_BUNDLE / "configs/train.json"
 SETS = {"nuclei": "dsb2018/test/images", "cells": "cells/bbbc030/test/images", "colonies": "makrai/images"}
 SAMPLE_MILLISECONDS = 100
 FIRST_STEADY_STEP = 120
@@ -87,7 +89,7 @@ def prediction(data: Path, device: torch.device, scratch: Path) -> None:
     show(f"  share of the time that {device} is busy", usage["busy"])
 
 
-def training(device: torch.device, run: Path, title: str, **options: Any) -> None:
+def training(device: torch.device, run: Path, title: str, **edits: Any) -> None:
     """The trainer's iteration is the forward pass, the loss, the backward pass and the optimiser's step."""
     iteration, inside = Trainer._iteration, {"seconds": 0.0, "cpu_seconds": 0.0}
     watching, steady = ExitStack(), list[dict[str, float]]()
@@ -105,7 +107,7 @@ def training(device: torch.device, run: Path, title: str, **options: Any) -> Non
         return output
 
     with patch.object(Trainer, "_iteration", timed), muted(), watched(device) as usage:
-        api.train(SAMPLE, run, device=str(device), **options)
+        bundle.run("training", config_file=str(CONFIG), output_dir=str(run), device=str(device), **edits)
     record, on_gpu = read_json(run / "training.json"), device.type == "cuda"
     steps = record["epochs_done"] * record["steps_per_epoch"]
     show(f"{title}, {steps} steps: seconds from the data check to the thresholds", usage["seconds"])
@@ -122,7 +124,7 @@ def training(device: torch.device, run: Path, title: str, **options: Any) -> Non
 
 
 def main() -> None:
-    parts, parser = ("training", "long", "predict", "answers"), argparse.ArgumentParser(description=__doc__)
+    parts, parser = ("training", "graph", "predict", "answers"), argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder that holds the data sets.")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
@@ -132,8 +134,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if "training" in given.parts:
             training(device, Path(scratch, "default"), "Default training on the sample")
-        if "long" in given.parts:
-            training(device, Path(scratch, "long"), "Longer training", epochs=50, steps_per_epoch=100)
+        for graph in (False, True) if "graph" in given.parts and device.type == "cuda" else ():
+            edits = {"epochs": 20, "steps_per_epoch": 100, "train::trainer::cuda_graph": graph}
+            training(device, Path(scratch, f"graph-{graph}"), f"With cuda_graph {graph}", **edits)
         if "predict" in given.parts:
             prediction(given.data, device, Path(scratch))
     if "answers" in given.parts and not same_answers(given.data, device):

@@ -7,10 +7,17 @@ import platform
 import re
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
+
+# A child's peak memory counts its parent's, so a small process stands between the benchmark and the command.
+MEASURING = """
+import resource, subprocess, sys, time
+began = time.monotonic()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 
 
 class Usage(NamedTuple):
@@ -37,14 +44,11 @@ def arguments(description: str | None, *parts: str, **choices: tuple[str, ...]) 
 
 def measured(*command: Any) -> Usage:
     """The wall time and peak memory of a command."""
-    with tempfile.TemporaryFile("w+") as log:
-        began = time.monotonic()
-        process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(log.read())
-    return Usage(time.monotonic() - began, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
+    done = subprocess.run([sys.executable, "-S", "-c", MEASURING, *map(str, command)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    seconds, peak = map(float, done.stdout.split())
+    return Usage(seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
 
 
 def ours(*words: Any) -> Usage:

@@ -18,7 +18,6 @@ def fresh(name: str) -> Path:
 
 
 def mosaic(side: int) -> np.ndarray:
-    """Filled in place: a child's peak memory counts its parent's."""
     pixels = np.zeros((side, side), np.uint16)
     for number, (row, column) in enumerate(np.ndindex(-(-side // 520), -(-side // 696))):
         part = pixels[row * 520 : (row + 1) * 520, column * 696 : (column + 1) * 696]

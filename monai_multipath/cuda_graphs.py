@@ -15,8 +15,6 @@ from .networks.registry import unwrapped
 
 # A step must repeat unchanged this often before it is recorded.
 REPEATS = 3
-# The graph keeps its memory during validation. A step that needs more than this keeps the GPU busy anyway.
-LARGEST_MEMORY_SHARE = 1 / 3
 EVENTS_IN_A_STEP = (
     IterationEvents.FORWARD_COMPLETED,
     IterationEvents.LOSS_COMPLETED,
@@ -49,7 +47,7 @@ def is_replayable(trainer: Any) -> bool:
         and type(overlap) in (DiceLoss, TverskyLoss)
         and getattr(overlap, "class_weight", None) is None  # MONAI reads these back in every call.
         and type(trainer.inferer) is AutocastInferer
-        and all(map(_is_ours, [type(optimizer), *handlers]))
+        and all(map(_is_ours, [type(optimizer), trainer.prepare_batch, *handlers]))
         and not any(hook for hook in hooks if hook is not network._load_state_dict_pre_hooks)
         and not any(parameter._backward_hooks for parameter in network.parameters())
         and not (trainer.amp or trainer.compile or trainer.accumulation_steps > 1)
@@ -104,15 +102,11 @@ class StepGraph:
         with torch.cuda.device(self.device):
             if repeats < REPEATS:
                 self._graph, self._batch = None, {}
-            elif repeats == REPEATS and is_replayable(self.trainer) and self._has_room():
+            elif repeats == REPEATS and is_replayable(self.trainer):
                 return self._warm_up(batch)
             elif self._batch:
                 return self._replay(batch)
         return None
-
-    def _has_room(self) -> bool:
-        total = torch.cuda.get_device_properties(self.device).total_memory
-        return torch.cuda.memory_reserved(self.device) < LARGEST_MEMORY_SHARE * total
 
     def _warm_up(self, batch: Tensors) -> tuple[Any, torch.Tensor]:
         """Take a plain step on the graph's stream, so that CUDA's libraries set themselves up for it."""

@@ -11,6 +11,7 @@ from monai.transforms import Decollated
 from torch.utils.data import DataLoader, SequentialSampler
 
 from .core import ranks
+from .core.errors import UserError
 from .cuda_graphs import EVENTS_IN_A_STEP, StepGraph, has_graphs, is_replayable
 from .prefetching import KeptBatches
 from .transforms.preprocessing import PIXEL_TARGETS
@@ -60,7 +61,7 @@ class Trainer(SupervisedTrainer):
     Args:
         classes: how many of the outputs are classes, background included.
         built_in_handlers: attached before ``train_handlers``.
-        cuda_graph: on a GPU, replay each step as one CUDA graph if all its parts allow that.
+        cuda_graph: replay each step as one CUDA graph. A step with parts that do not allow that is refused.
         kwargs: the arguments of ``SupervisedTrainer``.
 
     Attributes:
@@ -72,10 +73,10 @@ class Trainer(SupervisedTrainer):
         classes: int,
         built_in_handlers: Sequence[Any] = (),
         train_handlers: Sequence[Any] | None = None,
-        cuda_graph: bool = True,
+        cuda_graph: bool = False,
         **kwargs: Any,
     ) -> None:
-        self.cuda_graph, self.replayed_steps = cuda_graph and "prepare_batch" not in kwargs, 0
+        self.cuda_graph, self.replayed_steps = cuda_graph, 0
         self._graph: StepGraph | None = None
         self.classes, self.handlers = classes, _merged(built_in_handlers, train_handlers)
         kwargs.setdefault("prepare_batch", self._image_and_targets)
@@ -84,9 +85,15 @@ class Trainer(SupervisedTrainer):
 
     def run(self) -> None:  # type: ignore[override]
         """Train up to ``max_epochs``, from wherever the run stands."""
+        if self.cuda_graph and not has_graphs(self.state.device):
+            raise UserError("A CUDA graph needs a GPU and one process; leave train::trainer::cuda_graph out.")
+        if self.cuda_graph and not is_replayable(self):
+            raise UserError(
+                "A CUDA graph would leave out the Python in this config's network, loss, optimiser or handlers; "
+                "leave train::trainer::cuda_graph out."
+            )
         with _around(self):
-            may_replay = self.cuda_graph and has_graphs(self.state.device) and is_replayable(self)
-            self._graph = StepGraph(self) if may_replay else None
+            self._graph = StepGraph(self) if self.cuda_graph else None
             try:
                 if self.state.epoch < self.state.max_epochs:
                     super().run()

@@ -13,6 +13,7 @@ from monai_multipath.core.installed import SAMPLE
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs a GPU, and --cuda")
 SHORT = {"epochs": 2, "steps_per_epoch": 70, "batch_size": 8, "crop": 48, "workers": 0, "tune": False}
+GRAPHED = {"train#trainer#cuda_graph": True}
 
 
 class StoppedError(Exception):
@@ -36,8 +37,8 @@ def test_a_replayed_step_is_the_step_that_python_would_take(tmp_path, data, monk
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     # The rate changes at every step, and the norms freeze after a first graph has been recorded.
     options = SHORT | {"freeze_norms_at": 0.85, "precision": "float32"}
-    graphed = trainer_of(data, tmp_path / "graphed", **options)
-    plain = trainer_of(data, tmp_path / "plain", **options, **{"train#trainer#cuda_graph": False})
+    graphed = trainer_of(data, tmp_path / "graphed", **options, **GRAPHED)
+    plain = trainer_of(data, tmp_path / "plain", **options)
     (losses, weights), (expected_losses, expected_weights) = trained(graphed), trained(plain)
     assert graphed.replayed_steps > 25 and plain.replayed_steps == 0
     torch.testing.assert_close(losses, expected_losses, rtol=0.01, atol=0)
@@ -58,7 +59,7 @@ def test_a_replayed_step_is_the_step_that_python_would_take(tmp_path, data, monk
     ],
 )
 def test_every_known_network_learns_in_a_graph(tmp_path, data, name):
-    trainer = trainer_of(data, tmp_path, **SHORT, network_def=network_definition(name))
+    trainer = trainer_of(data, tmp_path, **SHORT, **GRAPHED, network_def=network_definition(name))
     losses, _ = trained(trainer)
     assert trainer.replayed_steps > 25 and losses[-10:].mean() < 0.5 * losses[:10].mean()
     image, labels = cells(50)
@@ -66,7 +67,7 @@ def test_every_known_network_learns_in_a_graph(tmp_path, data, name):
 
 
 def test_a_handler_inside_the_step_still_acts(tmp_path, data):
-    trainer, kept = trainer_of(data, tmp_path, **SHORT), []
+    trainer, kept = trainer_of(data, tmp_path, **SHORT, **GRAPHED), []
 
     @trainer.on(Events.ITERATION_STARTED(once=120))
     def stop_learning():

@@ -1,7 +1,6 @@
 """Replayed training steps, on a CPU, with a stand-in that repeats recorded operations on the same memory."""
 
 import contextlib
-import types
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ from support import QUICK, TINY_PATHWAYS, trainer_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from monai_multipath import engines
+from monai_multipath import api, engines
 from monai_multipath.api.catalogue import network_definition
 from monai_multipath.cuda_graphs import StepWatcher, is_replayable
 from monai_multipath.handlers.frozen_norms import freeze_norms
@@ -61,8 +60,6 @@ def taped(monkeypatch):
         "stream": contextlib.nullcontext,
         "device": contextlib.nullcontext,
         "synchronize": lambda: None,
-        "memory_reserved": lambda _: 0,
-        "get_device_properties": lambda _: types.SimpleNamespace(total_memory=1),
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
@@ -105,6 +102,15 @@ def test_replayed_steps_train_as_plain_ones_do(tmp_path, data, taped, network):
 )
 def test_only_a_step_of_known_parts_is_replayed(tmp_path, data, edit, expected):
     assert is_replayable(trainer_of(data, tmp_path, **QUICK | edit)) is expected
+
+
+def test_a_graph_that_cannot_be_recorded_is_refused_before_any_work(tmp_path, data, monkeypatch):
+    with pytest.raises(api.UserError, match="needs a GPU"):
+        trained(data, tmp_path, True)
+    monkeypatch.setattr(engines, "has_graphs", lambda _: True)
+    with pytest.raises(api.UserError, match="leave out the Python"):
+        trained(data, tmp_path, True, **{"loss#overlap#weight": 2.0})
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from monai.bundle import run
 
@@ -31,7 +30,7 @@ NUCLEAR_STAINS = [
 ANY_MICROSCOPE = {"finds_scale": True, "object_diameter": 24.0, "any_stains": True, "colour": None}
 
 
-def train_network(data: Path, out: Path, target: str, **options: Any) -> Path:
+def train_network(data: Path, out: Path, target: str) -> Path:
     """Train a network in ``out``, or go on with the run that is there."""
     parts = [split(cases) for kind, cases in real_images(data).items() if kind in SHARES[target]]
     training, validation = (
@@ -54,10 +53,13 @@ def train_network(data: Path, out: Path, target: str, **options: Any) -> Path:
         channels=3,
         scale=1,
         crop=160,
+        batch_size=6,
+        steps_per_epoch=100,
+        epochs=EPOCHS[target],
+        val_interval=EPOCHS[target],
         augment=1.3,
         from_model=None if target == "cells" else str(out / "cells"),
         learning_rate=0.004 if target == "cells" else 0.003,
-        **{"batch_size": 6, "steps_per_epoch": 100, "epochs": EPOCHS[target], "val_interval": EPOCHS[target]} | options,
         **{"train::dataset::data": training, "validate::dataset::data": validation},
         **{"train::dataloader::simulated": crops, "train::preprocessing::transforms::1::prob": 0.03},
     )

@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from monai_multipath import api
 from monai_multipath.core.installed import COLONY_BUNDLE
@@ -16,7 +15,7 @@ from .second_look import add_second_look
 THRESHOLDS = Thresholds(prominence=0.1, usual_size=300)
 
 
-def train_network(data: Path, out: Path, **options: Any) -> Path:
+def train_network(data: Path, out: Path) -> Path:
     """Train the network in ``out``, or go on with the run that is there."""
     folders = [write_model_labelled(data, out / "model-labelled"), data / "makrai", data / "autocellseg"]
     return api.train(
@@ -27,10 +26,13 @@ def train_network(data: Path, out: Path, **options: Any) -> Path:
         resume=True,
         exclude=list(KEPT_FOR_MEASURING),
         validation_images=list(VALIDATION),
+        epochs=245,
+        steps_per_epoch=100,
+        val_interval=49,
         crop=192,
+        batch_size=5,
         learning_rate=0.004,
         simulated_share=0.85,
-        **{"batch_size": 5, "steps_per_epoch": 100, "epochs": 245, "val_interval": 49} | options,
     )
 
 
