@@ -97,9 +97,7 @@ if "films" in given.parts:
     )
     for frames in (20, 200):
         film = given.out / f"film-{frames}.tif"
-        # Frame by frame, since a child's peak memory counts its parent's.
-        layout = {"shape": (frames, *fields[0].shape), "dtype": np.uint16, "metadata": {"axes": "TYX"}}
-        tifffile.imwrite(film, iter(fields * (frames // 10)), imagej=True, **layout)
+        tifffile.imwrite(film, np.stack(fields * (frames // 10)), imagej=True, metadata={"axes": "TYX"})
         shutil.rmtree(film.with_suffix(""), ignore_errors=True)
         peaks.append(
             ours("predict", film, "--model", "nuclei", "--diameter", 30, "--out", film.with_suffix("")).gigabytes

@@ -43,14 +43,6 @@ def _around(engine: Any) -> Iterator[None]:
         yield
 
 
-def _decollated(batch: dict[str, Any]) -> Any:
-    """MONAI's general way takes a GPU's whole step, so plain tensors are taken apart directly."""
-    if not all(type(value) is torch.Tensor and value.ndim for value in batch.values()):
-        return Decollated(keys=None, detach=True)(batch)
-    items = zip(*(value.detach().unbind() for value in batch.values()), strict=False)
-    return [dict(zip(batch, item, strict=True)) for item in items]
-
-
 class Trainer(SupervisedTrainer):
     """``SupervisedTrainer`` for networks that output a depth map after their class logits.
 
@@ -120,10 +112,10 @@ class Trainer(SupervisedTrainer):
         self.add_event_handler(IterationEvents.MODEL_COMPLETED, self._decollate)
 
     def _decollate(self) -> None:
-        state = self.state
+        state, decollated = self.state, Decollated(keys=None, detach=True)
         loss = state.output.pop("loss").detach()
-        loss, state.batch = loss.item() if loss.is_cpu else loss, _decollated(state.batch)
-        state.output = [each | {"loss": loss} for each in _decollated(state.output)]
+        state.batch = decollated(state.batch)
+        state.output = [each | {"loss": loss.item() if loss.is_cpu else loss} for each in decollated(state.output)]
 
     def _split_outputs(self) -> None:
         output = self.state.output

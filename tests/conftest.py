@@ -41,7 +41,7 @@ def no_network(monkeypatch):
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright  # Here, so that a GPU's tests run where there is no browser.
+    from playwright.sync_api import sync_playwright  # Here, so that a GPU's tests run without Playwright.
 
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not program and not os.environ.get("CI"):

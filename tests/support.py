@@ -52,6 +52,14 @@ def save(path, array, **options):
     return path
 
 
+class StoppedError(Exception):
+    pass
+
+
+def stop():
+    raise StoppedError
+
+
 def trainer_of(data, out, **edits):
     paths = {"dataset_dir": str(data), "output_dir": str(out)}
     workflow = ConfigWorkflow(str(CONFIGS / "train.json"), logging_file=False, **paths, **edits)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from ignite.engine import Events
 from monai.engines import IterationEvents
-from support import REAL_PLATE, cells, trainer_of
+from support import REAL_PLATE, StoppedError, cells, stop, trainer_of
 
 from monai_multipath import Predictor, api
 from monai_multipath.api.catalogue import network_definition
@@ -14,14 +14,6 @@ from monai_multipath.core.installed import SAMPLE
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs a GPU, and --cuda")
 SHORT = {"epochs": 2, "steps_per_epoch": 70, "batch_size": 8, "crop": 48, "workers": 0, "tune": False}
 GRAPHED = {"train#trainer#cuda_graph": True}
-
-
-class StoppedError(Exception):
-    pass
-
-
-def stop():
-    raise StoppedError
 
 
 def trained(trainer):

@@ -14,7 +14,7 @@ from monai.engines import IterationEvents
 from monai.handlers import TensorBoardStatsHandler
 from monai.transforms import Compose, RandLambdad
 from scipy import ndimage
-from support import QUICK, TINY_PATHWAYS, trainer_of
+from support import QUICK, TINY_PATHWAYS, StoppedError, stop, trainer_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -45,14 +45,6 @@ class Waits(TorchDispatchMode):
         if uploads and not (kwargs or {}).get("non_blocking"):
             self.found.append(operation)
         return result
-
-
-class StoppedError(Exception):
-    pass
-
-
-def stop():
-    raise StoppedError
 
 
 def test_no_step_of_the_default_config_waits_for_the_device(tmp_path, data, monkeypatch):

@@ -8,6 +8,7 @@ from scipy import sparse
 from skimage import color
 
 from ..core.errors import UserError, suggest
+from .intensities import mean_column
 
 # As colonies look in photos, which is duller than a paint chart.
 NAMED = {
@@ -54,7 +55,7 @@ def sample_colours(
 ) -> Colours:
     """Sample a colour image whose white is ``span`` above its ``black``. An object's blurred edge is left out."""
     radii = np.sqrt(table["pixels"] / np.pi)[:, None]
-    means = np.stack([table[f"mean_intensity_{channel}"] for channel in (1, 2, 3)], -1)
+    means = np.stack([table[mean_column(channel)] for channel in (1, 2, 3)], -1)
     found = []
     for pattern, ids in ((CORE, table["object"][:, None]), (AROUND, 0)):
         rows, columns = (

@@ -147,10 +147,7 @@ def image_view(review: Review, name: str, known_version: str = "") -> dict[str, 
 
 def _channels(result: Corrected) -> dict[str, Any]:
     """Each channel that has a threshold, with the objects' brightness in it."""
-    names, in_ring = (
-        result.details.get("channel_names"),
-        result.options.get("positive_in") == "ring",
-    )
+    names, in_ring = result.details.get("channel_names"), result.options.get("positive_in") == "ring"
     return {
         "channels": [
             {
