@@ -10,12 +10,12 @@ from skimage import data as pictures
 from skimage.util import view_as_blocks
 
 from monai_multipath import Predictor, Segmentation
-from monai_multipath.data.images import read_image
-from monai_multipath.data.layouts import read_layouts
-from monai_multipath.data.masks import numbered
-from monai_multipath.data.picture import Picture
+from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.inference.flags import FEW_AND_LARGE, LOST
-from monai_multipath.inference.grid import resize
+from monai_multipath.io.annotations.masks import numbered
+from monai_multipath.io.images.files import read_image
+from monai_multipath.io.images.picture import Picture
+from monai_multipath.preprocessing.grid import resize
 
 SETS = {
     "nuclei": ("bbbc039", "dsb2018", "cells/dsb2018_stage1", "cells/tnbc", "cells/deepliif"),

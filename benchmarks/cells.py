@@ -8,8 +8,8 @@ import tifffile
 from harness import arguments, evaluate, ours, show, train
 from scipy import ndimage
 
-from monai_multipath.data.images import read_image
-from monai_multipath.data.layouts import read_layouts
+from monai_multipath.datasets.layouts import read_layouts
+from monai_multipath.io.images.files import read_image
 
 TARGETS = {"bbbc039": (0.965, 0.95, 0.04), "dsb2018": (0.88, 0.83, 0.12)}
 SMALLEST_BACKGROUND = 48

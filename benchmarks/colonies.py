@@ -7,9 +7,9 @@ from harness import arguments, evaluate, show, train
 from opencfu import tallies_by_setting
 from PIL import Image
 
-from monai_multipath.data.layouts import read_layouts
+from monai_multipath.apps.colonies.simulation import simulate_plate
+from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.metrics.tallies import STATISTICS
-from monai_multipath.simulation import simulate_plate
 
 # Clear agar with 23 colonies, blood agar with 508, chocolate agar with 307. The shipped model never saw them.
 HELD_OUT = ("sp11_img01.jpg", "sp22_img24.jpg", "sp23_img14.jpg")

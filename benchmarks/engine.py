@@ -15,14 +15,14 @@ from harness import arguments, show
 from speed import alone, ceiling, write_small_images
 
 from monai_multipath import Predictor, api
-from monai_multipath.core.terminal import muted
-from monai_multipath.data.images import read_image
-from monai_multipath.data.layouts import read_layouts
+from monai_multipath.apps.study.costs import forward_gflop
+from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.inference import backends, load_model, torch_backend
 from monai_multipath.inference.devices import mixed_type
-from monai_multipath.inference.machine import reuse_freed_memory
 from monai_multipath.inference.onnx_backend import OnnxBackend, onnx_runtime
-from monai_multipath.study.costs import forward_gflop
+from monai_multipath.io.images.files import read_image
+from monai_multipath.utils.machine import reuse_freed_memory
+from monai_multipath.utils.terminal import muted
 
 TEST_SETS = {"nuclei": "dsb2018/test", "cells": "cells/usiigaci/test", "colonies": "makrai"}
 TRAINING_SETS = {"nuclei": "cells/tnbc/train", "cells": "cells/bbbc030/train", "colonies": "makrai"}

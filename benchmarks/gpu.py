@@ -21,9 +21,9 @@ from monai import bundle
 
 from monai_multipath import Predictor, api
 from monai_multipath.core.installed import CELL_BUNDLE
-from monai_multipath.core.terminal import muted
 from monai_multipath.engines import Trainer
 from monai_multipath.inference import choose_device
+from monai_multipath.utils.terminal import muted
 
 CONFIG = CELL_BUNDLE / "configs/train.json"
 SETS = {"nuclei": "dsb2018/test/images", "cells": "cells/bbbc030/test/images", "colonies": "makrai/images"}

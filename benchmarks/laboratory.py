@@ -10,10 +10,10 @@ from harness import arguments, ours, show
 from PIL import Image, ImageOps
 
 from monai_multipath import Predictor
-from monai_multipath.data.images import read_image
+from monai_multipath.apps.colonies.detection.vessels import find_dish
+from monai_multipath.apps.colonies.simulation import simulate_plate
+from monai_multipath.io.images.files import read_image
 from monai_multipath.objects.matching import match_objects
-from monai_multipath.plates.vessels import find_dish
-from monai_multipath.simulation import simulate_plate
 
 SCANS = {
     "yeast": [f"plates_unlabelled/images/psi_set2_Plate_{number}.jpg" for number in range(1, 7)],

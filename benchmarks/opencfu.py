@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from monai_multipath.core.files import write_bytes
-from monai_multipath.data.images import read_image
-from monai_multipath.data.layouts import read_layouts
-from monai_multipath.data.masks import numbered, read_mask
-from monai_multipath.data.picture import ball_diameter
+from monai_multipath.datasets.layouts import read_layouts
+from monai_multipath.io.annotations.masks import numbered, read_mask
+from monai_multipath.io.images.files import read_image
+from monai_multipath.io.images.picture import ball_diameter
+from monai_multipath.measure.shapes import moments
 from monai_multipath.metrics.tallies import tally
 from monai_multipath.objects.matching import match_marks
-from monai_multipath.objects.measuring import moments
+from monai_multipath.utils.files import write_bytes
 
 POLARITIES = ("bil", "reg", "inv")
 LEAST_RADII = (3, 10)

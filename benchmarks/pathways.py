@@ -14,13 +14,13 @@ from harness import arguments, read_json
 from PIL import Image
 from scipy import stats
 
-from monai_multipath import study
-from monai_multipath.core.files import write_json
-from monai_multipath.data.layouts import read_layouts
+from monai_multipath.apps import study
+from monai_multipath.apps.reports.typeset import markdown
+from monai_multipath.apps.study.scoring import score_cases
+from monai_multipath.apps.study.statistics import paired_interval
+from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.inference import Predictor
-from monai_multipath.reports.typeset import markdown
-from monai_multipath.study.scoring import score_cases
-from monai_multipath.study.statistics import paired_interval
+from monai_multipath.utils.files import write_json
 
 NETWORKS = ("MultiPathUNet", "MultiPathUNet-one-pathway", "MultiPathUNet-attention", "DenseUNet", "MultiResUNet")
 FOLDS, STEPS = 5, 2000

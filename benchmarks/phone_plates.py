@@ -10,9 +10,9 @@ from scipy import ndimage
 from skimage import draw
 
 from monai_multipath import Predictor
-from monai_multipath.data.images import read_image
-from monai_multipath.data.layouts import read_layouts
-from monai_multipath.data.picture import Picture
+from monai_multipath.datasets.layouts import read_layouts
+from monai_multipath.io.images.files import read_image
+from monai_multipath.io.images.picture import Picture
 
 LABELS = Path(__file__).parents[1] / "recipes/colonies/labels"
 UNSEEN_MAKRAI = ("sp11_img01.jpg", "sp22_img24.jpg", "sp23_img14.jpg")

@@ -15,13 +15,13 @@ from playwright.sync_api import Page, sync_playwright
 from scipy import ndimage
 from skimage import draw
 
-from monai_multipath.data.cases import Case
-from monai_multipath.data.images import read_image
-from monai_multipath.data.layouts import read_layouts
+from monai_multipath.apps.review import Change, Review
+from monai_multipath.datasets.cases import Case
+from monai_multipath.datasets.layouts import read_layouts
+from monai_multipath.datasets.truth import load_truth
+from monai_multipath.io.images.files import read_image
 from monai_multipath.objects.matching import match_truth
 from monai_multipath.objects.outlines import outlines
-from monai_multipath.objects.truth import load_truth
-from monai_multipath.review import Change, Review
 
 SIDE, PITCH, CLICKS = 3000, 47, 20
 # From the click to the frame that shows it, and to the frame that shows the server's answer.

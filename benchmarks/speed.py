@@ -18,13 +18,13 @@ import torch
 from harness import arguments, measured, ours, show
 from torch import nn
 
+from monai_multipath.apps.study.costs import forward_gflop
 from monai_multipath.inference import AutocastInferer, choose_device
 from monai_multipath.inference.devices import mixed_type
-from monai_multipath.inference.machine import reuse_freed_memory
 from monai_multipath.inference.torch_backend import fold_norms
 from monai_multipath.networks import MultiPathUNet
-from monai_multipath.study.costs import forward_gflop
 from monai_multipath.training.network import replicate
+from monai_multipath.utils.machine import reuse_freed_memory
 
 DEVICE = choose_device()
 MIXED = mixed_type(DEVICE) is not None

@@ -8,10 +8,10 @@ from monai.engines import IterationEvents
 from monai.losses import DiceLoss, TverskyLoss
 from monai.networks import nets
 
-from .core import ranks
-from .inference.inferers import AutocastInferer
+from .inferers import AutocastInferer
 from .losses import ObjectLoss, SegmentationLoss
 from .networks.registry import unwrapped
+from .utils import ranks
 
 # A step must repeat unchanged this often before it is recorded.
 REPEATS = 3

@@ -10,11 +10,11 @@ from monai.engines import IterationEvents, SupervisedEvaluator, SupervisedTraine
 from monai.transforms import Decollated
 from torch.utils.data import DataLoader, SequentialSampler
 
-from .core import ranks
-from .core.errors import UserError
 from .cuda_graphs import EVENTS_IN_A_STEP, StepGraph, has_graphs, is_replayable
 from .prefetching import KeptBatches
 from .transforms.preprocessing import PIXEL_TARGETS
+from .utils import ranks
+from .utils.errors import UserError
 
 
 def targets_of(batch: Mapping[str, Any], device: Any, non_blocking: bool = False) -> dict[str, torch.Tensor]:

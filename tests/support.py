@@ -13,9 +13,9 @@ from PIL import Image
 from scipy import ndimage
 from skimage import draw
 
+from monai_multipath.apps.review import Change
 from monai_multipath.cli import main
 from monai_multipath.core.installed import CELL_BUNDLE
-from monai_multipath.review import Change
 
 CONFIGS = CELL_BUNDLE / "configs"
 REAL_PLATE = Path(__file__).parent / "data/real-plate/plate.jpg"

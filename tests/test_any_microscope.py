@@ -12,15 +12,15 @@ from support import QUICK, cli, rows, save
 from monai_multipath import Predictor, api
 from monai_multipath.core.installed import SAMPLE, WHOLE_CELL_BUNDLE
 from monai_multipath.core.settings import Settings, Thresholds
-from monai_multipath.data.images import read_image
-from monai_multipath.data.masks import numbered
 from monai_multipath.inference import scale
 from monai_multipath.inference.flags import FEW_AND_LARGE, LOST
 from monai_multipath.inference.onnx_backend import OnnxBackend
-from monai_multipath.objects.depth import depth_and_weight
+from monai_multipath.io.annotations.masks import numbered
+from monai_multipath.io.images.files import read_image
 from monai_multipath.objects.matching import match_objects
-from monai_multipath.objects.separating import find_objects
-from monai_multipath.simulation.field import Field
+from monai_multipath.postprocessing.depth import depth_and_weight
+from monai_multipath.postprocessing.separating import find_objects
+from monai_multipath.utils.synthetic import Field
 from recipes.cells.simulation.artefacts import counting_grid
 from recipes.cells.simulation.layouts import draw_layout
 from recipes.cells.simulation.specimen import Specimen

@@ -24,12 +24,12 @@ from scipy import ndimage
 from support import cells, rows, save
 
 from monai_multipath import Predictor, api
-from monai_multipath.core.files import sha256_of
-from monai_multipath.plates.concentration import PlateCount, concentration
-from monai_multipath.review import Change
-from monai_multipath.review.uploads import keep_image
-from monai_multipath.review.views import folder_view, image_view
-from monai_multipath.review.workspace import Workspace
+from monai_multipath.apps.colonies.cfu.concentration import PlateCount, concentration
+from monai_multipath.apps.review import Change
+from monai_multipath.apps.review.uploads import keep_image
+from monai_multipath.apps.review.views import folder_view, image_view
+from monai_multipath.apps.review.workspace import Workspace
+from monai_multipath.utils.files import sha256_of
 
 MODEL = Path(__file__).parent / "data/format-2/run"
 NAMES = st.sampled_from(["a.png", "b.png", "sub/a.png"])

@@ -34,11 +34,11 @@ from support import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from monai_multipath import Predictor, api
-from monai_multipath.core.errors import plain_cause
 from monai_multipath.core.installed import CELL_BUNDLE
 from monai_multipath.core.settings import Settings
 from monai_multipath.inference import load_model
 from monai_multipath.objects.matching import match_objects
+from monai_multipath.utils.errors import plain_cause
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 IMAGE, LABELS = cells(50, (80, 110), pairs=True)

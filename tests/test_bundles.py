@@ -15,11 +15,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 from monai_multipath import api
-from monai_multipath.core.errors import plain_cause
 from monai_multipath.core.installed import CELL_BUNDLE, SAMPLE, SHIPPED_MODELS
 from monai_multipath.core.options import EvaluateOptions, PredictOptions, TrainOptions
 from monai_multipath.core.settings import Settings
 from monai_multipath.training.folder import network_def_of
+from monai_multipath.utils.errors import plain_cause
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file", "ignore:.*torch.jit")
 SCHEMA = Path(__file__).parent / "data/bundle-metadata-schema.json"

@@ -10,10 +10,10 @@ import torch
 
 from monai_multipath.core.installed import SAMPLE
 from monai_multipath.core.settings import Settings
-from monai_multipath.data.layouts import read_layouts
+from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.inference import load_model
 from monai_multipath.inference.sizing import TARGETS
-from monai_multipath.simulation.field import Field
+from monai_multipath.utils.synthetic import Field
 from recipes.cells import train
 from recipes.cells.batches import batches, outline_item
 from recipes.cells.crops import Crops

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from support import cells, cli, rows, save
 
 from monai_multipath import api
-from monai_multipath.core.errors import UserError
-from monai_multipath.plates.concentration import RULES, PlateCount, concentration, short_number
-from monai_multipath.plates.replicates import combine
-from monai_multipath.plates.sheet import Plating, read_sheet
+from monai_multipath.apps.colonies.cfu.concentration import RULES, PlateCount, concentration, short_number
+from monai_multipath.apps.colonies.cfu.replicates import combine
+from monai_multipath.apps.colonies.cfu.sheet import Plating, read_sheet
+from monai_multipath.utils.errors import UserError
 
 TNTC = (0, True)
 

@@ -9,12 +9,13 @@ from skimage import segmentation
 from support import cells, cli, do, drawn_dish, ring_of, rows, save
 
 from monai_multipath import Predictor, api
-from monai_multipath.core.errors import UserError
-from monai_multipath.data.channels import select_channels
-from monai_multipath.data.picture import Picture
-from monai_multipath.objects import intensities, slabs
-from monai_multipath.objects.colours import Colours, group_colours
-from monai_multipath.review import Review
+from monai_multipath.apps.review import Review
+from monai_multipath.io.images.picture import Picture
+from monai_multipath.measure import intensities
+from monai_multipath.measure.colours import Colours, group_colours
+from monai_multipath.preprocessing.channels import select_channels
+from monai_multipath.utils import slabs
+from monai_multipath.utils.errors import UserError
 
 LB, BLOOD, DARK = (200, 185, 130), (140, 25, 30), (70, 80, 65)
 WHITE, BLUE, RED = (235, 230, 215), (50, 90, 160), (160, 60, 55)

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.plates.concentration import PlateCount, concentration
-from monai_multipath.plates.dilutions import parse_dilution
-from monai_multipath.plates.sheet import Plating, read_sheet
+from monai_multipath.apps.colonies.cfu.concentration import PlateCount, concentration
+from monai_multipath.apps.colonies.cfu.dilutions import parse_dilution
+from monai_multipath.apps.colonies.cfu.sheet import Plating, read_sheet
+from monai_multipath.utils.errors import UserError
 
 
 @given(

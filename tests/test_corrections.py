@@ -13,12 +13,12 @@ from roifile import roiread
 from support import QUICK, REAL_PLATE, cells, cli, do, flags, rows, save
 
 from monai_multipath import api
-from monai_multipath.core.errors import UserError
-from monai_multipath.data.images import read_image
-from monai_multipath.data.layouts import read_layouts
+from monai_multipath.apps.review import Change, Review
+from monai_multipath.apps.review.originals import predictor_options
+from monai_multipath.datasets.layouts import read_layouts
+from monai_multipath.io.images.files import read_image
 from monai_multipath.objects.runs import labels_from, packed, runs_of, unpacked
-from monai_multipath.review import Change, Review
-from monai_multipath.review.originals import predictor_options
+from monai_multipath.utils.errors import UserError
 
 DATA = Path(__file__).parent / "data"
 EMPTY_PLACE = (40, 58)

@@ -10,15 +10,15 @@ from scipy import ndimage
 from skimage import segmentation
 from support import discs, save
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.data import check
-from monai_multipath.data.cases import Case
-from monai_multipath.data.check import check_data
-from monai_multipath.data.duplicates import group_copies, signature
-from monai_multipath.data.folds import make_folds, with_groups
-from monai_multipath.data.layouts import read_layouts
-from monai_multipath.reports.data_sheet import write_data_sheet
-from monai_multipath.reports.drawing import PALETTE, class_colours
+from monai_multipath.apps.reports.data_sheet import write_data_sheet
+from monai_multipath.apps.reports.drawing import PALETTE, class_colours
+from monai_multipath.datasets.cases import Case
+from monai_multipath.datasets.check import checking as check
+from monai_multipath.datasets.check.checking import check_data
+from monai_multipath.datasets.duplicates import group_copies, signature
+from monai_multipath.datasets.folds import make_folds, with_groups
+from monai_multipath.datasets.layouts import read_layouts
+from monai_multipath.utils.errors import UserError
 
 SHAPE = (160, 200)
 

@@ -15,15 +15,15 @@ import tifffile
 from support import cells, cli, do, drawn_dish, ring_of, rows, save
 
 from monai_multipath import api
-from monai_multipath.core.errors import UserError
-from monai_multipath.core.files import write_bytes
-from monai_multipath.core.terminal import shell_word, shown_path
+from monai_multipath.apps.review import Change, Review
+from monai_multipath.apps.review.uploads import keep_image
+from monai_multipath.apps.review.workspace import Workspace
 from monai_multipath.results.inputs import original_of
 from monai_multipath.results.record import Entry
 from monai_multipath.results.tables import without_folders
-from monai_multipath.review import Change, Review
-from monai_multipath.review.uploads import keep_image
-from monai_multipath.review.workspace import Workspace
+from monai_multipath.utils.errors import UserError
+from monai_multipath.utils.files import write_bytes
+from monai_multipath.utils.terminal import shell_word, shown_path
 
 DATA = Path(__file__).parent / "data"
 MODEL = DATA / "format-2/run"

@@ -7,10 +7,10 @@ import pytest
 from scipy import ndimage
 
 from monai_multipath import api
-from monai_multipath.plates.dish import Dish
-from monai_multipath.plates.flags import Surface, plate_flags, survey_surface
-from monai_multipath.plates.vessels import find_dish, find_vessels
-from monai_multipath.simulation import simulate_plate
+from monai_multipath.apps.colonies.detection.dish import Dish
+from monai_multipath.apps.colonies.detection.vessels import find_dish, find_vessels
+from monai_multipath.apps.colonies.flags import Surface, plate_flags, survey_surface
+from monai_multipath.apps.colonies.simulation import simulate_plate
 
 SHAPE = (600, 640)
 DISH = Dish(np.array([300.0, 320.0]), 270 * np.eye(2))

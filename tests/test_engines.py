@@ -17,11 +17,10 @@ import torch
 from support import REAL_PLATE, TINY_PATHWAYS, cells, finish, start
 
 from monai_multipath import Predictor, networks
-from monai_multipath.core.errors import UserError
 from monai_multipath.core.installed import CELL_BUNDLE, SAMPLE
 from monai_multipath.core.options import PredictorOptions
 from monai_multipath.core.settings import Settings
-from monai_multipath.inference import load_model, machine
+from monai_multipath.inference import load_model
 from monai_multipath.inference.backends import load_models, make_backend
 from monai_multipath.inference.batching import Batcher
 from monai_multipath.inference.model import make_network
@@ -29,6 +28,8 @@ from monai_multipath.inference.onnx_backend import OnnxBackend
 from monai_multipath.inference.torch_backend import TorchBackend, activate
 from monai_multipath.inference.unet_graph import DEFAULTS
 from monai_multipath.inference.weights import read_weights
+from monai_multipath.utils import machine
+from monai_multipath.utils.errors import UserError
 
 CPU = torch.device("cpu")
 TINY = {"pathways": TINY_PATHWAYS, "norm": "batch"}
@@ -178,7 +179,7 @@ os.environ.pop('ORT_DISABLE_TELEMETRY', None)
 sys.path.insert(0, {str(tmp_path)!r})
 from monai_multipath import Predictor, api
 from monai_multipath.cli import app
-from monai_multipath.review import server
+from monai_multipath.apps.review import server
 app(['count', {str(REAL_PLATE)!r}, '--out', {str(tmp_path / "plate")!r}], standalone_mode=False)
 image = {str(data / "images/0.png")!r}
 app(['predict', image, '--model', {str(model)!r}, '--out', {str(tmp_path / "cells")!r}], standalone_mode=False)

@@ -13,8 +13,8 @@ from support import QUICK, cli
 
 from monai_multipath import api
 from monai_multipath.core.installed import SAMPLE
-from monai_multipath.data.images import read_image
 from monai_multipath.inference import load_model
+from monai_multipath.io.images.files import read_image
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

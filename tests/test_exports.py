@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from roifile import ROI_TYPE, roiread
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.data.annotations import read_annotation_file, read_marks
+from monai_multipath.io.annotations.files import read_annotation_file, read_marks
+from monai_multipath.io.annotations.writers import write_geojson, write_rois
 from monai_multipath.objects.outlines import fill_polygons
-from monai_multipath.reports.shapes import write_geojson, write_rois
+from monai_multipath.utils.errors import UserError
 
 # A ring, an object in its hole, and one in two pieces.
 LABELS = np.zeros((30, 50), np.int32)

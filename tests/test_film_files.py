@@ -12,11 +12,11 @@ from PIL import Image
 from test_finding_images import OME as HEADER
 from test_finding_images import PLANES, ome_image, write_micro_manager, write_ome, write_pages
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.data import tiff_scenes
-from monai_multipath.data.images import ImageSource, files_of, frames_in, read_image, sources_in, write_label_stack
-from monai_multipath.data.picture import Picture
-from monai_multipath.data.scenes import affine_of
+from monai_multipath.io.images import tiff_scenes
+from monai_multipath.io.images.files import ImageSource, files_of, frames_in, read_image, sources_in, write_label_stack
+from monai_multipath.io.images.picture import Picture
+from monai_multipath.io.images.scenes import affine_of
+from monai_multipath.utils.errors import UserError
 
 FILM = np.random.default_rng(0).integers(0, 60_000, (5, 3, 2, 7, 10), np.uint16)  # Time, depth, channels.
 IMAGEJ = {"axes": "TZCYX", "unit": "um", "spacing": 2, "finterval": 1.5, "tunit": "min", "Labels": ["DAPI", "GFP"] * 15}
@@ -120,7 +120,7 @@ def test_a_long_film_is_parsed_once_and_never_held_whole(tmp_path, monkeypatch, 
     os.utime(path, (0, 0))
     parsed, list_scenes = [], tiff_scenes.list_scenes
     monkeypatch.setattr(tiff_scenes, "list_scenes", lambda tiff: parsed.append(1) or list_scenes(tiff))
-    monkeypatch.setattr("monai_multipath.data.picture.PIXEL_LIMIT", film[0].size)
+    monkeypatch.setattr("monai_multipath.io.images.picture.PIXEL_LIMIT", film[0].size)
     frames = frames_in(ImageSource(path))
     tracemalloc.start()
     with ThreadPoolExecutor(3) as pool:

@@ -9,9 +9,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.data.folders import RESULTS_MARKER, find_images, images_in
-from monai_multipath.data.images import ImageSource, label_file_name, read_image
+from monai_multipath.io.images.files import ImageSource, label_file_name, read_image
+from monai_multipath.io.images.folders import RESULTS_MARKER, find_images, images_in
+from monai_multipath.utils.errors import UserError
 
 PLANES = np.random.default_rng(0).integers(0, 256, (8, 24, 32), np.uint8)
 OME = '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="{}">{}</OME>'
@@ -146,7 +146,7 @@ def test_micro_manager_positions_are_separate_images(tmp_path):
 def test_the_pixel_limit_holds_for_each_scene_and_for_channel_files(tmp_path, monkeypatch):
     path = write_pages(tmp_path / "a.ome.tif", [PLANES[0], PLANES[0].repeat(2, axis=0)])
     plane = write_pages(tmp_path / "plane.tif", PLANES[:1])
-    monkeypatch.setattr("monai_multipath.data.picture.PIXEL_LIMIT", PLANES[0].size)
+    monkeypatch.setattr("monai_multipath.io.images.picture.PIXEL_LIMIT", PLANES[0].size)
     assert read_image(ImageSource(path, 1)).shape == (24, 32)
     for source in (ImageSource(path, 2), write_pages(tmp_path / "stack.tif", PLANES), [plane] * 5):
         with pytest.raises(UserError, match="past the limit"):

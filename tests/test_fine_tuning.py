@@ -10,7 +10,7 @@ from support import QUICK, cells, cli, flags, save, write_cells
 
 from monai_multipath import api
 from monai_multipath.core.settings import Component, Settings
-from monai_multipath.data.layouts import read_layouts
+from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.inference.model import load_model
 from monai_multipath.training.network import build_network, inherited_weights
 

@@ -61,7 +61,7 @@ def test_no_step_of_the_default_config_waits_for_the_device(tmp_path, data, monk
     # These work between epochs, where waiting is right. The meta device has no values, and no autocast.
     for handler in (RunSaver, MemoryGuard):
         monkeypatch.setattr(handler, "around", lambda *_: contextlib.nullcontext())
-    monkeypatch.setattr("monai_multipath.inference.inferers.autocast", lambda *_: contextlib.nullcontext())
+    monkeypatch.setattr("monai_multipath.inferers.autocast", lambda *_: contextlib.nullcontext())
     options = {"steps_per_epoch": 9, "batch_size": 8, "channels": 3, "augment": 3, "device": "meta"}
     options |= {"network_def#pathways": TINY_PATHWAYS, "train#dataloader#reuse": 2}
     trainer = trainer_of(data, tmp_path, **QUICK | options)

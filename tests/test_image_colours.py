@@ -10,10 +10,10 @@ import tifffile
 from PIL import Image
 from scipy import ndimage
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.data.images import read_image
-from monai_multipath.data.masks import read_mask
-from monai_multipath.data.picture import from_array, turn_upright
+from monai_multipath.io.annotations.masks import read_mask
+from monai_multipath.io.images.files import read_image
+from monai_multipath.io.images.picture import from_array, turn_upright
+from monai_multipath.utils.errors import UserError
 
 RANDOM = np.random.default_rng(0)
 SMOOTH = ndimage.gaussian_filter(RANDOM.random((3, 48, 64)), (0, 5, 5))
@@ -128,8 +128,8 @@ def test_reading_leaves_pillow_alone_and_loads_no_library_it_does_not_need(tmp_p
 import pathlib, sys
 from PIL import Image
 limit = Image.MAX_IMAGE_PIXELS = 100
-from monai_multipath.data.folders import find_images
-from monai_multipath.data.images import read_image
+from monai_multipath.io.images.folders import find_images
+from monai_multipath.io.images.files import read_image
 assert read_image(find_images([pathlib.Path({str(tmp_path)!r})])["a.jpg"]).shape == (48, 64)
 assert Image.MAX_IMAGE_PIXELS == limit
 loaded = {{"nibabel", "SimpleITK", "pydicom", "nrrd", "pillow_heif", "torch"}} & set(sys.modules)

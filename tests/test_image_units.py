@@ -17,9 +17,9 @@ from pydicom.uid import (
     generate_uid,
 )
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.data.folders import find_images
-from monai_multipath.data.images import label_file_name, read_image, write_labels
+from monai_multipath.io.images.files import label_file_name, read_image, write_labels
+from monai_multipath.io.images.folders import find_images
+from monai_multipath.utils.errors import UserError
 
 VOLUME = np.random.default_rng(0).integers(0, 200, (5, 6, 7), np.uint16)
 
@@ -240,7 +240,7 @@ def test_the_pixel_limit_holds_for_every_medical_format(tmp_path, monkeypatch):
     nrrd.write(str(tmp_path / "a.nrrd"), VOLUME)
     SimpleITK.WriteImage(SimpleITK.GetImageFromArray(VOLUME), tmp_path / "a.mha")
     write_series(tmp_path / "series", range(5))
-    monkeypatch.setattr("monai_multipath.data.picture.PIXEL_LIMIT", VOLUME.size - 1)
+    monkeypatch.setattr("monai_multipath.io.images.picture.PIXEL_LIMIT", VOLUME.size - 1)
     for path in tmp_path.iterdir():
         with pytest.raises(UserError, match="past the limit"):
             read_image(path)

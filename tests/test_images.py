@@ -20,12 +20,12 @@ from pillow_heif import register_heif_opener
 from support import QUICK, cells, cli, finish, save, start
 
 from monai_multipath import api
-from monai_multipath.core.errors import UserError
-from monai_multipath.data.folders import find_images
-from monai_multipath.data.images import read_image, write_labels
-from monai_multipath.data.masks import read_mask
-from monai_multipath.data.picture import Picture
+from monai_multipath.io.annotations.masks import read_mask
+from monai_multipath.io.images.files import read_image, write_labels
+from monai_multipath.io.images.folders import find_images
+from monai_multipath.io.images.picture import Picture
 from monai_multipath.transforms import ReadImaged, SaveLabelsd
+from monai_multipath.utils.errors import UserError
 
 register_heif_opener()
 
@@ -122,7 +122,7 @@ def test_huge_images_are_refused_from_the_header_under_a_memory_cap(tmp_path):
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(8))
     script = f"""
 import pathlib, resource
-from monai_multipath.data.images import read_image, UserError
+from monai_multipath.io.images.files import read_image, UserError
 resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 for path in pathlib.Path({str(tmp_path)!r}).iterdir():
     try: read_image(path)

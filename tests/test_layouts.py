@@ -12,12 +12,12 @@ import pytest
 import tifffile
 from PIL import Image
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.data.images import read_image
-from monai_multipath.data.layouts import read_layouts
-from monai_multipath.data.masks import UNKNOWN
-from monai_multipath.objects.truth import load_truth, without_unknown
-from monai_multipath.reports.shapes import write_geojson, write_rois
+from monai_multipath.datasets.layouts import read_layouts
+from monai_multipath.datasets.truth import load_truth, without_unknown
+from monai_multipath.io.annotations.masks import UNKNOWN
+from monai_multipath.io.annotations.writers import write_geojson, write_rois
+from monai_multipath.io.images.files import read_image
+from monai_multipath.utils.errors import UserError
 
 LABELS = np.zeros((20, 30), np.uint8)
 LABELS[2:8, 2:8], LABELS[10:16, 15:25] = 1, 2

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from microscope_writers import write_group, write_lif, write_nd2, write_zarr
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.data.folders import find_images, visible_files
-from monai_multipath.data.images import ImageSource, files_of, frames_in, label_file_name, read_image
+from monai_multipath.io.images.files import ImageSource, files_of, frames_in, label_file_name, read_image
+from monai_multipath.io.images.folders import find_images, visible_files
+from monai_multipath.utils.errors import UserError
 
 CZI = Path(__file__).parent / "data/czi"
 FORMATS = ["czi", "nd2", "lif", "0.4", "0.5"]
@@ -69,8 +69,8 @@ def test_scenes_frames_channels_and_sizes(tmp_path, kind):
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_the_limit_is_checked_before_decoding(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("monai_multipath.data.picture.PIXEL_LIMIT", 95)
-    monkeypatch.delattr("monai_multipath.data.scenes.decode_part")
+    monkeypatch.setattr("monai_multipath.io.images.picture.PIXEL_LIMIT", 95)
+    monkeypatch.delattr("monai_multipath.io.images.scenes.decode_part")
     with pytest.raises(UserError, match="at 2 x 6 x 8 it is past the limit"):
         read_image(ImageSource(write_scenes(tmp_path, kind), 1, 1))
 

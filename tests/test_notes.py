@@ -12,21 +12,21 @@ from PIL import Image
 from support import cells, discs, drawn_dish, ring_of, save
 
 from monai_multipath import Predictor
-from monai_multipath.core.errors import UserError
+from monai_multipath.apps.colonies.detection.vessels import MANY_CIRCLES, SMALL_DISH, find_vessels
+from monai_multipath.apps.colonies.flags import NO_DISH, OVERGROWN, Surface, plate_flags
 from monai_multipath.core.notes import flags_among
 from monai_multipath.core.options import PredictorOptions
-from monai_multipath.data.channels import channels_for_model, channels_to_segment
-from monai_multipath.data.folders import distinct_names, list_inputs
-from monai_multipath.data.images import ImageSource, read_image
-from monai_multipath.data.picture import Picture
-from monai_multipath.data.scenes import OVERLAPPING, affine_of
-from monai_multipath.data.zarr_files import CHUNKS_MISSING
 from monai_multipath.inference.predictor import EMPTY_CHANNEL
-from monai_multipath.inference.spacing import NO_PIXEL_SIZE, NO_Z_STEP, spacing_for
-from monai_multipath.objects.joining import join_slices
-from monai_multipath.objects.separating import Objects
-from monai_multipath.plates.flags import NO_DISH, OVERGROWN, Surface, plate_flags
-from monai_multipath.plates.vessels import MANY_CIRCLES, SMALL_DISH, find_vessels
+from monai_multipath.io.images.files import ImageSource, read_image
+from monai_multipath.io.images.folders import distinct_names, list_inputs
+from monai_multipath.io.images.ome_zarr import CHUNKS_MISSING
+from monai_multipath.io.images.picture import Picture
+from monai_multipath.io.images.scenes import OVERLAPPING, affine_of
+from monai_multipath.measure.spacing import NO_PIXEL_SIZE, NO_Z_STEP, spacing_for
+from monai_multipath.postprocessing.joining import join_slices
+from monai_multipath.postprocessing.separating import Objects
+from monai_multipath.preprocessing.channels import channels_for_model, channels_to_segment
+from monai_multipath.utils.errors import UserError
 
 IMAGE, LABELS = cells(shape=(130, 160))
 COUNT = int(LABELS.max())

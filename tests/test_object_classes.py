@@ -11,24 +11,24 @@ from scipy import ndimage
 from support import QUICK, cells, discs, rows, save
 
 from monai_multipath import api
-from monai_multipath.core.errors import UserError
 from monai_multipath.core.options import TrainOptions
 from monai_multipath.core.settings import Component, Settings
-from monai_multipath.data.annotations import read_marks
-from monai_multipath.data.check import check_data
-from monai_multipath.data.images import read_image
-from monai_multipath.data.masks import UNRESOLVED
+from monai_multipath.datasets.check.checking import check_data
+from monai_multipath.datasets.truth import Truth, load_truth
 from monai_multipath.inference.model import Model, load_model, make_network
 from monai_multipath.inference.torch_backend import activate
+from monai_multipath.io.annotations.files import read_marks
+from monai_multipath.io.annotations.masks import UNRESOLVED
+from monai_multipath.io.images.files import read_image
 from monai_multipath.losses import ObjectLoss, SegmentationLoss
 from monai_multipath.metrics.scores import score_image, summarise
 from monai_multipath.objects.outlines import outlines
-from monai_multipath.objects.separating import Objects
-from monai_multipath.objects.truth import Truth, load_truth
+from monai_multipath.postprocessing.separating import Objects
 from monai_multipath.training.model_planning import ModelParts, plan_model
 from monai_multipath.training.network import build_network, inherited_weights
 from monai_multipath.training.split import choose_split, digest_of
 from monai_multipath.transforms.preprocessing import make_targets
+from monai_multipath.utils.errors import UserError
 
 NAMES = ("live", "dead")  # As a tool numbers them, which is not in the order of the alphabet.
 PARTS = ModelParts(Component(name="MultiPathUNet", args={"pathways": "small"}))

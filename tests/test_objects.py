@@ -9,14 +9,14 @@ from ignite.engine import Engine
 from support import cells, discs
 
 from monai_multipath.core.settings import Thresholds
-from monai_multipath.data.picture import Picture
+from monai_multipath.io.images.picture import Picture
+from monai_multipath.measure.shapes import measure_objects
 from monai_multipath.metrics import ForegroundDice, ObjectMetric, ObjectScore
-from monai_multipath.objects import slabs
-from monai_multipath.objects.depth import depth_and_weight
 from monai_multipath.objects.matching import match_marks, match_objects
-from monai_multipath.objects.measuring import measure_objects
 from monai_multipath.objects.outlines import fill_polygons, outlines
-from monai_multipath.objects.separating import Objects, find_objects
+from monai_multipath.postprocessing.depth import depth_and_weight
+from monai_multipath.postprocessing.separating import Objects, find_objects
+from monai_multipath.utils import slabs
 
 
 def perfect_maps(labels):

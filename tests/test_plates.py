@@ -12,13 +12,13 @@ from scipy import ndimage
 from support import REAL_PLATE, cli, discs, flags, rows, save
 
 from monai_multipath import api
+from monai_multipath.apps.colonies.flags import ANTIBIOGRAM, STREAKED
+from monai_multipath.apps.colonies.simulation import cut_out_colonies, simulate_plate
 from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.core.options import TrainOptions
 from monai_multipath.core.settings import Normalisation, Settings
+from monai_multipath.measure.shapes import moments
 from monai_multipath.objects.matching import match_marks
-from monai_multipath.objects.measuring import moments
-from monai_multipath.plates.flags import ANTIBIOGRAM, STREAKED
-from monai_multipath.simulation import cut_out_colonies, simulate_plate
 from monai_multipath.training import SimulatedPlates
 from monai_multipath.training.model_planning import ModelParts, plan_model
 from monai_multipath.transforms import RandIntensityd, RandWarpedCropd

@@ -14,9 +14,9 @@ from PIL import Image
 from support import QUICK, cells, cli, do, rows, save, write_cells
 
 from monai_multipath import api
+from monai_multipath.apps.review import Review
+from monai_multipath.apps.review.views import image_view
 from monai_multipath.objects.matching import match_objects
-from monai_multipath.review import Review
-from monai_multipath.review.views import image_view
 
 IMAGE, LABELS = cells(50, (80, 110), pairs=True)
 

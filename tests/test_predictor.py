@@ -12,13 +12,13 @@ from torch.nn import functional as F
 from monai_multipath import Predictor, api
 from monai_multipath.core.installed import CELL_BUNDLE, SAMPLE
 from monai_multipath.core.settings import Settings
-from monai_multipath.data.images import read_image
-from monai_multipath.data.picture import Picture
 from monai_multipath.inference import TiledInferer, load_model
 from monai_multipath.inference import model as loading
-from monai_multipath.inference.grid import Grid, resize
-from monai_multipath.objects import slabs
+from monai_multipath.io.images.files import read_image
+from monai_multipath.io.images.picture import Picture
 from monai_multipath.objects.matching import match_objects
+from monai_multipath.preprocessing.grid import Grid, resize
+from monai_multipath.utils import slabs
 
 IMAGE, LABELS = cells(50, (80, 110), pairs=True)
 

@@ -5,10 +5,10 @@ import torch
 from support import QUICK
 
 from monai_multipath import api
-from monai_multipath.core.errors import UserError
 from monai_multipath.inference import load_model
 from monai_multipath.networks import MultiPathUNet, multipath_unet
 from monai_multipath.networks.hiera import pretrained_parameters
+from monai_multipath.utils.errors import UserError
 
 
 @pytest.fixture(scope="module")

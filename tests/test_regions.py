@@ -14,14 +14,14 @@ from skimage import measure
 from support import cells, cli, do, drawn_dish, ring_of, rows, save
 
 from monai_multipath import Predictor, api
-from monai_multipath.core.errors import UserError
+from monai_multipath.apps.colonies.detection.dish import Dish
+from monai_multipath.apps.colonies.detection.vessels import find_vessels
+from monai_multipath.apps.review import Review
 from monai_multipath.core.installed import COLONY_BUNDLE
-from monai_multipath.data.images import read_image
-from monai_multipath.plates.dish import Dish
-from monai_multipath.plates.regions import Division, Layout, Vessel, reading_order
-from monai_multipath.plates.vessels import find_vessels
+from monai_multipath.io.images.files import read_image
+from monai_multipath.measure.regions import Division, Layout, Vessel, reading_order
 from monai_multipath.results.tables import tallied
-from monai_multipath.review import Review
+from monai_multipath.utils.errors import UserError
 
 SCAN = np.hstack([drawn_dish(ring_of(5)), np.pad(drawn_dish(ring_of(8), 300), ((90, 10), (0, 0), (0, 0)), "edge")])
 DISH = Vessel.of(Dish(np.array([100.0, 100.0]), 100 * np.eye(2)))

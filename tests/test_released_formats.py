@@ -12,7 +12,7 @@ from support import CONFIGS, cells, cli, rows, save, weights
 
 from monai_multipath import api
 from monai_multipath.core.settings import READABLE_VERSIONS
-from monai_multipath.data.images import read_image
+from monai_multipath.io.images.files import read_image
 from monai_multipath.results import record
 from monai_multipath.training.checkpoint import StoredRun
 

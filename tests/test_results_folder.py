@@ -11,8 +11,8 @@ import tifffile
 from support import cells, cli, rows, save, start, write_cells
 
 from monai_multipath import Predictor, __version__, api
-from monai_multipath.core.files import sha256_of
 from monai_multipath.core.settings import Settings, Thresholds
+from monai_multipath.utils.files import sha256_of
 
 
 def image(count):

@@ -15,9 +15,9 @@ from playwright.sync_api import expect
 from support import REAL_PLATE, cells, drawn_dish, ring_of, rows, save, start
 
 from monai_multipath import api
+from monai_multipath.apps.review.server import make_server
+from monai_multipath.apps.review.workspace import Workspace
 from monai_multipath.results.record import file_key
-from monai_multipath.review.server import make_server
-from monai_multipath.review.workspace import Workspace
 
 HOSTILE = "=<img src=x onerror=document.title='hacked'>.png"
 expect.set_options(timeout=20_000)

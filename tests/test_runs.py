@@ -14,11 +14,11 @@ from monai import bundle
 from support import CONFIGS, QUICK, cells, cli, flags, same_weights, save, start, weights
 
 from monai_multipath import api
-from monai_multipath.core.files import locked
 from monai_multipath.core.settings import Settings, Thresholds
 from monai_multipath.handlers import ValidationScore, memory
 from monai_multipath.losses import ObjectLoss, SegmentationLoss
 from monai_multipath.training import CropDataset
+from monai_multipath.utils.files import locked
 
 # This network has dropout, so torch's random numbers matter too; the norms freeze after step 100.
 LONGER = QUICK | {"epochs": 6, "steps_per_epoch": 20, "network": "MultiPathUNet-dropout"}

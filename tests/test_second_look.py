@@ -11,13 +11,13 @@ from scipy import ndimage
 from support import QUICK, REAL_PLATE, rows, save
 
 from monai_multipath import Predictor, api
+from monai_multipath.apps.colonies.classifier.features import OWN_FEATURES, Candidates
+from monai_multipath.apps.colonies.classifier.fitting import JudgedPlate, fit_range, fit_second_look, judge_finds
+from monai_multipath.apps.colonies.classifier.network import SecondLook
+from monai_multipath.apps.colonies.simulation.spoiling import spoil
 from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.core.settings import Settings, Thresholds
-from monai_multipath.objects.truth import Truth
-from monai_multipath.plates.candidates import OWN_FEATURES, Candidates
-from monai_multipath.plates.second_look import SecondLook
-from monai_multipath.simulation.spoiling import spoil
-from monai_multipath.training.second_look import JudgedPlate, fit_range, fit_second_look, judge_finds
+from monai_multipath.datasets.truth import Truth
 
 SHIPPED = Settings.load(COLONY_BUNDLE)
 PHOTO = np.array(Image.open(REAL_PLATE))

@@ -6,8 +6,8 @@ from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 from openpyxl.styles import Font
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.plates.sheet import read_sheet
+from monai_multipath.apps.colonies.cfu.sheet import read_sheet
+from monai_multipath.utils.errors import UserError
 
 LINES = [
     ["Sample", "Dilution", "Volume", "Unit", "Count"],

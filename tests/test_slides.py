@@ -9,8 +9,8 @@ import pytest
 import tifffile
 from microscope_writers import write_lif
 
-from monai_multipath.data.folders import find_images
-from monai_multipath.data.images import label_file_name, read_image
+from monai_multipath.io.images.files import label_file_name, read_image
+from monai_multipath.io.images.folders import find_images
 
 SECTION = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
 PLANES = np.moveaxis(SECTION, -1, 0)

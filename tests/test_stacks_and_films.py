@@ -8,12 +8,12 @@ from monai import bundle
 from support import cells, cli, discs, do, rows
 
 from monai_multipath import Predictor, api
-from monai_multipath.core.errors import UserError
-from monai_multipath.data.images import ImageSource, frames_in, read_image
+from monai_multipath.apps.review import Review
 from monai_multipath.inference.flags import UNSTATED_STACK
-from monai_multipath.objects.joining import join_slices
-from monai_multipath.objects.separating import Objects
-from monai_multipath.review import Review
+from monai_multipath.io.images.files import ImageSource, frames_in, read_image
+from monai_multipath.postprocessing.joining import join_slices
+from monai_multipath.postprocessing.separating import Objects
+from monai_multipath.utils.errors import UserError
 
 
 def column_of(*radii):

@@ -9,10 +9,11 @@ from monai.transforms import SelectItemsd
 from scipy import ndimage
 from support import cells, cli, rows, save, write_cells
 
-from monai_multipath import Predictor, api, study
-from monai_multipath.reports.typeset import latex, markdown
-from monai_multipath.study.scoring import score_cases
-from monai_multipath.study.statistics import paired_interval
+from monai_multipath import Predictor, api
+from monai_multipath.apps import study
+from monai_multipath.apps.reports.typeset import latex, markdown
+from monai_multipath.apps.study.scoring import score_cases
+from monai_multipath.apps.study.statistics import paired_interval
 from monai_multipath.training.checkpoint import StoredRun
 
 

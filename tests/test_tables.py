@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monai_multipath.core.errors import UserError
-from monai_multipath.data import workbooks
-from monai_multipath.data.tables import IMAGE_COLUMN, read_table, read_text
+from monai_multipath.io.tables import workbook_reader as workbooks
+from monai_multipath.io.tables.reading import IMAGE_COLUMN, read_table, read_text
+from monai_multipath.utils.errors import UserError
 
 COLUMNS = {"image": IMAGE_COLUMN, "x": ("x",), "width": ("width",), "count": ("count", "cfu")}
 

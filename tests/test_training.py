@@ -14,14 +14,14 @@ from support import QUICK, cells, cli, flags, weights, write_cells
 
 from monai_multipath import api
 from monai_multipath.core.settings import Settings, Thresholds
+from monai_multipath.datasets.truth import Truth
 from monai_multipath.handlers import Clock, WarmupStableDecay
 from monai_multipath.handlers.frozen_norms import freeze_norms
 from monai_multipath.inference import AutocastInferer, Model, Predictor, load_model
 from monai_multipath.inference.devices import mixed_type
 from monai_multipath.losses import ObjectLoss, SegmentationLoss
 from monai_multipath.networks import MultiPathUNet
-from monai_multipath.objects.depth import depth_and_weight
-from monai_multipath.objects.truth import Truth
+from monai_multipath.postprocessing.depth import depth_and_weight
 from monai_multipath.training import ConvMuon
 from monai_multipath.training.tuning import ThresholdTuner
 from monai_multipath.transforms import RandWarpedCropd

@@ -10,11 +10,11 @@ import tifffile
 from support import REAL_PLATE, cells, do, drawn_dish, ring_of, rows, save
 
 from monai_multipath import api
-from monai_multipath.core.errors import UserError
-from monai_multipath.review import Review
-from monai_multipath.review.views import folder_view, image_view
-from monai_multipath.review.wording import in_page_words
-from monai_multipath.review.work import page_settings
+from monai_multipath.apps.review import Review
+from monai_multipath.apps.review.views import folder_view, image_view
+from monai_multipath.apps.review.wording import in_page_words
+from monai_multipath.apps.review.work import page_settings
+from monai_multipath.utils.errors import UserError
 
 MODEL = Path(__file__).parent / "data/format-2/run"
 LINE = {"sample": "milk", "dilution": "1", "volume": "1"}

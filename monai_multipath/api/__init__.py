@@ -1,7 +1,7 @@
 """Train, predict, count and evaluate from Python. The command line does the same through these functions."""
 
-from ..core.errors import UserError
 from ..inference import Predictor, Segmentation
+from ..utils.errors import UserError
 from .evaluation import EvaluationJob, check, evaluate, list_cases
 from .prediction import count, list_images, predict, segment
 from .prediction_job import PredictionJob

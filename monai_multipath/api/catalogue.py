@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import UserError, suggest
 from ..core.installed import CELL_BUNDLE, COLONY_BUNDLE
 from ..core.options import Recipe, Size
 from ..networks.presets import PATHWAY_PRESETS
 from ..networks.registry import NETWORKS
+from ..utils.errors import UserError, suggest
 
 DROPOUT = {"small": 0.05, "paper": 0.1}
 

@@ -7,22 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..core import ranks
-from ..core.errors import UserError
+from ..apps.reports.data_sheet import write_data_sheet
 from ..core.installed import SAMPLE
 from ..core.options import EvaluateOptions, LabelKind, PathLike, Paths
 from ..core.settings import Settings
-from ..core.terminal import say
-from ..data.cases import case_of_item
-from ..data.check import DataCheck, check_data
-from ..data.layouts import MaskQuality
+from ..datasets.cases import case_of_item
+from ..datasets.check.checking import DataCheck, check_data
+from ..datasets.layouts import MaskQuality
+from ..datasets.truth import load_truth
 from ..inference.predictor import Predictor, Seen
-from ..objects.truth import load_truth
-from ..reports.data_sheet import write_data_sheet
 from ..results.folder import ResultsFolder
 from ..results.jobs import Item, method_of, run_job
 from ..results.record import Entry, hash_of_input, now
 from ..results.tables import run_summary
+from ..utils import ranks
+from ..utils.errors import UserError
+from ..utils.terminal import say
 
 
 def evaluate(data: Paths, model: Paths, out: PathLike, **options: Any) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class EvaluationJob:
         options: EvaluateOptions,
         config_edits: Mapping[str, Any] | None = None,
     ) -> None:
-        from ..reports.evaluation import EvaluationReport  # Its scores are MONAI's.
+        from ..apps.reports.evaluation import EvaluationReport  # Its scores are MONAI's.
 
         if options.stack not in (None, "join"):
             raise UserError("A stack's labels are 3D, so it is scored with its slices joined; leave stack out.")

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core import ranks
 from ..core.installed import SAMPLE
 from ..core.options import PathLike, Paths, PredictOptions
-from ..data.folders import list_inputs
-from ..data.picture import Picture
 from ..inference.predictor import Predictor
-from ..inference.segmentation import Segmentation
+from ..io.images.folders import list_inputs
+from ..io.images.picture import Picture
+from ..measure.segmentation import Segmentation
 from ..results.jobs import Item, run_job
+from ..utils import ranks
 from .prediction_job import PredictionJob
 
 

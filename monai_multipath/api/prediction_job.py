@@ -9,19 +9,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .. import __version__
-from ..core import ranks
-from ..core.errors import UserError
-from ..core.files import shortened_path
+from ..apps.reports import predictions as page
+from ..apps.reports.drawing import class_titles, preview
+from ..apps.reports.outputs import write_outputs
 from ..core.options import PredictOptions
-from ..core.terminal import say, shell_word
-from ..data.folders import find_images
-from ..data.images import ImageSource, frames_in, label_file_name, write_labels
 from ..inference.predictor import Predictor, Seen
-from ..objects.measuring import table_columns
-from ..reports import predictions as page
-from ..reports.drawing import class_titles, preview
-from ..reports.outputs import write_outputs
-from ..reports.shapes import write_geojson, write_rois
+from ..io.annotations.writers import write_geojson, write_rois
+from ..io.images.files import ImageSource, frames_in, label_file_name, write_labels
+from ..io.images.folders import find_images
+from ..measure.shapes import table_columns
+from ..migrations.results import migrate, needs_migration
 from ..results import tables
 from ..results.corrected import Corrected
 from ..results.current import CurrentResults
@@ -31,9 +28,12 @@ from ..results.inputs import hashed
 from ..results.intake import Intake, sweep
 from ..results.jobs import Item, method_of
 from ..results.journal import Journal
-from ..results.migration import migrate, needs_migration
 from ..results.record import Entry, Record, Shared, frame_name, now
 from ..results.remeasuring import measured_anew
+from ..utils import ranks
+from ..utils.errors import UserError
+from ..utils.files import shortened_path
+from ..utils.terminal import say, shell_word
 
 
 class PredictionJob:

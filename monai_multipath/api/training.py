@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ..core import ranks
-from ..core.errors import UserError, unwrapped_errors
+from ..apps.reports.outputs import is_up_to_date, write_outputs
 from ..core.installed import CELL_BUNDLE
 from ..core.options import PathLike, Paths, Recipe, Size, TrainOptions
-from ..data.check import DataCheck
-from ..data.datalists import REVIEWED_LIST
-from ..data.picture import from_array
-from ..data.tiff_files import write_image
-from ..reports.outputs import is_up_to_date, write_outputs
+from ..datasets.check.checking import DataCheck
+from ..datasets.datalists import REVIEWED_LIST
+from ..io.images.picture import from_array
+from ..io.images.tiff import write_image
 from ..results.current import CurrentResults
 from ..results.folder import ResultsFolder
 from ..results.journal import Journal
 from ..results.reviewed import models_of
+from ..utils import ranks
+from ..utils.errors import UserError, unwrapped_errors
 
 
 def train(

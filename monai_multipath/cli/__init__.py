@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ..core.errors import is_out_of_memory, plain_cause
+from ..utils.errors import is_out_of_memory, plain_cause
 from . import commands
 
 app = typer.Typer(

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, echo
 
-from ..core.errors import UserError, counted
 from ..core.options import EvaluateOptions, LabelOptions, PredictOptions, Recipe, Size, StudyOptions, TrainOptions
+from ..utils.errors import UserError, counted
 from .options import with_options
 
 Data = Annotated[list[Path], Argument(help="Folders of labelled images, or datalists.")]
@@ -23,7 +23,7 @@ def _api(with_torch: bool = True) -> Any:
     gc.disable()
     try:
         from .. import api
-        from ..inference.machine import reuse_freed_memory
+        from ..utils.machine import reuse_freed_memory
 
         if with_torch:
             from ..inference import torch_backend  # noqa: F401
@@ -63,8 +63,8 @@ def review(
     model: Annotated[list[Path] | None, Option(help="A run's folder to offer too; may be repeated.")] = None,
 ) -> None:
     """See and correct results in the browser, add images, and let the model learn from the corrections."""
+    from ..apps.review.server import serve
     from ..core.installed import find_model
-    from ..review.server import serve
 
     serve(results, port, browser, tuple(map(find_model, model or ())))
 
@@ -110,7 +110,7 @@ def evaluate(data: Data, model: Models, out: Out, **options: Any) -> None:
 def compare(data: Data, out: Out, **options: Any) -> None:
     """Cross-validate networks on the same folds. Run it again to resume."""
     _api()
-    from .. import study
+    from ..apps import study
 
     study.compare(data, out, **options)
 
@@ -142,6 +142,6 @@ def bundle(
 
 def upgrade(folder: Annotated[Path, Argument(help="A run's folder, or a copy of one of our bundles.")]) -> None:
     """Rewrite the MONAI configs that version 0.1 or 0.2 stored. The old ones are kept."""
-    from ..configs.upgrade import upgrade_configs
+    from ..migrations.configs import upgrade_configs
 
     echo("\n".join(upgrade_configs(folder)))

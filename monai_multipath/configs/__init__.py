@@ -1,7 +1,7 @@
 """What the bundles' configs need beside their parts: checked options, and a look at the config itself."""
 
 from ..core.installed import dated_folder
-from ..core.ranks import join_process_group
+from ..utils.ranks import join_process_group
 from .guard import bundle_root, match_network_to_weights
 from .prediction import evaluate_options, load_predictor, predict_options, prediction_config
 from .training import train_options, training_config

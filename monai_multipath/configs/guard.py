@@ -19,9 +19,9 @@ from typing import Any, TypeVar
 
 from monai.bundle import ConfigParser, ConfigWorkflow, load
 
-from ..core.errors import UserError, plain_cause, suggest
 from ..core.installed import CELL_BUNDLE
 from ..core.settings import Settings
+from ..utils.errors import UserError, plain_cause, suggest
 
 T = TypeVar("T")
 # Keys that MONAI itself reads, so that nothing in a config needs to refer to them.

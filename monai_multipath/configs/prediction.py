@@ -7,13 +7,13 @@ from typing import Any
 import monai.transforms
 from torch import nn
 
-from ..core import ranks
-from ..core.errors import UserError
 from ..core.options import EvaluateOptions, PredictOptions
 from ..core.settings import SETTINGS_FILE, Settings
 from ..inference.model import load_model
 from ..inference.predictor import Predictor
 from ..training.folder import network_def_of
+from ..utils import ranks
+from ..utils.errors import UserError
 from .guard import as_json, checked_parser, edits_of, given_options, installed_config
 from .training import stock_name
 

@@ -11,13 +11,13 @@ from monai.bundle import ConfigParser
 from monai.utils import ensure_tuple
 from pydantic import ValidationError
 
-from ..core.errors import UserError, describe_invalid
 from ..core.options import TrainOptions
 from ..core.settings import INFERERS, INTENSITY_TRANSFORMS, Component
 from ..networks.registry import NETWORKS
 from ..training.checkpoint import StoredRun
 from ..training.model_planning import ModelParts
 from ..training.plan import OF_ONE_RUN, TrainingConfig
+from ..utils.errors import UserError, describe_invalid
 from .guard import Verbatim, as_json, checked_parser, edits_of, given_options, installed_config
 
 PREPROCESSING = "validate::preprocessing::transforms"

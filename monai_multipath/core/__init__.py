@@ -1,1 +1,1 @@
-"""What every layer needs: errors, options, safe writing and a model's settings."""
+"""What describes a model and a job: settings, options, notes and the installed bundles."""

@@ -3,8 +3,8 @@
 from datetime import datetime
 from pathlib import Path
 
-from . import ranks
-from .errors import UserError, suggest
+from ..utils import ranks
+from ..utils.errors import UserError, suggest
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the bundles inside the package; a checkout holds them beside it.

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from annotated_types import Ge, Gt, Interval, Len, MinLen
 
-from .errors import UserError, describe_invalid, suggest
+from ..utils.errors import UserError, describe_invalid, suggest
 
 PathLike = str | Path
 Paths = PathLike | Sequence[PathLike]

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator, model_validator
 
-from .errors import UserError, describe_invalid
-from .files import write_json
+from ..utils.errors import UserError, describe_invalid
+from ..utils.files import write_json
 from .options import Counting, LabelKind, NormalisationMethod, Positive, Scale, Share, Side
 
 FORMAT_VERSION = 4

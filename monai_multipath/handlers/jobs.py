@@ -11,13 +11,13 @@ from ignite.engine import Engine, Events
 from monai.engines import IterationEvents
 from monai.transforms import apply_transform
 
-from ..core.errors import UserError
-from ..inference.inferers import to_logits
 from ..inference.predictor import Seen
 from ..inference.torch_backend import activate
+from ..inferers import to_logits
 from ..losses import one_hot
 from ..networks.registry import heads_of
 from ..results.jobs import Item, Job, failing_alone, pending_with_progress
+from ..utils.errors import UserError
 
 
 class JobLoader:

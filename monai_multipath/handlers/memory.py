@@ -11,9 +11,9 @@ import torch
 from ignite.engine import Engine, Events
 from monai.networks import eval_mode
 
-from ..core.errors import UserError, is_out_of_memory
 from ..core.settings import Settings
 from ..networks.registry import unwrapped
+from ..utils.errors import UserError, is_out_of_memory
 
 # A step's peak over what it keeps for the backward pass: the least that we have seen, and enough to be safe.
 LEAST_PEAK, SAFE_PEAK = 1.2, 4

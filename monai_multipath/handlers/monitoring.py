@@ -16,10 +16,10 @@ from monai.handlers import TensorBoardStatsHandler
 from monai.utils import is_scalar
 from torch.utils.tensorboard import SummaryWriter, summary
 
-from ..core import ranks
-from ..core.errors import UserError
-from ..core.terminal import progress_bar
-from ..reports.drawing import MISSED, with_outlines
+from ..apps.reports.drawing import MISSED, with_outlines
+from ..utils import ranks
+from ..utils.errors import UserError
+from ..utils.terminal import progress_bar
 from .schedule import Clock
 from .validation import BestWeights, ObjectScorer
 

@@ -10,8 +10,8 @@ from monai.handlers import LrScheduleHandler
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from ..core import ranks
-from ..core.errors import UserError
+from ..utils import ranks
+from ..utils.errors import UserError
 
 # The last validation and the tuning of thresholds, in validations.
 CLOSING_COST = 3

@@ -15,20 +15,20 @@ from monai.handlers import ValidationHandler
 from monai.utils import is_scalar
 from torch import nn
 
-from ..core import ranks
+from ..apps.reports.drawing import class_titles
 from ..core.settings import Settings
+from ..datasets.truth import Truth
 from ..engines import targets_of
 from ..inference.model import Model
 from ..inference.predictor import Predictor
-from ..inference.preprocessing import Prepared
 from ..inference.torch_backend import activate
 from ..losses import known_only
 from ..metrics.scores import Score, score_image, summarise
 from ..networks.registry import heads_of, unwrapped
-from ..objects.separating import Objects
-from ..objects.truth import Truth
+from ..postprocessing.separating import Objects
 from ..prefetching import at_once, in_thread, size_of
-from ..reports.drawing import class_titles
+from ..preprocessing.preparing import Prepared
+from ..utils import ranks
 from .schedule import Clock
 
 VALIDATION_SHARE = 0.02

@@ -3,21 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ..measure.segmentation import Segmentation
 from .model import Model, load_model
 from .onnx_backend import onnx_runtime
 from .predictor import Predictor
-from .segmentation import Segmentation
 
 if TYPE_CHECKING:
+    from ..inferers import AutocastInferer, TiledInferer
     from .attribution import pathway_maps
     from .devices import choose_device
-    from .inferers import AutocastInferer, TiledInferer
 
 _NEED_TORCH = {
-    "AutocastInferer": "inferers",
-    "TiledInferer": "inferers",
-    "choose_device": "devices",
-    "pathway_maps": "attribution",
+    "AutocastInferer": "..inferers",
+    "TiledInferer": "..inferers",
+    "choose_device": ".devices",
+    "pathway_maps": ".attribution",
 }
 __all__ = [
     "AutocastInferer",
@@ -35,4 +35,4 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _NEED_TORCH:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_NEED_TORCH[name]}", __name__), name)
+    return getattr(import_module(_NEED_TORCH[name], __name__), name)

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from ..core.errors import UserError
 from ..core.installed import members
 from ..core.options import PathLike, PredictorOptions
 from ..core.settings import Settings
-from .machine import has_gpu
+from ..utils.errors import UserError
+from ..utils.machine import has_gpu
 from .model import Model, StoredModel, open_model
 from .onnx_backend import OnnxBackend
 from .tiling import Backend

@@ -2,9 +2,9 @@
 
 import torch
 
-from ..core import ranks
-from ..core.errors import UserError
 from ..core.options import Precision
+from ..utils import ranks
+from ..utils.errors import UserError
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:

@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 from torch.export import Dim
 
-from ..core.errors import UserError
-from ..core.files import atomic_path
 from ..networks.padding import AnySizeNetwork, Padded
 from ..networks.registry import heads_of
+from ..utils.errors import UserError
+from ..utils.files import atomic_path
 from .model import Model
 from .onnx_backend import onnx_runtime
 

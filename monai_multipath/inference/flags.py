@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from ..apps.colonies.classifier.features import Photo
+from ..apps.colonies.detection.dish import AGAR_SHARE
+from ..apps.colonies.flags import SMALLEST_DISH, WIDEST_COLONY, Surface, plate_flags, survey_surface
 from ..core.settings import Settings
-from ..data.picture import ball_diameter
-from ..objects.measuring import doubtful_below, usual_size
-from ..objects.separating import Objects
-from ..plates.candidates import Photo
-from ..plates.dish import AGAR_SHARE
-from ..plates.flags import SMALLEST_DISH, WIDEST_COLONY, Surface, plate_flags, survey_surface
-from .preprocessing import Prepared
+from ..io.images.picture import ball_diameter
+from ..measure.shapes import doubtful_below, usual_size
+from ..postprocessing.separating import Objects
+from ..preprocessing.preparing import Prepared
 from .scale import LEAST_SURENESS, MOST_SIDE, foreground_share, sureness
 from .sizing import votes_of
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.errors import UserError
-from ..core.files import sha256_of
 from ..core.installed import find_model
 from ..core.settings import WEIGHTS_FILE, Component, Settings
+from ..utils.errors import UserError
+from ..utils.files import sha256_of
 from .unet_graph import DEFAULTS, NetworkGraph, build_graph
 from .weights import read_weights
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import OUT_OF_MEMORY_WORDS
 from ..core.settings import Settings
-from .machine import usable_cores
+from ..utils.errors import OUT_OF_MEMORY_WORDS
+from ..utils.machine import usable_cores
 from .onnx_graph import INPUT
 from .tiling import Backend
 from .unet_graph import NetworkGraph

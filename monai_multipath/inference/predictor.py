@@ -9,30 +9,30 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..core.errors import UserError
+from ..apps.colonies.classifier.features import Candidates, describe_candidates
+from ..apps.colonies.classifier.network import CANDIDATE_THRESHOLDS, SecondLook
+from ..apps.colonies.detection.dish import DISH_MM, RIM_TOLERANCE, Dish
 from ..core.notes import Note, doubts, flags_among
 from ..core.options import Options, PathLike, PredictorOptions, TallyOptions
 from ..core.settings import Settings, Thresholds
-from ..data.channels import channels_to_segment
-from ..data.images import ImageSource, frames_in, read_image
-from ..data.picture import Picture, from_array
-from ..data.stacks import is_stack, stack_from_array
-from ..objects.basins import Basins
-from ..objects.joining import join_slices
-from ..objects.measuring import moments, places_of, rescaled
-from ..objects.separating import Objects, find_objects, foreground_of, side_by_side
-from ..objects.slabs import sums_by_label
-from ..plates.candidates import Candidates, describe_candidates
-from ..plates.dish import DISH_MM, RIM_TOLERANCE, Dish
-from ..plates.regions import Layout, Vessel
-from ..plates.second_look import CANDIDATE_THRESHOLDS, SecondLook
+from ..io.images.files import ImageSource, frames_in, read_image
+from ..io.images.picture import Picture, from_array
+from ..measure.regions import Layout, Vessel
+from ..measure.segmentation import Segmentation, Tally
+from ..measure.shapes import moments, places_of, rescaled
+from ..measure.spacing import spacing_for
+from ..postprocessing.basins import Basins
+from ..postprocessing.joining import join_slices
+from ..postprocessing.separating import Objects, find_objects, foreground_of, side_by_side
+from ..preprocessing.channels import channels_to_segment
+from ..preprocessing.grid import resize
+from ..preprocessing.preparing import Prepared, prepare_parts, preprocess
+from ..preprocessing.stacks import is_stack, stack_from_array
+from ..utils.errors import UserError
+from ..utils.slabs import sums_by_label
 from .backends import Backend, load_models, make_backend
 from .flags import UNSTATED_STACK, flags_of
-from .grid import resize
-from .preprocessing import Prepared, prepare_parts, preprocess
 from .scale import ScaleFinder
-from .segmentation import Segmentation, Tally
-from .spacing import spacing_for
 
 if TYPE_CHECKING:
     from .model import Model

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.settings import Settings
-from ..data.intensity import SAMPLE_SIZE, normalised, thinned
-from ..data.picture import ball_diameter
-from ..objects.separating import Objects, find_objects
-from ..objects.slabs import sums_by_label
-from .grid import resize
+from ..io.images.picture import ball_diameter
+from ..postprocessing.separating import Objects, find_objects
+from ..preprocessing.grid import resize
+from ..preprocessing.intensity import SAMPLE_SIZE, normalised, thinned
+from ..utils.slabs import sums_by_label
 from .sizing import likeliest_diameter, log_likelihood, votes_of
 from .tiling import REMEMBERED_PIXELS, maps_of
 

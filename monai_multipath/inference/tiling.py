@@ -9,9 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from ..core.errors import UserError
 from ..core.settings import Settings
-from .machine import usable_cores
+from ..utils.errors import UserError
+from ..utils.machine import usable_cores
 
 TILE = {2: 1152, 3: 128}
 HALO = {2: 64, 3: 16}

@@ -11,11 +11,11 @@ import torch
 from monai.handlers import MeanDice
 from monai.metrics import DiceMetric, compute_hausdorff_distance, compute_surface_dice
 
-from ..data.masks import UNKNOWN
-from ..data.picture import ball_diameter
+from ..datasets.truth import Truth
+from ..io.annotations.masks import UNKNOWN
+from ..io.images.picture import ball_diameter
 from ..objects.matching import Matching, match_truth
-from ..objects.separating import Objects
-from ..objects.truth import Truth
+from ..postprocessing.separating import Objects
 from .confusion import confusion_of, summarise_confusion
 from .tallies import FOUND, MATCHED, STATISTICS, TRUE, tally
 

@@ -8,8 +8,8 @@ import torch
 from monai.handlers import IgniteMetricHandler
 from monai.metrics import CumulativeIterationMetric
 
+from ..apps.colonies.bins import count_class, fine_bins
 from ..objects.matching import Matching, match_marks, match_objects
-from ..plates.bins import count_class, fine_bins
 
 FOUND, TRUE, MATCHED, JACCARD, OUTLINES = range(5)
 

@@ -1,1 +1,1 @@
-"""From maps or marks to objects: separating, measuring and outlining them."""
+"""Labelled objects as outlines and runs of pixels, and matching two sets of them."""

@@ -7,7 +7,7 @@ import numpy as np
 from contourpy import contour_generator
 from scipy import ndimage
 
-from ..data.polygons import Patch, bounds, rasterise, trace
+from ..io.annotations.polygons import Patch, bounds, rasterise, trace
 
 DISPLAYED_POINTS = 20
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..data.polygons import Patch
-from .slabs import slabs
+from ..io.annotations.polygons import Patch
+from ..utils.slabs import slabs
 
 ROW, START, STOP, ID = range(4)
 

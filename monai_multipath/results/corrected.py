@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from skimage import measure
 
-from ..core.errors import counted
+from ..apps.colonies.detection.dish import DISH_MM, RIM_TOLERANCE
+from ..apps.colonies.flags import NO_DISH, OVERGROWN
 from ..core.notes import Note
-from ..inference.segmentation import region_column
-from ..objects.colours import like_examples
-from ..objects.intensities import mean_column, positives
-from ..objects.measuring import places_of, rescaled
+from ..measure.colours import like_examples
+from ..measure.intensities import mean_column, positives
+from ..measure.regions import Layout
+from ..measure.segmentation import region_column
+from ..measure.shapes import places_of, rescaled
 from ..objects.runs import ID, unpacked
-from ..plates.dish import DISH_MM, RIM_TOLERANCE
-from ..plates.flags import NO_DISH, OVERGROWN
-from ..plates.regions import Layout
+from ..utils.errors import counted
 from .geometry import Geometry
 from .journal import Edit, Shape
 from .layouts import DividedLayout, after_edit, dish_of, sized_like, too_numerous_key

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..apps.colonies.cfu.sheet import Plating
+from ..apps.colonies.flags import OVERGROWN
 from ..core.notes import Note
-from ..objects.intensities import parse_thresholds
-from ..plates.flags import OVERGROWN
-from ..plates.sheet import Plating
+from ..measure.intensities import parse_thresholds
 from .corrected import Corrected
 from .folder import refuse_links
 from .journal import Edit, Journal

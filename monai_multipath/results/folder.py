@@ -12,13 +12,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 
-from ..core import ranks
-from ..core.errors import UserError
-from ..core.files import PARTIAL_PREFIX, atomic_path, locked, replace_patiently, sha256_of, write_json
 from ..core.installed import refuse_inside_package
-from ..data.folders import RESULTS_MARKER
-from ..data.images import suffix_of
-from ..data.provenance import MANIFEST, MANIFEST_COPY
+from ..io.annotations.provenance import MANIFEST, MANIFEST_COPY
+from ..io.images.files import suffix_of
+from ..io.images.folders import RESULTS_MARKER
+from ..utils import ranks
+from ..utils.errors import UserError
+from ..utils.files import PARTIAL_PREFIX, atomic_path, locked, replace_patiently, sha256_of, write_json
 from .record import RECORD_FOLDER, SHARED_FILE
 
 JOURNALS = ".written-*.log"

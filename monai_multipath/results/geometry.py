@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from ..core.settings import Strict
-from ..data.picture import Picture
+from ..io.images.picture import Picture
 from ..objects.outlines import svg_paths
 from ..objects.runs import ROW, START, STOP, labels_from, packed, runs_of
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..core.errors import UserError
-from ..data.images import ImageSource, files_of, read_image, suffix_of
-from ..data.picture import Picture
+from ..io.images.files import ImageSource, files_of, read_image, suffix_of
+from ..io.images.picture import Picture
+from ..utils.errors import UserError
 from .current import CurrentResults
 from .record import NOT_YET, Entry, frame_name, hash_of_input
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import UserError, suggest
-from ..core.files import shortened_path
 from ..core.notes import Note
-from ..objects.intensities import parse_thresholds
+from ..measure.intensities import parse_thresholds
+from ..utils.errors import UserError, suggest
+from ..utils.files import shortened_path
 from .current import CurrentResults
 from .folder import ResultsFolder
 from .inputs import Input, Preview, places_of_file, planned_entries

@@ -9,12 +9,12 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..core.errors import UserError, causes, is_out_of_memory
-from ..core.files import sha256_of
 from ..core.options import PredictorOptions, TallyOptions
 from ..core.settings import Settings
-from ..core.terminal import progress_bar
 from ..inference.predictor import Predictor, Seen
+from ..utils.errors import UserError, causes, is_out_of_memory
+from ..utils.files import sha256_of
+from ..utils.terminal import progress_bar
 from .record import Method
 
 Item = dict[str, Any]

@@ -10,8 +10,8 @@ from typing import Any
 from filelock import FileLock
 from pydantic import JsonValue, ValidationError
 
-from ..core.errors import UserError
 from ..core.settings import Strict
+from ..utils.errors import UserError
 from .record import Record, now
 
 JOURNAL_FILE = "journal.jsonl"

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..plates.dish import Dish
-from ..plates.regions import Division, Layout, Vessel
+from ..apps.colonies.detection.dish import Dish
+from ..measure.regions import Division, Layout, Vessel
 
 
 class DividedLayout(Layout):

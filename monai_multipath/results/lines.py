@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from ..apps.colonies.cfu.sheet import Plating
 from ..core.notes import Note
 from ..core.settings import Strict
-from ..plates.sheet import Plating
 from .journal import Edit
 from .record import Shared
 

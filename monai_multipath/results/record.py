@@ -12,16 +12,16 @@ from typing import Any, Literal
 from pydantic import JsonValue, ValidationError, field_validator, model_validator
 
 from .. import __version__
-from ..core.errors import UserError
-from ..core.files import sha256_of, write_bytes, write_json
+from ..apps.colonies.cfu.concentration import RULES
+from ..apps.colonies.cfu.sheet import Plating
 from ..core.notes import Note
 from ..core.options import RuleName, differences
 from ..core.settings import Strict
-from ..data.images import files_of
-from ..data.masks import stored_values, value_name
-from ..objects.measuring import doubtful_below
-from ..plates.concentration import RULES
-from ..plates.sheet import Plating
+from ..io.annotations.masks import stored_values, value_name
+from ..io.images.files import files_of
+from ..measure.shapes import doubtful_below
+from ..utils.errors import UserError
+from ..utils.files import sha256_of, write_bytes, write_json
 
 RECORD_FOLDER = "record"
 SHARED_FILE = "shared.json"

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..data.intensity import photo_range
-from ..data.picture import Picture
 from ..inference.predictor import Predictor
-from ..inference.segmentation import Segmentation
-from ..objects.colours import sample_colours
-from ..objects.measuring import measure_objects
+from ..io.images.picture import Picture
+from ..measure.colours import sample_colours
+from ..measure.regions import Layout
+from ..measure.segmentation import Segmentation
+from ..measure.shapes import measure_objects
 from ..objects.runs import unpacked
-from ..objects.separating import Objects
-from ..plates.regions import Layout
+from ..postprocessing.separating import Objects
+from ..preprocessing.intensity import photo_range
 from .corrected import Corrected
 from .geometry import Geometry
 from .journal import Edit

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import UserError
-from ..core.files import write_json
+from ..apps.colonies.flags import OVERGROWN
 from ..core.installed import SHIPPED_MODELS
 from ..core.settings import SETTINGS_FILE
-from ..data.channels import select_channels
-from ..data.datalists import REVIEWED_LIST
-from ..data.folders import RESULTS_MARKER
-from ..data.images import label_file_name, read_image, suffix_of, write_labels
-from ..data.picture import Picture
-from ..data.stacks import projected
-from ..data.tiff_files import write_image
+from ..datasets.datalists import REVIEWED_LIST
+from ..io.images.files import label_file_name, read_image, suffix_of, write_labels
+from ..io.images.folders import RESULTS_MARKER
+from ..io.images.picture import Picture
+from ..io.images.tiff import write_image
 from ..objects.outlines import fill_area
-from ..plates.flags import OVERGROWN
+from ..preprocessing.channels import select_channels
+from ..preprocessing.stacks import projected
+from ..utils.errors import UserError
+from ..utils.files import write_json
 from .corrected import Corrected
 from .inputs import original_of
 from .record import Entry, Shared, file_key

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import UserError
-from ..core.files import sha256_of
+from ..apps.colonies.cfu.sheet import Plating, read_sheet
 from ..core.notes import Note
-from ..plates.sheet import Plating, read_sheet
+from ..utils.errors import UserError
+from ..utils.files import sha256_of
 from .lines import BoundSheet, Lines, by_sample, sample_key
 from .record import Entry
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
+from ..apps.colonies.bins import CLASS_NAMES, count_class
+from ..apps.colonies.flags import OVERGROWN, is_confluent_drop
 from ..core.settings import Settings
-from ..data.csv_files import csv_bytes
-from ..data.masks import stored_values
-from ..inference.segmentation import Segmentation
-from ..objects.measuring import places_of
-from ..plates.bins import CLASS_NAMES, count_class
-from ..plates.flags import OVERGROWN, is_confluent_drop
-from ..plates.regions import Layout
+from ..io.annotations.masks import stored_values
+from ..io.tables.csv_writer import csv_bytes
+from ..measure.regions import Layout
+from ..measure.segmentation import Segmentation
+from ..measure.shapes import places_of
 from .record import Entry, Method, Shared, flags_in, notes_in, now
 
 OTHER_METHOD = "counted with another model or other settings"

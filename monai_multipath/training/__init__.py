@@ -1,13 +1,13 @@
 """Planning a run, feeding it crops, and keeping its folder: the parts that the training configs are built from."""
 
+from ..apps.colonies.training import SimulatedPlates
+from ..optimizers import ConvMuon
 from .dataset import CropDataset
 from .folder import check_output_folder
 from .loader import CropLoader
-from .muon import ConvMuon
 from .network import build_network, replicate
 from .plan import Plan, plan_training
 from .saver import RunSaver
-from .simulated import SimulatedPlates
 
 __all__ = [
     "ConvMuon",

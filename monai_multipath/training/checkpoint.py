@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
-from ..core.errors import UserError
-from ..core.files import write_bytes
 from ..core.installed import SHIPPED_MODELS
 from ..core.options import TrainOptions, differences
 from ..core.settings import FORMAT_VERSION, READABLE_VERSIONS, WEIGHTS_FILE
 from ..inference.model import read_tensors
+from ..utils.errors import UserError
+from ..utils.files import write_bytes
 
 RESUME_FILE = Path("models", "resume.pt")
 LAST_FILE = Path("models", "last.pt")

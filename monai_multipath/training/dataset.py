@@ -10,8 +10,8 @@ import torch
 from monai.data import Dataset
 from monai.transforms import Compose, RandomizableTrait
 
-from ..core.files import atomic_path
 from ..transforms.files import Item
+from ..utils.files import atomic_path
 
 BYTES_IN_MEMORY = 64_000_000
 

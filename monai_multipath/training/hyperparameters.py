@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ..core import ranks
 from ..core.options import Count, Positive, Share, TrainOptions
 from ..core.settings import Settings, Strict
 from ..handlers.validation import VALIDATION_SHARE
+from ..utils import ranks
 
 # On a CPU many small steps learn more in a given time than a few large ones.
 STEP_PIXELS = 56_000

@@ -14,17 +14,17 @@ import torch
 from monai.transforms import Compose, Randomizable, RandomizableTrait
 from torch.utils.data import DataLoader
 
-from ..core import ranks
-from ..core.errors import UserError
+from ..apps.colonies.training import SimulatedPlates
 from ..handlers.schedule import Clock
 from ..inference.devices import send
 from ..transforms.augment import RandBlankd, RandIntensityd
 from ..transforms.crops import PLANES, RandWarpedCropd
 from ..transforms.files import Item
+from ..utils import ranks
+from ..utils.errors import UserError
 from .dataset import CropDataset
 from .hyperparameters import GPU_FACTOR
 from .pool import CropPool
-from .simulated import SimulatedPlates
 
 STEPS_AT_ONCE = 8
 MOST_WORKERS = 8

@@ -12,21 +12,21 @@ import numpy as np
 from nibabel import orientations
 from pydantic import ValidationError
 
-from ..core.errors import UserError, describe_invalid
+from ..apps.colonies.detection.vessels import find_dish
 from ..core.options import Counting, TrainOptions
 from ..core.settings import Component, Normalisation, Settings, Thresholds
-from ..data.channels import channels_to_segment
-from ..data.check import DataCheck, Record
-from ..data.images import read_image
-from ..data.picture import ball_size
-from ..inference.grid import spacing_in
+from ..datasets.check.checking import DataCheck, Record
+from ..datasets.discs import fit_discs
+from ..datasets.truth import load_truth
 from ..inference.model import make_network
 from ..inference.scale import USUAL_ENLARGEMENT
+from ..io.images.files import read_image
+from ..io.images.picture import ball_size
 from ..networks.presets import STEM_STRIDES, resolve_pathways
 from ..networks.registry import SIZE_ARGUMENTS, network_class, size_multiple
-from ..objects.discs import fit_discs
-from ..objects.truth import load_truth
-from ..plates.vessels import find_dish
+from ..preprocessing.channels import channels_to_segment
+from ..preprocessing.grid import spacing_in
+from ..utils.errors import UserError, describe_invalid
 
 # Objects are brought into this range of diameters: smaller ones lose their outline, larger ones waste time.
 WORKING_DIAMETERS = (10, 22)

@@ -10,15 +10,15 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..core import ranks
-from ..core.errors import UserError
 from ..core.settings import Component, Settings
-from ..data.classes import name_of, values_by_name
 from ..inference.devices import memory_format
 from ..inference.model import Model, make_network
+from ..io.annotations.classes import name_of, values_by_name
 from ..networks import MultiPathUNet
 from ..networks.hiera import SAM2_REPOSITORY, pretrained_parameters
 from ..networks.registry import BATCH_NORMS, depends_on_tile
+from ..utils import ranks
+from ..utils.errors import UserError
 
 
 def build_network(

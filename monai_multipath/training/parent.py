@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import UserError, counted
 from ..core.options import TrainOptions
-from ..core.terminal import say
-from ..data.folds import Split
+from ..datasets.folds import Split
+from ..datasets.truth import load_truth
 from ..inference.predictor import Predictor
 from ..metrics.scores import score_image, summarise
 from ..metrics.tallies import TRUE
-from ..objects.truth import load_truth
+from ..utils.errors import UserError, counted
+from ..utils.terminal import say
 from .plan import OBJECT_MERIT, with_class_f1
 from .tuning import LUCK
 

@@ -13,23 +13,23 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 
-from ..core import ranks
-from ..core.errors import UserError, describe_invalid
+from ..apps.colonies.training import SIMULATED_NAME, simulated_item
 from ..core.options import TrainOptions
 from ..core.settings import RECORD_FILE, Settings
-from ..data.cases import Case
-from ..data.check import DataCheck
-from ..data.folds import Split
-from ..data.images import read_image
+from ..datasets.cases import Case
+from ..datasets.check.checking import DataCheck
+from ..datasets.folds import Split
 from ..inference.devices import choose_device
 from ..inference.model import load_model
-from ..inference.preprocessing import preprocess
+from ..io.images.files import read_image
+from ..preprocessing.preparing import preprocess
 from ..transforms.files import Item
+from ..utils import ranks
+from ..utils.errors import UserError, describe_invalid
 from .checkpoint import StoredRun
 from .hyperparameters import Hyperparameters, plan_hyperparameters
 from .model_planning import ModelParts, fits_network, plan_model, working_pixels
 from .network import inherited_weights, pretrained_weights
-from .simulated import SIMULATED_NAME, simulated_item
 from .split import Datalist, SharedData, check_training_data, choose_split, digest_of
 
 SIMULATED_VALIDATION = 8

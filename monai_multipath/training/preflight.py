@@ -9,11 +9,11 @@ import torch
 from monai.networks import eval_mode
 from torch import nn
 
-from ..core.errors import UserError
 from ..inference.model import make_network
-from ..inference.preprocessing import preprocess
 from ..networks.registry import heads_of, unwrapped
+from ..preprocessing.preparing import preprocess
 from ..transforms.files import picture_of
+from ..utils.errors import UserError
 from .loader import CropLoader
 from .plan import Plan
 

@@ -10,18 +10,18 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 
-from ..core import ranks
-from ..core.errors import UserError
-from ..core.files import locked, write_json
+from ..apps.reports.drawing import class_titles
 from ..core.options import TrainOptions
 from ..core.settings import RECORD_FILE, WEIGHTS_FILE
-from ..core.terminal import say
 from ..handlers.schedule import Clock
 from ..handlers.validation import BestWeights, weights_of
 from ..inference.devices import mixed_type, training_precision
-from ..inference.machine import reuse_freed_memory
 from ..networks.registry import copy_network, unwrapped
-from ..reports.drawing import class_titles
+from ..utils import ranks
+from ..utils.errors import UserError
+from ..utils.files import locked, write_json
+from ..utils.machine import reuse_freed_memory
+from ..utils.terminal import say
 from .checkpoint import LAST_FILE, StoredRun, options_to_store, save_tensors
 from .folder import check_output_folder, write_configs
 from .parent import compare_with_parent

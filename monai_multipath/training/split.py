@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import UserError
 from ..core.installed import SAMPLE
 from ..core.options import TrainOptions
-from ..data.cases import Case, Layout, case_of_item
-from ..data.check import DataCheck, check_data, check_layout
-from ..data.folds import Split, hold_out, with_groups
-from ..data.layouts import read_layouts
-from ..data.names import full_names
+from ..datasets.cases import Case, Layout, case_of_item
+from ..datasets.check.checking import DataCheck, check_data, check_layout
+from ..datasets.folds import Split, hold_out, with_groups
+from ..datasets.layouts import read_layouts
+from ..io.tables.names import full_names
+from ..utils.errors import UserError
 
 MOST_VALIDATION_IMAGES = 40
 SPLIT_ATTEMPTS = 10

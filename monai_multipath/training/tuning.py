@@ -13,25 +13,25 @@ import torch
 from monai.networks import eval_mode
 from torch import nn
 
-from ..core import ranks
+from ..apps.colonies.classifier.fitting import with_adapted_second_look
 from ..core.settings import Settings, Thresholds
-from ..data.cases import Case
-from ..data.masks import UNKNOWN
-from ..inference.grid import Grid, resize
+from ..datasets.cases import Case
+from ..datasets.truth import Truth
 from ..inference.model import Model
 from ..inference.predictor import Predictor
-from ..inference.preprocessing import Prepared
 from ..inference.torch_backend import activate
+from ..io.annotations.masks import UNKNOWN
 from ..metrics.tallies import STATISTICS, TRUE
 from ..networks.registry import heads_of
-from ..objects.basins import flood
 from ..objects.matching import match_truth
-from ..objects.separating import foreground_of
-from ..objects.slabs import sums_by_label
-from ..objects.truth import Truth
+from ..postprocessing.basins import flood
+from ..postprocessing.separating import foreground_of
 from ..prefetching import at_once, in_thread, size_of
+from ..preprocessing.grid import Grid, resize
+from ..preprocessing.preparing import Prepared
+from ..utils import ranks
+from ..utils.slabs import sums_by_label
 from .plan import OBJECT_MERIT
-from .second_look import with_adapted_second_look
 
 FOREGROUNDS = (0.4, 0.5, 0.6, 0.7)
 PROMINENCES = (0.06, 0.1, 0.15, 0.2, 0.28, 0.38, 0.5)

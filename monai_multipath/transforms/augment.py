@@ -7,8 +7,8 @@ from scipy import ndimage
 from torch.nn import functional as F
 
 from ..core.settings import Normalisation
-from ..data.intensity import VALUE_RANGE, offset_and_unit
 from ..inference.devices import send
+from ..preprocessing.intensity import VALUE_RANGE, offset_and_unit
 from .files import Item
 from .preprocessing import PIXEL_TARGETS
 

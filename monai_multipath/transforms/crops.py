@@ -9,8 +9,8 @@ import torch
 from monai.transforms import Compose, MapTransform, RandomizableTrait, RandomizableTransform, SelectItemsd
 from torch.nn import functional as F
 
-from ..core.errors import UserError
 from ..inference.devices import send
+from ..utils.errors import UserError
 from .files import Item
 from .preprocessing import PIXEL_TARGETS
 

@@ -12,13 +12,13 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform, Transform
 from monai.utils import ensure_tuple
 
-from ..core.errors import UserError
 from ..core.options import LabelKind
-from ..data.cases import make_case
-from ..data.images import ImageSource, label_file_name, read_image, write_labels
-from ..data.masks import read_mask
-from ..data.picture import Picture
-from ..objects.truth import load_truth
+from ..datasets.cases import make_case
+from ..datasets.truth import load_truth
+from ..io.annotations.masks import read_mask
+from ..io.images.files import ImageSource, label_file_name, read_image, write_labels
+from ..io.images.picture import Picture
+from ..utils.errors import UserError
 
 Item = dict[str, Any]
 # What a picture knows beside its pixels and its affine, which a MetaTensor carries in its metadata.

@@ -12,13 +12,13 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ..core.options import PredictorOptions
 from ..core.settings import Settings
-from ..data.cases import Case
-from ..data.images import ImageSource
-from ..data.masks import UNKNOWN, UNRESOLVED
-from ..data.picture import ball_size
-from ..inference.preprocessing import Prepared, prepare_parts, preprocess
-from ..objects.depth import depth_and_weight
-from ..objects.truth import Truth
+from ..datasets.cases import Case
+from ..datasets.truth import Truth
+from ..io.annotations.masks import UNKNOWN, UNRESOLVED
+from ..io.images.files import ImageSource
+from ..io.images.picture import ball_size
+from ..postprocessing.depth import depth_and_weight
+from ..preprocessing.preparing import Prepared, prepare_parts, preprocess
 from .files import Item, picture_of
 
 PIXEL_TARGETS = ("coverage", "depth", "weight")

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from monai_multipath.data.picture import ball_size
 from monai_multipath.inference.scale import usual_diameter
 from monai_multipath.inference.sizing import TARGETS
-from monai_multipath.objects.depth import depth_and_weight
-from monai_multipath.simulation.field import Field
+from monai_multipath.io.images.picture import ball_size
+from monai_multipath.postprocessing.depth import depth_and_weight
 from monai_multipath.training.pool import ItemPool
 from monai_multipath.transforms.augment import RandIntensityd
+from monai_multipath.utils.synthetic import Field
 
 from .crops import Crops
 from .fitting import Batch

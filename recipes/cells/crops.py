@@ -8,9 +8,9 @@ from PIL import Image
 from scipy import ndimage
 from skimage import measure
 
-from monai_multipath.data.intensity import VALUE_RANGE, offset_and_unit
-from monai_multipath.data.masks import numbered
-from monai_multipath.simulation.field import Field, soft_step
+from monai_multipath.io.annotations.masks import numbered
+from monai_multipath.preprocessing.intensity import VALUE_RANGE, offset_and_unit
+from monai_multipath.utils.synthetic import Field, soft_step
 
 from .simulation import microscopes
 from .simulation.artefacts import counting_grid, spoil

@@ -11,7 +11,7 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from monai_multipath.networks.hiera import pretrained_parameters
-from monai_multipath.training.muon import ConvMuon
+from monai_multipath.optimizers import ConvMuon
 
 Batch = Mapping[str, torch.Tensor]
 WARM_UP_STEPS, AVERAGED_STEPS, STEPS_AN_AVERAGE, STEPS_A_CHECKPOINT = 60, 200, 4, 100

@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 
 from monai_multipath.core.settings import Thresholds
-from monai_multipath.data.intensity import VALUE_RANGE
-from monai_multipath.inference.grid import resize
 from monai_multipath.objects.matching import overlaps
-from monai_multipath.objects.separating import find_objects
+from monai_multipath.postprocessing.separating import find_objects
+from monai_multipath.preprocessing.grid import resize
+from monai_multipath.preprocessing.intensity import VALUE_RANGE
 
 from .batches import DIAMETER
 from .simulation.fields import Target

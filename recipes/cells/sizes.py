@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from monai_multipath.inference.sizing import LOG_DIAMETERS, STRIDE, TARGETS
-from monai_multipath.simulation.field import Field
+from monai_multipath.utils.synthetic import Field
 
 from .batches import batches
 from .crops import TARGET_SHARES, Crops

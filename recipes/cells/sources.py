@@ -8,13 +8,13 @@ import numpy as np
 from PIL import Image
 
 from monai_multipath.core.settings import Normalisation
-from monai_multipath.data.cases import Case
-from monai_multipath.data.images import read_image
-from monai_multipath.data.intensity import offset_and_unit
-from monai_multipath.data.layouts import read_layouts
-from monai_multipath.data.masks import numbered
-from monai_multipath.inference.grid import resize
+from monai_multipath.datasets.cases import Case
+from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.inference.scale import usual_diameter
+from monai_multipath.io.annotations.masks import numbered
+from monai_multipath.io.images.files import read_image
+from monai_multipath.preprocessing.grid import resize
+from monai_multipath.preprocessing.intensity import offset_and_unit
 
 from .simulation.fields import Target
 

@@ -13,21 +13,21 @@ import numpy as np
 from scipy import ndimage
 
 from monai_multipath import Predictor
+from monai_multipath.apps.colonies.classifier.fitting import JudgedPlate, fit_range, fit_second_look, thinned
+from monai_multipath.apps.colonies.classifier.network import CANDIDATE_THRESHOLDS, SecondLook
+from monai_multipath.apps.colonies.detection.dish import Dish
+from monai_multipath.apps.colonies.detection.vessels import find_dish
+from monai_multipath.apps.colonies.simulation import simulate_plate
+from monai_multipath.apps.colonies.simulation.spoiling import spoil
 from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.core.settings import Settings
-from monai_multipath.data.cases import Case
-from monai_multipath.data.images import read_image
-from monai_multipath.data.layouts import read_layouts
-from monai_multipath.data.masks import numbered
-from monai_multipath.data.picture import Picture
+from monai_multipath.datasets.cases import Case
+from monai_multipath.datasets.layouts import read_layouts
+from monai_multipath.io.annotations.masks import numbered
+from monai_multipath.io.images.files import read_image
+from monai_multipath.io.images.picture import Picture
+from monai_multipath.measure.shapes import moments
 from monai_multipath.objects.matching import match_marks
-from monai_multipath.objects.measuring import moments
-from monai_multipath.plates.dish import Dish
-from monai_multipath.plates.second_look import CANDIDATE_THRESHOLDS, SecondLook
-from monai_multipath.plates.vessels import find_dish
-from monai_multipath.simulation import simulate_plate
-from monai_multipath.simulation.spoiling import spoil
-from monai_multipath.training.second_look import JudgedPlate, fit_range, fit_second_look, thinned
 
 from .plates import KEPT_FOR_MEASURING, photos, read_boxes
 

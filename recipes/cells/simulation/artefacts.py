@@ -8,7 +8,7 @@ import io
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from monai_multipath.simulation.field import Field, soft_step
+from monai_multipath.utils.synthetic import Field, soft_step
 
 from .specimen import blur
 

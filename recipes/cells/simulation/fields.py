@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from monai_multipath.data.masks import numbered
-from monai_multipath.simulation.field import Field
+from monai_multipath.io.annotations.masks import numbered
+from monai_multipath.utils.synthetic import Field
 
 from . import microscopes
 from .layouts import Habit, Layout, draw_layout, with_nuclei

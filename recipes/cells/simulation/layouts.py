@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 from skimage import measure
 
-from monai_multipath.data.masks import numbered
-from monai_multipath.objects.measuring import moments
-from monai_multipath.simulation.field import Field
+from monai_multipath.io.annotations.masks import numbered
+from monai_multipath.measure.shapes import moments
+from monai_multipath.utils.synthetic import Field
 
 Habit = Literal["spread", "sheet", "round", "rod", "tissue"]
 MOST_TRIES = 400

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import fft, ndimage
 
-from monai_multipath.simulation.field import Field, soft_step
+from monai_multipath.utils.synthetic import Field, soft_step
 
 from .artefacts import counting_grid
 from .specimen import Specimen, blur

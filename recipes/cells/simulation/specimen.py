@@ -7,9 +7,9 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage import segmentation
 
-from monai_multipath.data.masks import numbered
-from monai_multipath.objects.measuring import moments
-from monai_multipath.simulation.field import Field, soft_step
+from monai_multipath.io.annotations.masks import numbered
+from monai_multipath.measure.shapes import moments
+from monai_multipath.utils.synthetic import Field, soft_step
 
 from .layouts import Layout
 

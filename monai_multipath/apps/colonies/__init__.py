@@ -1,0 +1,1 @@
+"""Counting colonies and plaques on plates."""

@@ -1,0 +1,1 @@
+"""From plate counts to CFU/mL."""

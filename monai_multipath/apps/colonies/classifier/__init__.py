@@ -1,0 +1,1 @@
+"""The false-positive classifier, which rescores each detection."""

@@ -1,0 +1,88 @@
+"""The second look: how likely each find is to be a colony, by its own looks and then beside the plate's other finds."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from ....core.settings import StoredSecondLook
+from ....utils.errors import UserError
+from .features import CONTEXT_FEATURES, OWN_FEATURES, Candidates
+
+HIDDEN = 24
+# What the network must reach for a find to get a second look.
+CANDIDATE_THRESHOLDS = {"min_size": 4, "confidence": 0.35}
+PIECE_BORDER = 0.45  # Of a find's outline.
+USUAL_PIECES = 0.15  # Of the finds. That many lie so close in real clumps.
+
+
+@dataclass(frozen=True, eq=False)
+class Perceptron:
+    """A network with one hidden layer. The last row of each matrix is its bias."""
+
+    hidden: np.ndarray
+    output: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """Return a logit for each row."""
+        return np.tanh(features @ self.hidden[:-1] + self.hidden[-1]) @ self.output[:-1] + self.output[-1]
+
+
+@dataclass(frozen=True, eq=False)
+class SecondLook:
+    """Two small networks, of which the first judges a find alone and the second beside the others.
+
+    Attributes:
+        below, above: what each of :func:`doubts` adds to the count's range on either side.
+    """
+
+    alone: Perceptron
+    among: Perceptron
+    below: Sequence[float] = ()
+    above: Sequence[float] = ()
+
+    def __call__(self, candidates: Candidates) -> np.ndarray:
+        """Return each find's probability of being a colony."""
+        return expit(self.among(with_context(candidates, self.alone))) if len(candidates) else np.zeros(0)
+
+    def count_range(self, candidates: Candidates, probability: np.ndarray, kept: np.ndarray) -> tuple[int, int]:
+        """Return the range that should hold the true count on nine plates in ten."""
+        terms, count = doubts(candidates, probability, kept), int(kept.sum())
+        return max(0, count - round(terms @ self.below)), count + round(terms @ self.above)
+
+    def stored(self) -> StoredSecondLook:
+        """Put it in the form that a model's settings hold."""
+        parts = (self.alone.hidden, self.alone.output, self.among.hidden, self.among.output)
+        weights = base64.b64encode(np.concatenate(parts, axis=None).astype("<f4").tobytes()).decode()
+        return StoredSecondLook(weights=weights, below=list(self.below), above=list(self.above))
+
+    @classmethod
+    def load(cls, stored: StoredSecondLook) -> "SecondLook":
+        """Read it from a model's settings."""
+        sizes = [(OWN_FEATURES + 1) * HIDDEN, HIDDEN + 1, (OWN_FEATURES + CONTEXT_FEATURES + 2) * HIDDEN, HIDDEN + 1]
+        try:
+            weights = np.asarray_chkfinite(np.frombuffer(base64.b64decode(stored.weights), "<f4")).reshape(sum(sizes))
+        except ValueError as error:
+            raise UserError("The weights of second_look in the model's settings are damaged.") from error
+        parts = np.split(weights, np.cumsum(sizes[:-1]))
+        alone, among = (Perceptron(hidden.reshape(-1, HIDDEN), output) for hidden, output in (parts[:2], parts[2:]))
+        return cls(alone, among, stored.below, stored.above)
+
+
+def doubts(candidates: Candidates, probability: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Measure the sources of a count's error.
+
+    They are a constant; the spread of the verdicts if they err apart, and if they err together; the count, for what the
+    network misses; and the finds that lie so much against others that they may be pieces of one colony.
+    """
+    variance, count = float((probability * (1 - probability)).sum()), int(kept.sum())
+    pieces = (candidates.touching_share[kept] > PIECE_BORDER).sum() - USUAL_PIECES * count
+    return np.array([1, np.sqrt(variance), variance, count, max(0, pieces)])
+
+
+def with_context(candidates: Candidates, alone: Perceptron) -> np.ndarray:
+    """Add to each find's own features the first verdict on it, and how it compares with the others."""
+    logits = alone(candidates.own)
+    return np.column_stack([candidates.own, logits, candidates.among_the_others(expit(logits))])

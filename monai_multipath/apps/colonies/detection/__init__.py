@@ -1,0 +1,1 @@
+"""Finding dishes, wells and rectangular plates in a photo."""

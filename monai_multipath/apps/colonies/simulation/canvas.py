@@ -1,0 +1,44 @@
+"""A window onto a simulated plate, and the means to paint on it."""
+
+import numpy as np
+
+from ....utils.synthetic import Field
+from ..detection.dish import DISH_MM
+
+
+class Canvas(Field):
+    """Pixels from 0 to 1 as (rows, columns, RGB). Training draws only a window, so each crop is a new plate."""
+
+    def __init__(self, random: np.random.Generator, side: int, dish_pixels: float, centre: np.ndarray) -> None:
+        super().__init__(random, side)
+        self.mm = dish_pixels / DISH_MM
+        self.pixels = np.zeros((side, side, 3), np.float32)
+        self.decoys = np.zeros((side, side), bool)
+        tilt, heading = (random.uniform(0.82, 1) if self.chance(0.3) else 1.0), random.uniform(0, np.pi)
+        turn = np.array([[np.cos(heading), np.sin(heading)], [-np.sin(heading), np.cos(heading)]])
+        self.unsquash = (turn.T @ np.diag([tilt**-0.5, tilt**0.5]) @ turn).astype(np.float32)
+        down, across = self.upright(self.rows - float(centre[0]), self.columns - float(centre[1]))
+        self.radius = np.sqrt(down**2 + across**2) / float(dish_pixels / 2)
+        self.angle = np.arctan2(down, across)
+        self.agar_edge = random.uniform(0.88, 0.97)
+        self.light = random.uniform(0, 2 * np.pi)
+        self.coarseness = 1.0  # Canvas pixels to one of the camera's.
+        # The contrast and radius of the least colonies so far. Clutter that is just like them would teach nothing.
+        self.faintest, self.smallest = 0.5, np.inf
+
+    def upright(self, down: np.ndarray, across: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Offsets as they would be if the camera were not tilted."""
+        (a, b), (c, d) = self.unsquash
+        return a * down + b * across, c * down + d * across
+
+    def how_many(self, per_window: float) -> int:
+        """Draw a count whose mean is ``per_window`` for every 15 mm square."""
+        return int(self.random.poisson(per_window * (self.side / self.mm / 15) ** 2))
+
+    def paint(self, colour: np.ndarray | float, cover: np.ndarray) -> None:
+        """Lay a colour over the pixels, each by its ``cover`` from 0 to 1."""
+        self.pixels += (np.asarray(colour, np.float32) - self.pixels) * cover.clip(0, 1)[..., None]
+
+    def shade(self, change: np.ndarray) -> None:
+        """Brighten or darken each pixel by a share."""
+        self.pixels *= (1 + change)[..., None]

@@ -1,0 +1,253 @@
+"""What is not a colony: print, pen, scratches, crumbs, bubbles, condensation and glare."""
+
+import string
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
+
+from ....utils.synthetic import soft_step
+from ..detection.dish import DISH_MM
+from .canvas import Canvas
+
+SIGNS = {"A": string.ascii_uppercase, "a": string.ascii_lowercase, "9": string.digits}
+PHRASES = ("AAA: ", "Aaa: ", "Aa. ", "99:99 ", "9:9:9 ", "99.99.", "99/99 ", "A9-9 ", "A.A. ", ": ")
+INKS = np.array([(0.05, 0.05, 0.07), (0.1, 0.1, 0.15), (0.1, 0.15, 0.55), (0.7, 0.1, 0.1), (0.1, 0.4, 0.2)])
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
+
+
+def _stain(canvas: Canvas, cover: np.ndarray) -> None:
+    ink = INKS[canvas.random.integers(2 if canvas.chance(0.6) else len(INKS))].astype(np.float32)
+    cover = cover * canvas.random.uniform(0.15, 0.9)
+    if canvas.chance(0.12):
+        canvas.paint(0.9, cover * 0.6)  # Moulded or printed in white.
+    else:
+        canvas.pixels *= 1 - cover.clip(0, 1)[..., None] * (1 - ink)
+
+
+def _type_sheet(random: np.random.Generator, size: int, dotted: bool) -> np.ndarray:
+    """Words, dates and times. A printer gives every sign the same room, so the dots of a colon stand alone."""
+    sheet = Image.new("L", (12 * size, 4 * size))
+    pen = ImageDraw.Draw(sheet)
+    pen.fontmode = "1" if dotted else "L"
+    advance, bold = size * random.uniform(0.6, 0.95), 0 if dotted else int(random.integers(2))
+    for line in range(random.integers(1, 4)):
+        for place, kind in enumerate("".join(random.choice(PHRASES, 4))[:20]):
+            sign = str(random.choice(list(SIGNS.get(kind, kind))))
+            at = (round((place + 0.5) * advance), round(line * 1.15 * size))
+            if dotted and sign in ":.":
+                heights = (0.9, 0.9 - random.uniform(0.25, 0.55)) if sign == ":" else (0.9,)
+                pen.point([(at[0], at[1] + round(height * size)) for height in heights], 255)
+            else:
+                pen.text(at, sign, 255, _font(size), "ma", stroke_width=bold)
+    cover = np.asarray(sheet, np.float32) / 255
+    return cover.repeat(2, 0).repeat(2, 1) if dotted and random.random() < 0.25 else cover
+
+
+def add_print(canvas: Canvas) -> None:
+    """Lines of type, solid or from a dot-matrix printer, seen from either side."""
+    random, dotted = canvas.random, canvas.chance(0.75)
+    sheet = _type_sheet(random, int(random.integers(8, 12)) if dotted else 28, dotted)
+    pitch = canvas.mm * (canvas.between(0.2, 0.45) if dotted else canvas.between(1.8, 7) / 28)
+    origin, angle, squeeze = canvas.somewhere(), random.uniform(0, 2 * np.pi), random.uniform(0.7, 1.3)
+    turned = (canvas.rows - origin[0] + 1j * (canvas.columns - origin[1])) * np.exp(1j * angle) / pitch
+    down, along = turned.real + 0.35 * len(sheet), turned.imag * random.choice([-1, 1]) * squeeze + sheet.shape[1] / 2
+    if dotted:
+        along += random.uniform(0, 0.25) * canvas.clouds(2 * pitch)  # Drops of ink stray.
+        from_dot = np.hypot(down - np.rint(down), (along - np.rint(along)) / squeeze)
+        cover = ndimage.map_coordinates(sheet, [down, along], order=0)
+        cover *= soft_step(random.uniform(0.38, 0.68) - from_dot, 0.5 / pitch)
+    else:
+        cover = ndimage.map_coordinates(sheet, [down, along], order=1)
+    canvas.decoys |= (cover > 0.2) & (ndimage.uniform_filter(cover, 11) < 0.22)
+    blur = canvas.between(0.3, 0.7 if canvas.chance(0.6) else 2)
+    _stain(canvas, ndimage.gaussian_filter(cover, blur, truncate=3) * 1.3)
+
+
+def _strokes(canvas: Canvas, count: int, length_mm: float, width: float, curl: float, blur: float) -> np.ndarray:
+    def draw(pen: ImageDraw.ImageDraw) -> None:
+        for _ in range(count):
+            heading = canvas.random.uniform(0, 7) + np.cumsum(canvas.random.normal(0, curl, 20).cumsum() / 3)
+            path = np.stack([np.sin(heading), np.cos(heading)], 1).cumsum(0) * length_mm * canvas.mm / 20
+            points = 2 * (path - path.mean(axis=0) + canvas.somewhere())
+            pen.line(points.ravel().tolist(), 255, max(1, round(2 * width)), "curve")
+
+    return canvas.sketch(draw, blur)
+
+
+def add_pen(canvas: Canvas) -> None:
+    """Handwriting; sharp on the lid, blurred through the agar."""
+    width = canvas.between(0.25, 1.6) * canvas.mm
+    _stain(
+        canvas,
+        _strokes(canvas, int(canvas.random.integers(1, 5)), canvas.between(6, 25), width, 0.5, canvas.between(0.5, 7)),
+    )
+
+
+def add_grid(canvas: Canvas) -> None:
+    """Draw the ruled lines of a counting stage or a membrane filter."""
+    pitch, angle = canvas.between(3, 10) * canvas.mm, canvas.random.uniform(0, np.pi)
+    turned = (canvas.rows + 1j * canvas.columns) * np.exp(1j * angle)
+    distance = np.minimum(*(np.abs(part % pitch - pitch / 2) for part in (turned.real, turned.imag)))
+    _stain(canvas, soft_step(canvas.between(0.5, 2) - distance, 0.8))
+
+
+def add_scratches(canvas: Canvas) -> None:
+    """Draw scratches and hairs."""
+    count, curl = 1 + canvas.how_many(canvas.between(0.3, 4)), canvas.between(0.01, 0.7)
+    cover = _strokes(canvas, count, canvas.between(1, 20), canvas.between(0.5, 2), curl, 0.5)
+    canvas.paint(float(canvas.chance(0.7)), cover * canvas.between(0.05, 0.7))
+
+
+def add_crumbs(canvas: Canvas) -> None:
+    """Dust is too small, and crumbs too angular, to be colonies."""
+    random = canvas.random
+
+    def draw(pen: ImageDraw.ImageDraw) -> None:
+        for _ in range(canvas.how_many(canvas.between(0.5, 20))):
+            x, y = 2 * canvas.somewhere()
+            pen.ellipse(
+                (x, y, x + random.uniform(0.5, 2.6), y + random.uniform(0.5, 2.6)), int(random.integers(80, 256))
+            )
+        for _ in range(canvas.how_many(0.7)):
+            corners = random.normal(0, 1, (6, 2)) * (canvas.between(1.5, 5), canvas.between(4, 12))
+            turn = random.uniform(0, np.pi)
+            corners = corners @ np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]])
+            pen.polygon((corners + 2 * canvas.somewhere()).ravel().tolist(), 255)
+
+    canvas.paint(0.95 * canvas.chance(0.6), canvas.sketch(draw, 0.4) * canvas.between(0.1, 0.9))
+
+
+def add_dust(canvas: Canvas) -> None:
+    """Grains and bits of fibre, of all shapes and strengths, in the sizes of pinpoint colonies."""
+    random, typical = canvas.random, canvas.between(0.15, 0.45) * canvas.mm
+
+    def draw(pen: ImageDraw.ImageDraw) -> None:
+        for _ in range(canvas.how_many(canvas.between(0.2, 9 if canvas.side > 40 * canvas.mm else 25))):
+            turn = np.sort(random.uniform(0, 2 * np.pi, random.integers(4, 10)))
+            outline = typical * np.exp(random.normal(0, 0.4) + random.normal(0, 0.25, len(turn)) + 1j * turn)
+            outline = (outline.real * canvas.between(1, 2.2) + 1j * outline.imag) * np.exp(1j * random.uniform(0, 7))
+            corners = np.stack([outline.real, outline.imag], 1) + 2 * canvas.somewhere()
+            pen.polygon(corners.ravel().tolist(), round(canvas.between(50, 255)))
+
+    blur = canvas.between(0.03, 0.12 if canvas.chance(0.7) else 0.25) * canvas.mm  # The lid is out of focus.
+    canvas.paint(0.97 * canvas.chance(0.65), canvas.sketch(draw, blur) * canvas.between(0.3, 1))
+
+
+def add_nicks(canvas: Canvas) -> None:
+    """Short scuffs and fibres, or a scratch that catches the light only here and there."""
+    broken = canvas.chance(0.4)
+    count = 1 + canvas.how_many(canvas.between(0.5, 3 if broken else 15))
+    length = canvas.between(4, 25) if broken else canvas.between(0.7, 2.5)
+    cover = _strokes(canvas, count, length, canvas.between(0.6, 2.5), canvas.between(0.01, 0.5), canvas.between(0.4, 1))
+    cover *= (0.5 + (0.6 if broken else 0.25) * canvas.clouds(canvas.between(2.5, 8))).clip(0)
+    canvas.paint(0.97 * canvas.chance(0.8), cover * canvas.between(0.15, 1))
+
+
+def add_grain(canvas: Canvas) -> None:
+    """Flecks, precipitate or an orange peel all over the agar, always fainter than the colonies."""
+    grain = canvas.clouds(canvas.between(1.5, 5) * canvas.coarseness**0.7)
+    if canvas.chance(0.5):
+        grain = (grain - canvas.random.uniform(0.3, 1.6)).clip(0) * canvas.random.choice([-1.5, 1.5])
+    canvas.pixels += (min(0.07, canvas.between(0.03, 0.16) * canvas.faintest) * grain)[..., None]
+
+
+def add_sheen(canvas: Canvas) -> None:
+    """Light that grazes the plastic: wide, soft patches, often finely streaked."""
+    patches = soft_step(
+        canvas.clouds(canvas.between(6, 25) * canvas.mm, canvas.between(1, 4)), canvas.between(0.4, 1.5)
+    )
+    streaks = 1 + canvas.between(0.03, 0.4) * canvas.clouds(canvas.between(2, 10), canvas.between(1, 20))
+    strength = min(0.4, canvas.between(0.15, 1.5) * canvas.faintest) * (1 if canvas.chance(0.7) else -0.5)
+    sheen = (strength * patches * streaks)[..., None] * canvas.random.uniform(0.6, 1, 3).astype(np.float32)
+    canvas.pixels += sheen.swapaxes(0, 1) if canvas.chance(0.5) else sheen
+
+
+def add_room(canvas: Canvas) -> None:
+    """Mirror the room in the lid: shapes, bars and ragged streaks, laid over whatever grew."""
+    random = canvas.random
+
+    def draw(pen: ImageDraw.ImageDraw) -> None:
+        for _ in range(1 + canvas.how_many(canvas.between(0.2, 2))):
+            corners = random.normal(0, 1, (random.integers(3, 7), 2)) * (canvas.between(0.4, 8), canvas.between(6, 25))
+            turned = (corners @ [1, 1j]) * np.exp(1j * random.uniform(0, 7)) * 2 * canvas.mm
+            points = np.stack([turned.real, turned.imag], 1) + 2 * canvas.somewhere()
+            pen.polygon(points.ravel().tolist(), int(random.integers(60, 256)))
+
+    cover = canvas.sketch(draw, canvas.between(0.5, 5))
+    if canvas.chance(0.5):
+        cover *= (1 + canvas.between(0.1, 0.6) * canvas.clouds(canvas.between(1.5, 12))).clip(0)
+    tint = np.exp(random.normal(0, 0.15, 3)).astype(np.float32) * (1 if canvas.chance(0.75) else -0.6)
+    canvas.pixels += (min(0.35, canvas.between(0.2, 1.5) * canvas.faintest) * cover)[..., None] * tint
+
+
+def add_mirror_images(canvas: Canvas, growth: np.ndarray) -> None:
+    """Repeat ``growth``, the change that colonies made, faintly: in the wall, and off the dish's floor or lid."""
+    random = canvas.random
+    if canvas.chance(0.25) and canvas.smallest < 14:
+        shift = canvas.smallest * canvas.between(0.8, 4) * np.array([np.sin(canvas.light), np.cos(canvas.light), 0])
+        ghost = ndimage.uniform_filter(ndimage.shift(growth, np.rint(shift), order=0), 3, axes=(0, 1))
+        canvas.pixels += ghost * canvas.between(0.04, 0.2) * np.float32(random.choice([1, 1, -1]))
+    wall = min(0.97, canvas.agar_edge + random.uniform(0.01, 0.04))
+    beyond = np.nonzero((canvas.radius > wall) & (canvas.radius < 1.02))
+    reach = (canvas.radius[beyond] - wall) * random.uniform(2, 3) * canvas.mm * DISH_MM / 2
+    rows, columns = (
+        np.rint(along - reach * part(canvas.angle[beyond])).astype(int).clip(0, canvas.side - 1)
+        for along, part in zip(beyond, (np.sin, np.cos), strict=True)
+    )
+    canvas.pixels[beyond] += growth[rows, columns] * random.uniform(0.15, 0.6)
+
+
+def add_bubbles(canvas: Canvas, condensation: bool) -> None:
+    """Clear inside, with a thin edge that is bright on one side and dark on the other."""
+    random = canvas.random
+    count = canvas.how_many(canvas.between(20, 150)) if condensation else 1 + canvas.how_many(0.8)
+    typical = canvas.between(0.12, 0.5 if condensation else 2.2) * canvas.mm
+    misted = canvas.clouds(20 * canvas.mm) > -0.3
+    ring, sides, glint = random.normal(0, 0.7), random.uniform(0.3, 1), random.uniform(0, 1.5) * canvas.chance(0.5)
+    lens = 0.0
+    if canvas.chance(0.4):  # Lit from behind, a bubble is a dark ring round a bright middle.
+        ring, sides, lens = -random.uniform(1, 2), random.uniform(0, 0.4), random.uniform(0, 0.4)
+    change, wall = np.zeros_like(canvas.radius), canvas.between(0.06, 0.22)
+    for _ in range(count):
+        (row, column), radius = (
+            canvas.somewhere().tolist(),
+            max(typical * canvas.between(0.5, 1.6), 1.5 + (not condensation)),
+        )
+        if condensation and not misted[int(row), int(column)]:
+            continue
+        box = tuple(slice(max(0, int(c - 1.5 * radius - 2)), int(c + 1.5 * radius + 3)) for c in (row, column))
+        offset = canvas.rows[box] - row + 1j * (canvas.columns[box] - column)
+        edge = np.exp(-(((np.abs(offset) - radius) / max(0.7, wall * radius)) ** 2))
+        change[box] += edge * (ring + sides * np.cos(np.angle(offset) - canvas.light))
+        canvas.decoys[box] |= (np.abs(offset) < radius) & (radius < 8) & (not condensation)
+        change[box] += lens * (np.abs(offset) < radius)
+        change[box] += glint * np.exp(
+            -(np.abs(offset - 0.4 * radius * np.exp(1j * canvas.light)) ** 2) / (0.5 + radius / 6)
+        )
+    canvas.pixels += (change * canvas.between(0.03, 0.25 if condensation else 0.6))[..., None]
+
+
+def add_reflection(canvas: Canvas) -> None:
+    """Mirror a window, the phone or a label: a wide patch with straight edges."""
+    corner, angle = canvas.somewhere(), canvas.random.uniform(0, 2 * np.pi)
+    turned = (canvas.rows - corner[0] + 1j * (canvas.columns - corner[1])) * np.exp(1j * angle)
+    length, width = (canvas.between(low, 50) * canvas.mm for low in (15, 3))
+    inside = np.minimum(np.minimum(turned.real, length - turned.real), np.minimum(turned.imag, width - turned.imag))
+    canvas.paint(float(canvas.chance(0.6)), soft_step(inside, canvas.between(1, 15)) * canvas.between(0.03, 0.3))
+
+
+def add_glare(canvas: Canvas) -> None:
+    """Mirror a lamp in the agar: burnt out in the middle, frayed at the edge."""
+    centre, angle = canvas.somewhere(), canvas.random.uniform(0, np.pi)
+    turned = (canvas.rows - centre[0] + 1j * (canvas.columns - centre[1])) * np.exp(1j * angle)
+    width = canvas.between(0.5, 6) * canvas.mm
+    out = np.hypot(turned.real / width, turned.imag / (width * canvas.between(1.5, 6)))
+    frayed = out * (1 + canvas.random.uniform(0.03, 0.25) * canvas.clouds(canvas.between(2, 14)))
+    tint = np.array([1, canvas.random.uniform(0.8, 1), canvas.random.uniform(0.45, 1)], np.float32)
+    canvas.pixels += (canvas.between(0.15, 1.6) * np.exp(-(frayed**2)))[..., None].astype(np.float32) * tint

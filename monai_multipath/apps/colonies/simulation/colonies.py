@@ -1,0 +1,208 @@
+"""Growth: drawn colonies and lawns."""
+
+import numpy as np
+from scipy import ndimage
+
+from ....io.annotations.masks import UNRESOLVED
+from ....utils.synthetic import soft_step
+from .canvas import Canvas
+
+AGAR_MM2 = 5400
+USUAL_COLOURS = np.array(
+    [(0.93, 0.92, 0.88), (0.9, 0.85, 0.65), (0.85, 0.7, 0.25), (0.75, 0.75, 0.78), (0.8, 0.75, 0.6), (0.6, 0.1, 0.3),
+     (0.1, 0.3, 0.55), (0.1, 0.5, 0.5), (0.08, 0.08, 0.08), (0.75, 0.15, 0.15), (0.5, 0.4, 0.1)]
+)  # fmt: skip
+
+
+def scatter(canvas: Canvas, radius: float, per_plate: float, may_clump: bool) -> np.ndarray:
+    """Draw colonies' rows, columns and radii: alone, in pairs, clumps and chains, but none hidden in another."""
+    random, margin = canvas.random, radius
+    expected = per_plate * ((canvas.side + 2 * margin) / canvas.mm) ** 2 / AGAR_MM2
+    spread, clumping = random.uniform(0.03, 0.3), may_clump * random.choice([0.03, 0.2, 0.5])
+    placed = np.zeros((random.poisson(expected), 3))
+    count, heading = 0, 0.0
+    reach_of_growth = min(0.97, canvas.agar_edge + random.uniform(0, 0.04))  # Seen through the wall, too.
+    for _ in range(len(placed)):
+        size = max(
+            max(1.3, canvas.coarseness),
+            radius * np.exp(random.normal(0, spread)) * (random.uniform(0.3, 0.7) if canvas.chance(0.06) else 1),
+        )
+        centre = random.uniform(-margin, canvas.side + margin, 2)
+        if count and canvas.chance(clumping):
+            heading += random.normal(0, 1.3)
+            reach = (size + placed[count - 1, 2]) * random.uniform(0.45, 1.1)
+            centre = placed[count - 1, :2] + reach * np.array([np.sin(heading), np.cos(heading)])
+        others = placed[:count]
+        room = np.maximum(0.42 * (others[:, 2] + size) + 1, 0.85 * np.maximum(others[:, 2], size))
+        on_agar = canvas.radius[tuple(centre.clip(0, canvas.side - 1).astype(int))] < reach_of_growth
+        if on_agar and (np.hypot(*(others[:, :2] - centre).T) > room).all():
+            placed[count] = (*centre, size)
+            count += 1
+    return placed[:count]
+
+
+def colony_colour(canvas: Canvas, agar: np.ndarray, radius: float, stark: bool = False) -> np.ndarray:
+    """Draw a colour from barely visible to stark. Small colonies need more contrast to be seen at all."""
+    random = canvas.random
+    if canvas.chance(0.4):
+        towards = USUAL_COLOURS[random.integers(5 if canvas.chance(0.7) else len(USUAL_COLOURS))] - agar
+    elif canvas.chance(0.55 * agar.mean() / 0.5):
+        towards = -agar * (random.uniform(0.1, 0.6) + np.array([0, 0.2, 0.4]) * random.random())  # Lit from behind.
+    else:
+        towards = (1 - agar) * random.uniform(0.3, 0.8) * np.array([1, 0.95, random.uniform(0.3, 1)])
+    towards = towards + random.normal(0, 0.025, 3)
+    full = max(float(np.abs(towards).max()), 1e-3)
+    faintest = min(0.03 + 0.2 / radius, 0.25)
+    contrast = canvas.between(faintest, 0.25) if canvas.chance(0.45) else max(full, 2 * faintest)
+    contrast = max(contrast, 0.25 * stark)
+    canvas.faintest, canvas.smallest = min(canvas.faintest, contrast), min(canvas.smallest, radius)
+    return (agar + towards * contrast / full).astype(np.float32)
+
+
+def grow_species(
+    canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: np.ndarray, agar: np.ndarray
+) -> None:
+    """Paint colonies that share one look, and label them."""
+    random, chance = canvas.random, canvas.chance
+    radius = float(np.median(colonies[:, 2]))
+    ragged = random.uniform(0.03, 0.12) if chance(0.3) else 0.015
+    ids, down, across, size = territories(canvas, colonies, ragged, oblong=radius < 12 and chance(0.08))
+    out = np.sqrt(down**2 + across**2)
+    inside = out < 1  # Without the fringe, whose gaps would dent the depth map.
+    if radius > 8 and chance(0.4):
+        out += canvas.between(0.01, 0.1) * canvas.clouds(canvas.between(2, radius / 1.5))
+    beyond = (out - 1) * size
+    softness = max(0.5, radius * canvas.between(0.03, 0.22)) if chance(0.45) else 0.6
+    cover = soft_step(-beyond, softness)
+    dome = np.sqrt((1 - out**2).clip(0))
+    contrast = float(np.abs(colour - agar).max())
+    facing = down * float(np.sin(canvas.light)) + across * float(np.cos(canvas.light))
+
+    if chance(0.15):  # Haemolysis or an indicator's colour change.
+        halo = soft_step(random.uniform(1.3, 2) - out, random.uniform(0.1, 0.4))
+        canvas.pixels += halo[..., None] * (random.normal(0, 0.25) + random.normal(0, 0.08, 3)).astype("f") * contrast
+    if chance(0.35):
+        shift = radius * random.uniform(0.05, 0.4) * np.array([np.sin(canvas.light), np.cos(canvas.light)])
+        shadow = ndimage.shift(cover, -np.rint(shift), order=0)
+        canvas.shade(-min(0.4, contrast * random.uniform(0.2, 1)) * ndimage.uniform_filter(shadow, 2 + int(radius / 3)))
+
+    thickness = 1 - random.uniform(0, 0.8) * (1 - dome ** random.uniform(1, 3)) if chance(0.6) else np.ones_like(out)
+    if chance(0.3):  # A dense or sunken centre.
+        thickness += random.uniform(-0.5, 0.7) * soft_step(random.uniform(0.15, 0.65) - out, random.uniform(0.05, 0.3))
+    if chance(0.25):
+        thickness += random.uniform(-0.4, 0.8) * np.exp(
+            -(((out - random.uniform(0.6, 0.95)) / random.uniform(0.08, 0.2)) ** 2)
+        )
+    if chance(0.35):
+        thickness *= 1 + canvas.between(0.03, 0.2) * canvas.clouds(canvas.between(1.5, 8))
+    if radius > 10 and chance(0.15):  # Wrinkles, or folds that run outwards.
+        folds = np.cos(int(random.integers(5, 20)) * np.arctan2(down, across) + ids) * out.clip(max=1)
+        wrinkles = np.abs(canvas.clouds(canvas.between(3, radius / 2))) - 0.8
+        thickness *= 1 + canvas.between(0.05, 0.35) * (wrinkles + chance(0.5) * folds / 2)
+    if radius > 8 and chance(0.15):  # A thin skirt round a dense middle.
+        thickness *= 1 - random.uniform(0.3, 0.7) * soft_step(
+            out - random.uniform(0.35, 0.8), random.uniform(0.04, 0.2)
+        )
+    thickness *= random.uniform(0.8, 1.15, len(colonies) + 1).astype("f")[ids]
+    thickness = ndimage.gaussian_filter(thickness, min(3, radius * random.uniform(0, 0.12)), truncate=2)
+    if chance(0.15):
+        colour = _two_colours(canvas, ids, np.arctan2(down, across), colour, colony_colour(canvas, agar, radius, True))
+    # Print and pen show through a translucent colony.
+    under = canvas.pixels * (colour + 0.05) / (agar + 0.05) if chance(0.55) else colour
+    canvas.pixels += (under - canvas.pixels) * (cover * thickness)[..., None]
+    if chance(0.6):
+        relief = min(0.35, contrast + 0.02)
+        canvas.shade(cover * relief * (random.uniform(0, 0.8) * facing - random.uniform(0, 0.8) * (1 - dome) ** 2))
+    if chance(0.5):
+        canvas.paint(
+            1.0, cover * _glints(canvas, down, across, size) * min(1, contrast * canvas.between(1, 6 + radius / 2))
+        )
+    labels[inside] = ids[inside] + max(0, labels.max())
+
+
+def _two_colours(
+    canvas: Canvas, ids: np.ndarray, angle: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    """Each pixel's colour, where a colony has either of two or, as yeast can, sectors of both."""
+    random, count = canvas.random, ids.max() + 1
+    phase, lobes, level = random.uniform(0, 7, count), random.integers(1, 3, count), random.normal(0, 1, count)
+    sectored = canvas.chance(0.5) * np.cos(lobes[ids] * angle + phase[ids])
+    return (first + (second - first) * soft_step(sectored + level[ids], 0.15)[..., None]).astype(np.float32)
+
+
+def grow_matt(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: np.ndarray) -> None:
+    """Colonies as a light box or a scanner shows them: without relief, and flowing together without a seam."""
+    random, radius = canvas.random, float(np.median(colonies[:, 2]))
+    ids, down, across, size = territories(canvas, colonies, canvas.between(0.005, 0.03))
+    out = np.sqrt(down**2 + across**2)
+    cover = soft_step((1 - out) * size, 0.6)
+    cover = np.maximum(cover, soft_step(ndimage.gaussian_filter(cover, radius * random.uniform(0.05, 0.3)) - 0.55, 0.1))
+    thickness = 1 - random.uniform(0, 0.6) * (1 - ndimage.gaussian_filter(cover, radius * random.uniform(0.15, 0.5)))
+    thickness *= (size / radius).clip(max=1.2) ** random.uniform(0, 0.8)  # Small ones are paler.
+    canvas.paint(colour, ndimage.gaussian_filter(cover * thickness, radius * random.uniform(0, 0.15)))
+    labels[out < 1] = ids[out < 1] + max(0, labels.max())
+
+
+def territories(canvas: Canvas, colonies: np.ndarray, ragged: float, oblong: bool = False) -> tuple[np.ndarray, ...]:
+    """Find each pixel's nearest colony, the offset from its centre in radii, and its radius.
+
+    ``oblong`` colonies are lenses, as those inside a poured plate are.
+    """
+    shape = canvas.radius.shape
+    ids, nearest = np.zeros(shape, np.int32), np.full(shape, 9, np.float32)
+    down, across, size = np.full(shape, 9, np.float32), np.zeros(shape, np.float32), np.full(shape, 9, np.float32)
+    for label, (row, column, radius) in enumerate(colonies.tolist(), start=1):
+        box = tuple(slice(max(0, int(c - 2.6 * radius - 2)), max(0, int(c + 2.6 * radius + 3))) for c in (row, column))
+        y, x = canvas.upright((canvas.rows[box] - row) / radius, (canvas.columns[box] - column) / radius)
+        angle = np.arctan2(y, x)
+        waves = canvas.random.normal(0, ragged, 3).tolist()
+        swell = 1 + sum(wave * np.cos((k + 2) * angle + 700 * wave) / (1 + k / 2) for k, wave in enumerate(waves))
+        if oblong:
+            swell = swell / np.hypot(1, canvas.random.uniform(0, min(2, radius / 2)) * np.cos(angle + 700 * waves[0]))
+        y, x = y / swell, x / swell
+        out = np.sqrt(y * y + x * x)
+        mine = out < nearest[box]
+        nearest[box][mine], down[box][mine], across[box][mine] = out[mine], y[mine], x[mine]
+        ids[box][mine], size[box][mine] = label, radius
+    return ids, down, across, size
+
+
+def _glints(canvas: Canvas, down: np.ndarray, across: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Lamps mirrored in the dome: spots, streaks or a ring light."""
+    random = canvas.random
+    width = np.maximum(random.uniform(0.05, 0.18), 0.6 / size)
+    if canvas.chance(0.15):
+        return np.exp(-(((np.sqrt(down**2 + across**2) - random.uniform(0.3, 0.7)) / width) ** 2))
+    glints = np.zeros_like(down)
+    for angle in canvas.light + np.array([0, *random.uniform(0, 2 * np.pi, random.choice([0, 0, 1, 3]))]):
+        sine, cosine = float(np.sin(angle)), float(np.cos(angle))
+        along, beside = down * sine + across * cosine - random.uniform(0.1, 0.97), down * cosine - across * sine
+        glints += np.exp(-((along / canvas.between(0.7, 2)) ** 2 + (beside / canvas.between(0.7, 2.5)) ** 2) / width**2)
+    return glints
+
+
+def grow_lawn(canvas: Canvas, labels: np.ndarray, colour: np.ndarray, label: int) -> None:
+    """Confluent growth: a grainy sheet with scalloped edges and gaps."""
+    random, grain = canvas.random, canvas.between(4.5, 14)
+    field = canvas.clouds(canvas.between(5, 25) * canvas.mm) + random.uniform(0.05, 0.5) * canvas.clouds(grain)
+    cover = soft_step(field + random.uniform(-0.2, 1.6), 0.05) * soft_step(canvas.agar_edge - canvas.radius, 0.003)
+    texture = random.uniform(0.1, 0.35) * np.abs(canvas.clouds(grain))
+    canvas.paint(colour, cover * (1 - texture))
+    labels[cover > 0.5] = label
+
+
+def grow_streaks(canvas: Canvas, labels: np.ndarray, agar: np.ndarray) -> None:
+    """Growth along the strokes of a loop: colonies so close that they run together."""
+    random, radius = canvas.random, canvas.between(0.25, 1.2) * canvas.mm
+    heading, places = random.uniform(0, 7), []
+    for _ in range(random.integers(1, 4)):
+        steps = np.arange(-canvas.side, canvas.side, radius * random.uniform(0.5, 1))
+        line = complex(*canvas.somewhere()) + steps * np.exp(1j * (heading + random.normal(0, 0.15)))
+        places.append(np.c_[line.real, line.imag] + random.normal(0, 0.25 * radius, (len(line), 2)))
+    centres = np.concatenate(places)
+    centres = centres[((centres > 0) & (centres < canvas.side - 1)).all(axis=1)]
+    centres = centres[canvas.radius[tuple(centres.T.astype(int))] < canvas.agar_edge]
+    if len(centres):
+        grown, colonies = np.zeros_like(labels), np.c_[centres, radius * random.uniform(0.75, 1.2, len(centres))]
+        grow_matt(canvas, grown, colonies, colony_colour(canvas, agar, radius, stark=canvas.chance(0.5)))
+        labels[grown > 0] = UNRESOLVED

@@ -1,0 +1,202 @@
+"""Composes one simulated plate, or a window onto one, and photographs it."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from ....io.annotations.masks import UNRESOLVED
+from . import clutter, vessel
+from .canvas import Canvas
+from .colonies import AGAR_MM2, colony_colour, grow_lawn, grow_matt, grow_species, grow_streaks, scatter
+from .cut_outs import paste_cut_outs
+
+MOST_COLONIES = 1500
+CROWDED_PATCH = 5000  # Colonies a plate, at the density that parts of a badly spread one reach.
+Chances = Mapping[Callable[[Canvas], None], float]
+UNDER_COLONIES: Chances = {
+    clutter.add_print: 0.3,
+    clutter.add_pen: 0.15,
+    clutter.add_grid: 0.04,
+    clutter.add_glare: 0.08,
+}
+OVER_COLONIES: Chances = {
+    clutter.add_scratches: 0.15,
+    clutter.add_nicks: 0.15,
+    clutter.add_crumbs: 0.2,
+    clutter.add_grain: 0.3,
+    clutter.add_sheen: 0.15,
+    clutter.add_reflection: 0.12,
+    clutter.add_room: 0.2,
+}
+
+
+class RealPlate(NamedTuple):
+    """A labelled colour photo at the scale of the drawn plates, each pixel's radius, and the agar's colour."""
+
+    photo: Image.Image
+    labels: Image.Image
+    radius: Image.Image
+    agar: np.ndarray
+
+
+class SimulatedPlate(NamedTuple):
+    """An 8-bit (3, rows, columns) photo, its labels, each pixel's radius (1 on the rim) and the median colour."""
+
+    pixels: np.ndarray
+    labels: np.ndarray
+    radius: np.ndarray
+    median: np.ndarray
+    decoys: np.ndarray
+    """Where clutter looks most like a small colony."""
+
+
+def simulate_plate(
+    random: np.random.Generator,
+    dish_pixels: int = 1024,
+    window: int | None = None,
+    cut_outs: Sequence[np.ndarray] = (),
+    clean: bool = False,
+    stark: bool = False,
+) -> SimulatedPlate:
+    """Draw a plate.
+
+    Args:
+        random: the source of every choice.
+        dish_pixels: the dish's diameter.
+        window: draw only a square of this side, somewhere on the dish.
+        cut_outs: real colonies to use beside drawn ones.
+        clean: 20 to 1,000 small round colonies of one kind, and no clutter.
+        stark: colonies are plain to see, and on a whole plate touch only by chance.
+    """
+    side = window or round(1.15 * dish_pixels)
+    offset = dish_pixels / 2 * random.random() ** 0.5 * np.exp(1j * random.uniform(0, 2 * np.pi)) if window else 0j
+    canvas = Canvas(random, side, dish_pixels, side / 2 + np.array([offset.real, offset.imag]))
+    if window and canvas.chance(0.15):
+        canvas.coarseness = canvas.between(1.3, 3.6)
+    agar = vessel.pour_agar(canvas)
+    mess = 0 if clean else 1 if window else 2.5
+    if canvas.chance(mess * 0.15):
+        vessel.show_backdrop(canvas)
+    vessel.add_rim(canvas, inner=True)
+    _add_by_chance(canvas, UNDER_COLONIES, mess)
+    labels, bare = np.zeros(canvas.radius.shape, np.int32), canvas.pixels.copy()
+    median = _grow(canvas, labels, agar, cut_outs, clean, stark, windowed=window is not None)
+    if not clean and labels.max() > 0 and canvas.chance(0.5):
+        clutter.add_mirror_images(canvas, canvas.pixels - bare)
+    vessel.add_rim(canvas, inner=False)
+    if canvas.chance(mess * 0.5):
+        vessel.add_mouldings(canvas)
+    _add_clutter(canvas, mess)
+    vessel.add_bench(canvas)
+    vessel.light_unevenly(canvas)
+    return SimulatedPlate(photograph(canvas), labels, canvas.radius, median, canvas.decoys & (labels == 0))
+
+
+def simulate_on_photo(
+    random: np.random.Generator, real: RealPlate, dish_pixels: int, window: int, cut_outs: Sequence[np.ndarray] = ()
+) -> SimulatedPlate:
+    """Take a window of a real plate, with its rim, pen and dust; give it other colours; and draw more on it."""
+    canvas = Canvas(random, window, dish_pixels, np.zeros(2))
+    size = np.array(real.photo.size)
+    side = min(window * canvas.between(0.6, 1.5), size.min())
+    corner = random.uniform(0, size - side)
+    box = (*corner, *(corner + side))
+    photo = np.asarray(real.photo.resize((window,) * 2, Image.Resampling.BILINEAR, box), np.float32) / 255
+    labels, canvas.radius = (
+        np.array(plane.resize((window,) * 2, Image.Resampling.NEAREST, box)) for plane in (real.labels, real.radius)
+    )
+    agar = vessel.pour_agar(canvas) if canvas.chance(0.6) else real.agar
+    mixing = np.eye(3)[random.permutation(3) if canvas.chance(0.4) else slice(None)] + random.normal(0, 0.1, (3, 3))
+    gain = canvas.between(0.3, 1.3) * (-1 if canvas.chance(0.8 * agar.mean() ** 2) else 1)
+    canvas.pixels[:] = (agar + (photo - real.agar) @ (gain * mixing).astype(np.float32)).clip(0, 1)
+    canvas.agar_edge, canvas.faintest = 0.86, 0.15 * abs(gain)
+    _add_by_chance(canvas, UNDER_COLONIES, 0.5)
+    median = _grow(canvas, labels, agar, cut_outs, False, False, True) if canvas.chance(0.6) else agar
+    _add_clutter(canvas, 0.4)
+    return SimulatedPlate(photograph(canvas), labels, canvas.radius, median, canvas.decoys & (labels == 0))
+
+
+def _add_by_chance(canvas: Canvas, kinds: Chances, mess: float) -> None:
+    for add, probability in kinds.items():
+        if canvas.chance(mess * probability):
+            add(canvas)
+
+
+def _add_clutter(canvas: Canvas, mess: float) -> None:
+    _add_by_chance(canvas, OVER_COLONIES, mess)
+    if canvas.chance(mess * 0.22):
+        clutter.add_bubbles(canvas, condensation=canvas.chance(0.3))
+    if canvas.chance(mess * (0.3 if canvas.smallest > 0.4 * canvas.mm else 0.04)):
+        clutter.add_dust(canvas)
+
+
+def _grow(
+    canvas: Canvas,
+    labels: np.ndarray,
+    agar: np.ndarray,
+    cut_outs: Sequence[np.ndarray],
+    clean: bool,
+    stark: bool,
+    windowed: bool,
+) -> np.ndarray:
+    """Paint colonies and add them to ``labels``. Returns the plate's median colour."""
+    median, least = agar, 0.3 * canvas.coarseness
+    kinds = 1 if clean else canvas.random.choice(3, p=[0.1, 0.68, 0.22])
+    ranges = [(max(0.6, least), 2.5), (least, 12), (2.5, 10)]
+    widths = [
+        canvas.between(*ranges[0 if clean else canvas.random.choice(3, p=[0.28, 0.57, 0.15])]) for _ in range(kinds)
+    ]
+    for width in sorted(widths, reverse=True):
+        radius, area = width * canvas.mm / 2, np.pi * width**2 / 4
+        limit = MOST_COLONIES if not clean else CROWDED_PATCH if windowed else 1000
+        most = min(limit, (0.25 if clean else 0.9) * AGAR_MM2 / area)
+        # A window onto a sparse plate teaches little, so windows favour dense ones.
+        per_plate = canvas.between(most / 14 if windowed else min(20, most / 2), most)
+        colonies, colour = (
+            scatter(canvas, radius, per_plate, windowed or not stark),
+            colony_colour(canvas, agar, radius, stark),
+        )
+        if len(colonies) and cut_outs and 3 < radius < 25 and canvas.chance(0.2):
+            paste_cut_outs(canvas, labels, colonies, cut_outs, agar)
+        elif len(colonies) and width < 4 and canvas.chance(0.35):
+            grow_matt(canvas, labels, colonies, colour)
+        elif len(colonies):
+            grow_species(canvas, labels, colonies, colour, agar)
+            median = colour if per_plate * area > 0.65 * AGAR_MM2 else median
+    if windowed and not clean and canvas.chance(0.04):
+        colour, covers_most = colony_colour(canvas, agar, 2, stark=True), canvas.chance(0.5)
+        # A lawn of the plate's median colour is just like grainy agar, so the flags judge it and not the network.
+        grow_lawn(canvas, labels, colour, 0 if covers_most else UNRESOLVED)
+        median = colour if covers_most else median
+    if windowed and not clean and canvas.chance(0.04):
+        grow_streaks(canvas, labels, agar)
+    return median
+
+
+def photograph(canvas: Canvas) -> np.ndarray:
+    """Add a camera's blur, noise, sharpening and compression, and return 8-bit (3, rows, columns) pixels."""
+    random = canvas.random
+    pixels = ndimage.gaussian_filter(
+        canvas.pixels, canvas.between(0.3, 1.5 if canvas.chance(0.3) else 0.7), axes=(0, 1), truncate=3
+    )
+    if canvas.coarseness > 1:
+        small = (round(canvas.side / canvas.coarseness),) * 2
+        planes = [Image.fromarray(pixels[..., c]).resize(small, Image.Resampling.BILINEAR) for c in range(3)]
+        pixels = np.stack([np.asarray(plane) for plane in planes], -1)
+    grain = random.standard_normal((*pixels.shape[:2], 3 if canvas.chance(0.4) else 1), dtype=np.float32)
+    if canvas.chance(0.18):  # A cheap camera in dim light.
+        grain = ndimage.gaussian_filter(grain, random.uniform(0, 0.8), axes=(0, 1)) * canvas.between(2, 4)
+    pixels += canvas.between(0.0015, 0.014) * grain
+    if canvas.chance(0.3):  # Phones sharpen.
+        pixels += random.uniform(0.2, 1) * (pixels - ndimage.uniform_filter(pixels, 3, axes=(0, 1)))
+    photo = Image.fromarray((pixels.clip(0, 1) * 255 + 0.5).astype(np.uint8))
+    if canvas.chance(0.6):
+        file = io.BytesIO()
+        photo.save(file, "JPEG", quality=int(random.integers(55, 98)), subsampling=int(random.choice([0, 2])))
+        photo = Image.open(file)
+    photo = photo.resize((canvas.side,) * 2, Image.Resampling.BILINEAR)
+    return np.ascontiguousarray(np.moveaxis(np.asarray(photo), -1, 0))

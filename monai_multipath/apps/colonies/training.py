@@ -1,0 +1,131 @@
+"""Drawn plates, as training crops and as validation images."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Compose
+from PIL import Image
+
+from ...core.settings import Settings
+from ...datasets.truth import Truth, load_truth
+from ...io.annotations.masks import numbered
+from ...io.images.files import read_image
+from ...io.images.picture import Picture
+from ...postprocessing.depth import WEIGHT_RANGE
+from ...preprocessing.grid import DISH_MARGIN
+from ...preprocessing.intensity import against_agar
+from ...preprocessing.preparing import Prepared, preprocess
+from ...training.pool import ItemPool
+from ...transforms.crops import PLANES, training_transform
+from ...transforms.files import Item
+from ...transforms.preprocessing import MakeTargetsd, make_targets
+from .simulation import cut_out_colonies, simulate_plate
+from .simulation.plate import RealPlate, simulate_on_photo
+
+SIMULATED_NAME = "simulated {}"
+EVERYDAY_SHARE = 0.2  # With fewer, chains of dark colonies pass for print.
+ON_PHOTO_SHARE = 0.25
+MOST_REAL_PLATES = 40
+# Drawing a window takes longer than learning from it, so each serves several draws, among this many others.
+WINDOWS_AT_ONCE, DRAWS_A_WINDOW = 96, 4
+# Where whole plates must be drawn, this many serve at a time, for this many crops.
+PLATES_AT_ONCE, CROPS_FROM_THEM = 8, 1024
+
+
+def simulated_item(settings: Settings, seed: int, number: int) -> Item:
+    """Draw a whole plate to validate on. Every second one has no clutter."""
+    random = np.random.default_rng([seed, number, 1])
+    plate = simulate_plate(random, settings.dish_pixels or 0, clean=number % 2 == 0, stark=number % 4 == 0)
+    labels = numbered(plate.labels)
+    image, truth = Picture(plate.pixels, rgb=True), Truth(int(labels.max()), labels)
+    return {"name": SIMULATED_NAME.format(number), "image": image, "truth": truth}
+
+
+class SimulatedPlates:
+    """Draw training crops of plates, prepared and augmented as the real ones are.
+
+    Their colonies have no class, so they teach a model of several classes only where colonies are.
+
+    Args:
+        share: of a run's crops.
+        settings: the model's.
+        transform: the random transforms of the real crops.
+        data: the real plates' datalist. They serve as backgrounds, and their colonies are cut out and used beside drawn
+            ones.
+        seed: the run's.
+    """
+
+    def __init__(
+        self, share: float, settings: Settings, transform: Compose, data: Sequence[Item] = (), seed: int = 0
+    ) -> None:
+        self.share, self.settings, self.transform = share, settings, training_transform(transform)
+        self.cases, self._pool = [item["case"] for item in data][:MOST_REAL_PLATES], ItemPool(seed)
+
+    def crop(self, random: np.random.Generator, draw: int) -> Any:
+        """Draw crop number ``draw``."""
+        settings = self.settings
+        # Only the difference from the agar can be worked out from a window; all else depends on the whole photo.
+        transformed = settings.transforms_before or settings.transforms_after or settings.resize
+        if settings.normalisation.method == "plate" and not transformed:
+            return self.transform(self._pool.draw(random, draw // DRAWS_A_WINDOW, WINDOWS_AT_ONCE, self._window))
+        first = draw // CROPS_FROM_THEM * PLATES_AT_ONCE
+        return self.transform(self._pool.draw(random, first, PLATES_AT_ONCE, self._whole_plate))
+
+    @cached_property
+    def _real(self) -> tuple[list[RealPlate], list[np.ndarray]]:
+        """The 8-bit plates on the working grid, and the colonies cut out of the coloured ones."""
+        plates, cut_outs = [], []
+        for case in self.cases:
+            picture = read_image(case.image)
+            labels = load_truth(case, picture, self.settings.labels, self.settings.class_values).labels
+            if labels is not None and picture.pixels.dtype == np.uint8 and (picture.rgb or len(picture.pixels) == 1):
+                cut_outs += cut_out_colonies(picture.pixels, numbered(labels.clip(0))) if picture.rgb else []
+                plates.append(_on_the_grid(picture, labels, preprocess(picture, self.settings)))
+        return plates, cut_outs
+
+    def _window(self, random: np.random.Generator) -> Item:
+        settings, everyday, (real, cut_outs) = self.settings, random.random() < EVERYDAY_SHARE, self._real
+        dish_pixels = round((settings.dish_pixels or 0) * settings.scale * random.uniform(0.9, 1.08))
+        if real and random.random() < ON_PHOTO_SHARE:
+            plate = simulate_on_photo(random, real[random.integers(len(real))], dish_pixels, settings.crop[0], cut_outs)
+        else:
+            plate = simulate_plate(random, dish_pixels, settings.crop[0], cut_outs, clean=everyday, stark=everyday)
+        photo, median = plate.pixels / np.float32(255), plate.median
+        monochrome = random.random() < 0.06 and np.ptp(photo.mean(axis=0)) > 0.25
+        if monochrome or settings.channels == 1:
+            photo = np.broadcast_to(photo.mean(axis=0), (settings.channels, *photo.shape[1:]))
+            median = np.full(settings.channels, median.mean())
+        image = against_agar(photo, median)
+        if random.random() < 0.9:  # The rest are photos in which no dish was found.
+            image *= plate.radius < DISH_MARGIN * random.uniform(0.96, 1.08)
+        diameter = settings.object_diameter if settings.counting == "separate" else None
+        targets = make_targets(plate.labels, None, settings.classes, diameter, np.ones(2))
+        if diameter:
+            weight, peaks = targets["weight"][0].numpy(), targets["depth"][0].numpy() == 1
+            weight[plate.decoys] = WEIGHT_RANGE[1]  # As much as a pinpoint colony, or every dot would pass for one.
+            # Where a colony's middle lies beyond the window, its depth cannot be told from the part that is drawn.
+            peaks[1:-1, 1:-1] = False
+            weight[np.isin(plate.labels, plate.labels[peaks])] = 0
+        return targets | {"image": torch.from_numpy(image), "is_crop": True}
+
+    def _whole_plate(self, random: np.random.Generator) -> Item:
+        settings, everyday = self.settings, random.random() < EVERYDAY_SHARE
+        plate = simulate_plate(random, settings.dish_pixels or 0, None, self._real[1], everyday, everyday)
+        prepared = preprocess(Picture(plate.pixels, rgb=True), settings.model_copy(update={"blend_channels": True}))
+        targets = MakeTargetsd(settings.classes, settings.counting == "separate", settings.object_diameter)
+        item = targets({"prepared": prepared, "truth": Truth(int(plate.labels.max()), plate.labels)})
+        item["image"] = torch.from_numpy(prepared.image.astype(np.float32))
+        return {key: item[key] for key in (*PLANES, "spots") if key in item}
+
+
+def _on_the_grid(picture: Picture, labels: np.ndarray, prepared: Prepared) -> RealPlate:
+    grid, dish = prepared.grid, prepared.dish
+    photo = np.broadcast_to(np.stack([grid.to_working(plane) for plane in picture.pixels], -1), (*grid.shape, 3))
+    radius = dish.radius_at(*grid.image_positions()) if dish else np.zeros(grid.shape)
+    agar = np.median(photo[::4, ::4][radius[::4, ::4] <= max(0.8, radius[::4, ::4].min())], axis=0) / 255
+    ids = labels[grid.window][grid.nearest_pixels(1)]
+    pixels, radius = photo.round().astype(np.uint8), radius.astype(np.float32)
+    return RealPlate(Image.fromarray(pixels), Image.fromarray(ids), Image.fromarray(radius), agar)

@@ -1,0 +1,190 @@
+"""Writing all that follows from a results folder's record and corrections: tables, the page, labels and outlines."""
+
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import __version__
+from ...io.annotations.writers import write_geojson, write_rois
+from ...io.images.files import read_image, write_labels
+from ...io.tables.csv_writer import csv_bytes, table_bytes
+from ...io.tables.workbook_writer import write_workbook
+from ...preprocessing.stacks import projected
+from ...results import tables
+from ...results.corrected import Corrected
+from ...results.current import CurrentResults
+from ...results.folder import ResultsFolder
+from ...results.inputs import original_of
+from ...results.journal import Edit
+from ...results.record import FORMAT_VERSION, Entry, Shared, file_key
+from ...results.reviewed import can_teach, write_examples, write_list
+from ...utils.errors import counted
+from ...utils.files import sha256_of, write_json
+from ..colonies.cfu.tables import SampleTables, rule_title, sample_tables
+from .films import write_label_stacks
+from .predictions import Report
+from .summaries import samples_note, summary_of
+
+EXPORTED_FILE = "exported.json"
+MOST_SAID = 12  # Notes, in the terminal.
+
+
+class Outputs(NamedTuple):
+    """The rows of ``counts.csv``, and lines that sum the results up."""
+
+    rows: list[dict[str, Any]]
+    lines: list[str]
+
+
+def write_outputs(folder: ResultsFolder, current: CurrentResults | None = None) -> Outputs:
+    """Bring an open folder's files up to date. ``current`` saves reading it again, if no other thread uses that."""
+    current = current or CurrentResults(folder.path)
+    current.refresh()
+    shared = current.shared()
+    assert shared
+    entries = current.entries(shared)
+    exported = _write_corrected_images(folder, current, entries, shared)
+    rows, cfu = tables.count_rows(entries, shared), sample_tables(entries, shared)
+    sheet = {
+        "rule": rule_title(shared),
+        "countable": shared.countable_range,
+        "plates": list(map(asdict, shared.platings)),
+    }
+    more = (sheet if shared.platings else {}) | {"passed_over": [note.text for note in shared.passed_over]}
+    run, notes = tables.run_summary(shared.method, entries, **more), tables.note_rows(entries, shared)
+    listed = {**cfu._asdict(), "counts": rows, "notes": notes, "corrections": _correction_rows(current)}
+    for name, lines in listed.items():
+        if lines:
+            with folder.writing(f"{name}.csv") as path:
+                path.write_bytes(table_bytes(lines))
+        else:
+            folder.remove(f"{name}.csv")
+    with folder.writing("run.json") as path:
+        path.write_bytes(json.dumps(run, indent=2).encode())
+    with folder.writing("results.xlsx") as path:
+        write_workbook(path, {name.title(): lines for name, lines in listed.items() if lines} or {"Counts": []})
+    # Each image's record is read once, for its objects and its part of the page, which waits in a file.
+    columns = tables.object_columns([entry for entry in entries if entry.method], shared)
+    with tempfile.TemporaryFile(dir=folder.staging) as cards:
+        report = Report(entries, shared, cards)
+        with folder.writing("objects.csv") as path, path.open("wb") as file:
+            file.write(csv_bytes([columns]))
+            for entry in (entry for entry in entries if entry.method):
+                corrected = current.corrected(entry.name)
+                file.write(tables.object_lines(entry, corrected.objects, columns))
+                report.add(entry, corrected)
+        with folder.writing("report.html") as path:
+            report.write(path, cfu, run)
+    write_label_stacks(folder, entries)
+    write_json(current.record.path / EXPORTED_FILE, {"state": _state(current), "images": exported})
+    return Outputs(rows, _summary(entries, shared, cfu, notes))
+
+
+def is_up_to_date(current: CurrentResults) -> bool:
+    """Tell whether the folder's files follow its latest result and correction. After a crash they may not."""
+    return current.record.shared() is None or _exported(current).get("state") == _state(current)
+
+
+def _state(current: CurrentResults) -> str:
+    entries = [(entry.name, entry.date, entry.error) for entry in current.stored.values()]
+    return file_key(json.dumps([__version__, FORMAT_VERSION, len(current.journal.edits), entries]))
+
+
+def _exported(current: CurrentResults) -> dict[str, Any]:
+    try:
+        return {"images": {}} | json.loads((current.record.path / EXPORTED_FILE).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {"images": {}}  # Everything is written anew.
+
+
+def _write_corrected_images(
+    folder: ResultsFolder, current: CurrentResults, entries: Sequence[Entry], shared: Shared
+) -> dict[str, Any]:
+    """Write the files of each image whose corrections changed, or that a job has written anew. Returns their state."""
+    before, after = _exported(current)["images"], dict[str, Any]()
+
+    def state_of(entry: Entry) -> list[Any]:
+        files = [sha256_of(path) for name in entry.files if (path := folder.path / name).is_file()]
+        edits = [edit.number for edit in current.edits(entry.name)]
+        return [edits, entry.path, can_teach(entry), files, entry.method and entry.method.options]
+
+    for entry in current.discarded():
+        after[entry.key] = {}
+        for name in entry.files if entry.method and current.corrected(entry.name).geometry else ():
+            folder.remove(name)
+    for entry in entries:
+        if not entry.method or not (entry.key in before or current.edits(entry.name)):
+            continue
+        after[entry.key] = before.get(entry.key, {})
+        if after[entry.key].get("state") != state_of(entry) and (corrected := current.corrected(entry.name)).geometry:
+            labels = corrected.labels()
+            _write_files(folder, entry, corrected, labels, shared)
+            examples = write_examples(folder.path, entry, corrected, labels, shared) if can_teach(entry) else []
+            after[entry.key] = {"state": state_of(entry), "examples": examples}
+    if after:
+        write_list(folder.path, [line for each in after.values() for line in each.get("examples", ())], shared.classes)
+    return after
+
+
+def _write_files(folder: ResultsFolder, entry: Entry, corrected: Corrected, labels: np.ndarray, shared: Shared) -> None:
+    assert corrected.geometry
+    values = corrected.classes_of(labels) if shared.writes_classes else labels
+    where: Any = corrected.geometry.orientation, entry.frame, corrected.details.get("frame_axis", "t")
+    for name in entry.files:
+        with folder.writing(name) as path:
+            if name.startswith("rois/"):
+                write_rois(path, labels, *where)
+            elif name.startswith("geojson/"):
+                write_geojson(path, labels, corrected.objects, corrected.unit, shared.classes, *where)
+            elif folder.is_ours(name):  # It has the image's pixel size and position.
+                write_labels(path, values, read_image(folder.path / name, as_labels=True), folder.path / name)
+            elif source := original_of(entry, folder.path):
+                write_labels(path, values, projected(read_image(source), corrected.options.get("stack")), source.path)
+            else:
+                write_labels(path, values, corrected.geometry.blank())
+
+
+def _correction_rows(current: CurrentResults) -> list[dict[str, Any]]:
+    names = {entry.key: entry.name for entry in current.stored.values()}
+    return [
+        {
+            "number": edit.number,
+            "time": edit.time,
+            "image": names.get(edit.image, edit.image),
+            "action": f"{edit.action} {edit.target}" if edit.target else edit.action,
+            "objects_removed": len(edit.remove),
+            "objects_added": len(edit.add),
+            "setting": _setting(edit),
+        }
+        for edit in current.journal.edits
+        if not edit.by_job
+    ]
+
+
+def _setting(edit: Edit) -> str:
+    """The values of an edit that a person could read."""
+    values: Any = edit.values
+    if "least_diameter" in values:
+        return tables.filter_in_words(
+            values | dict(zip(("least_diameter", "unit"), values["least_diameter"], strict=True))
+        )
+    plain = [f"{name} {value}" for name, value in values.items() if isinstance(value, str | int | float)]
+    return values["sheet"]["name"] if "sheet" in values else ", ".join(plain)
+
+
+def _summary(entries: Sequence[Entry], shared: Shared, cfu: SampleTables, notes: Sequence[dict[str, Any]]) -> list[str]:
+    lines, images = [summary_of(entries, shared)], {row["note"]: row["image"] for row in notes}
+    said = Counter((row["note"], row["flag"]) for row in notes)
+    for (text, is_flag), count in sorted(said.items(), key=lambda item: -item[0][1])[:MOST_SAID]:
+        about = f" ({images[text] if count == 1 else counted(count, 'image')})" * bool(images[text])
+        lines.append(f"{'To check' if is_flag else 'Note'}: {text}{about}.")
+    lines += [f"notes.csv has {len(said) - MOST_SAID:,} more."] * (len(said) > MOST_SAID)
+    for row in cfu.samples:
+        result = f"{row['result']} CFU/mL" if row["cfu_per_ml"] else row["result"] or "no result"
+        lines.append(f"{row['sample']}: {result}" + f" (to check: {row['flags']})" * bool(row["flags"]))
+    return lines + [samples_note(entries, shared)] * bool(cfu.samples)

@@ -1,0 +1,150 @@
+"""A folder's own images and its model, each loaded when it is first needed and kept for the images in view."""
+
+import io
+import json
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from ...core.options import PredictorOptions, TallyOptions
+from ...inference.predictor import Predictor, Seen
+from ...io.annotations.polygons import Patch
+from ...io.images.files import read_image
+from ...io.images.picture import Picture
+from ...measure.regions import Layout, Vessel
+from ...measure.segmentation import Segmentation
+from ...preprocessing.stacks import projected
+from ...results.inputs import original_of
+from ...results.record import Entry, Method, Shared
+from ...results.reviewed import models_of
+from ...utils.errors import UserError
+from ..colonies.detection.dish import Dish
+from ..reports.drawing import preview, with_segmented_shown
+from .outlining import outline_in_maps
+
+LARGEST_SIDE = 4096
+PATIENCE = 2.0  # Seconds that a click waits for the model, before it gets a fitted disc.
+
+
+def predictor_options(method: Method) -> dict[str, Any]:
+    """Return the options that made a result, for making more alike. A folder cannot ask that its model be trusted."""
+    known = (PredictorOptions().values() | TallyOptions().values()).keys() - {"trust", "device"}
+    return {name: value for name, value in method.options.items() if name in known}
+
+
+class Originals:
+    """Reads the images that a results folder was made from, and only files that are unchanged since.
+
+    Args:
+        results: the folder.
+    """
+
+    def __init__(self, results: Path) -> None:
+        self.results, self._thread = results, ThreadPoolExecutor(1)
+        self._maps: tuple[object, Future[tuple[Predictor, Seen]]] | None = None
+        self._read, self._shown = lru_cache(2)(self._read_file), lru_cache(2)(self._show_file)
+        self._predictor = lru_cache(1)(_load)
+
+    def picture(self, entry: Entry) -> Picture | None:
+        """Read an entry's image, or its projection, unless its file has gone or changed."""
+        return self._read(_File.of(entry))
+
+    def jpeg(
+        self, entry: Entry, box: Sequence[int] | None, side: int, channel: int | None = None, index: int | None = None
+    ) -> bytes | None:
+        """Draw the part of an image within left, top, right and bottom, with at most ``side`` pixels a side.
+
+        Of a stack it is the slice at ``index``, by default the middle one.
+        """
+        image = self._shown(_File.of(entry), channel, index)
+        if image is None:
+            return None
+        left, top, right, bottom = np.clip(box or (0, 0, *image.size), 0, image.size * 2).tolist()
+        if right <= left or bottom <= top:
+            raise UserError("That part lies outside the image.")
+        zoom = min(1, min(side, LARGEST_SIDE) / max(right - left, bottom - top))
+        size, file = (max(1, round(zoom * (right - left))), max(1, round(zoom * (bottom - top)))), io.BytesIO()
+        image.resize(size, Image.Resampling.BOX, (left, top, right, bottom)).save(
+            file, "jpeg", quality=93, subsampling=0
+        )
+        return file.getvalue()
+
+    def prepare_outlines(self, entry: Entry, shared: Shared, vessel: Vessel | None) -> Future[tuple[Predictor, Seen]]:
+        """Start to run the model on an image or one of its dishes, in place of any other that is still waiting."""
+        wanted = _File.of(entry), shared.method, vessel
+        if self._maps is None or self._maps[0] != wanted:
+            if self._maps:
+                self._maps[1].cancel()
+            self._maps = wanted, self._thread.submit(self._run, entry, shared, vessel.dish if vessel else None)
+        return self._maps[1]
+
+    def outline(
+        self, entry: Entry, shared: Shared, layout: Layout, point: Sequence[float], diameter: float | None
+    ) -> Patch | None:
+        """Return the model's outline at a point, if the model can be run and sees anything there."""
+        vessel = layout.vessels[layout.nearest(np.array([point[::-1]]))[0]] if layout.vessels else None
+        future = self.prepare_outlines(entry, shared, vessel)
+        if not wait([future], PATIENCE).done or future.cancelled() or future.exception():
+            return None
+        predictor, (prepared, maps) = future.result()
+        return outline_in_maps(point, maps, prepared.grid, predictor.settings, diameter)
+
+    def count_within(self, entry: Entry, shared: Shared, dish: Dish) -> Segmentation:
+        """Count a plate anew, with the dish where a person put it."""
+        predictor, seen = self._thread.submit(self._run, entry, shared, dish).result()
+        return predictor.gather([seen])[0]
+
+    def close(self) -> None:
+        """Give up the work that has not begun."""
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    def _run(self, entry: Entry, shared: Shared, dish: Dish | None) -> tuple[Predictor, Seen]:
+        picture = self.picture(entry)
+        if picture is None:
+            raise UserError(f"The file of {entry.name} has moved or changed; add it again.")
+        options = json.dumps(predictor_options(shared.method) | {"regions": None})
+        predictor = self._predictor(models_of(self.results, shared), options)
+        prepared = predictor.prepare(picture, entry.name, dish)
+        return predictor, Seen(prepared, predictor.maps(prepared))
+
+    def _read_file(self, file: "_File") -> Picture | None:
+        entry = Entry(name="", position=0, path=file.path, sha256=file.sha256, scene=file.scene, frame=file.frame)
+        source = original_of(entry, self.results)
+        return projected(read_image(source), file.stack) if source else None
+
+    def _show_file(self, file: "_File", channel: int | None, index: int | None) -> Image.Image | None:
+        picture = self._read(file)
+        if picture is None or (channel or 0) > len(picture.pixels):
+            return None
+        slices = picture.shape[0] if len(picture.shape) > 2 else 0
+        index = min(slices // 2 if index is None else index, slices - 1) if slices else None
+        whole = (
+            Picture(picture.pixels[channel - 1 : channel]) if channel else with_segmented_shown(picture, file.channels)
+        )
+        return preview(whole, max(picture.shape), index)
+
+
+class _File(NamedTuple):
+    """What decides an entry's pixels."""
+
+    path: str
+    sha256: str
+    scene: int | None
+    frame: int | None
+    stack: Any
+    channels: tuple[int, ...]
+
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        """Take it from an entry."""
+        stack = entry.method and entry.method.options.get("stack")
+        return cls(entry.path, entry.sha256, entry.scene, entry.frame, stack, tuple(entry.channels or ()))
+
+
+def _load(models: tuple[str, ...], options: str) -> Predictor:
+    return Predictor(models, **json.loads(options))

@@ -1,0 +1,52 @@
+"""From the folds' scores to a network's figures, and the differences between networks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from ...metrics.tallies import STATISTICS
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One network on one data set: each fold's ``result.json``."""
+
+    folds: Sequence[dict[str, Any]]
+
+    @property
+    def countings(self) -> list[str]:
+        """The model's own comes first."""
+        return [counting for counting in ("separate", "components") if counting in self.folds[0]]
+
+    def by_fold(self, measure: str) -> np.ndarray:
+        """NaN where the labels cannot give the measure."""
+        metrics = [fold[self.countings[0]] for fold in self.folds]
+        if measure != "dice_all_classes":
+            return np.array([fold[measure] for fold in metrics], dtype=float)
+        background = np.array(
+            [np.array([row["background_dice"] for row in fold["per_image"]], float).mean() for fold in metrics]
+        )
+        classes = self.folds[0]["classes"]
+        return (background + (classes - 1) * self.by_fold("dice")) / classes
+
+    def counts(self, counting: str) -> np.ndarray:
+        """Return the found and the true count of every image, each from the fold that held it out."""
+        return np.array([(row["found"], row["true"]) for fold in self.folds for row in fold[counting]["per_image"]])
+
+    def pooled(self, statistic: str, counting: str) -> float:
+        """Compute a statistic of the counts over all folds' images."""
+        return STATISTICS[statistic](self.counts(counting))
+
+
+def paired_interval(differences: np.ndarray) -> tuple[float, float, float]:
+    """Return the mean difference over folds and its 95% interval.
+
+    Folds share training data, so the plain t interval is too narrow; this one has Nadeau and Bengio's correction.
+    """
+    folds = len(differences)
+    error = np.sqrt((1 / folds + 1 / (folds - 1)) * differences.var(ddof=1))
+    reach, mean = stats.t.ppf(0.975, folds - 1) * error, differences.mean()
+    return float(mean), float(mean - reach), float(mean + reach)

@@ -1,1 +1,0 @@
-"""Users' files: images, labels, annotations, folder layouts, folds and the data check."""

@@ -1,0 +1,1 @@
+"""Labelled data sets: folder layouts, folds and ground truth."""

@@ -1,0 +1,1 @@
+"""The data check, which reads every file once before training."""

@@ -1,0 +1,128 @@
+"""A case's labels in one form, whatever files they came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from skimage import measure
+
+from ..core.options import LabelKind
+from ..io.annotations.classes import ClassKey, read_object_classes
+from ..io.annotations.masks import UNKNOWN, mark_unoutlined, numbered, read_mask
+from ..io.annotations.shapes import Marks
+from ..io.images.picture import Picture
+from ..objects.outlines import fill_area, fill_polygons
+from ..utils.errors import UserError
+from .cases import Case, read_case_mask
+from .discs import fill_discs, fit_discs
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What is known of an image's objects.
+
+    Attributes:
+        count: the number of objects.
+        labels: ids from 1, or ``UNKNOWN``; absent if only the count is known.
+        classes: the class of each pixel, for data with classes; 0 on an object that has none.
+        boxes: left, top, right and bottom of each object, where ``labels`` holds only fitted discs. A dot has no size.
+        unlabelled: the pixels that a mask leaves out without regard to objects, such as whole slices.
+        object_classes: the class of each object, from 1, for data with classes; 0 for an object that has none.
+        is_regions: whether the labels are a mask of classes, whose connected regions stand for the objects.
+    """
+
+    count: int
+    labels: np.ndarray | None = None
+    classes: np.ndarray | None = None
+    boxes: np.ndarray | None = None
+    unlabelled: np.ndarray | None = None
+    object_classes: np.ndarray | None = None
+    is_regions: bool = False
+
+    def class_map(self) -> np.ndarray:
+        """Return each pixel's class, with 0 for the background."""
+        if self.labels is None:
+            raise UserError("A count alone gives no mask to train on; add boxes, dots, polygons or masks.")
+        return (self.labels > 0).astype(np.uint8) if self.classes is None else self.classes
+
+
+def load_truth(case: Case, picture: Picture, kind: LabelKind, class_values: Sequence[int]) -> Truth:
+    """Read the labels of a case whose image is ``picture``. With only one of ``class_values``, objects get no class."""
+    if case.mask is None:
+        return _from_marks(case, picture, class_values)
+    ids = read_case_mask(case, picture).pixels[0]
+    object_classes = None
+    if kind == "instances":
+        labels = numbered(ids)
+        if case.class_image and len(class_values) > 1:
+            object_classes = _class_indices(case, read_object_classes(case, labels).tolist(), class_values)
+    elif kind == "binary":
+        labels = measure.label(ids > 0)
+    else:
+        values = np.unique(ids)
+        classes = _class_indices(case, values.clip(0).tolist(), class_values)[np.searchsorted(values, ids)]
+        labels = measure.label(classes)
+        by_id = np.zeros(labels.max() + 1, np.uint8)
+        by_id[labels] = classes
+        object_classes = by_id[1:]
+    unlabelled = ids == UNKNOWN
+    labels[unlabelled] = UNKNOWN
+    if case.markers:
+        labels = mark_unoutlined(labels, read_mask(case.markers).pixels[0])
+    count, labels = max(int(labels.max()), 0), labels.astype(np.int32, copy=False)
+    truth = Truth(count, labels, unlabelled=unlabelled if unlabelled.any() else None, is_regions=kind == "classes")
+    return _with_classes(truth, object_classes)
+
+
+def _class_indices(case: Case, keys: Sequence[ClassKey], class_values: Sequence[int]) -> np.ndarray:
+    """The place of each class among the model's, from 1, and 0 for none."""
+    places: dict[ClassKey, int] = {"": 0} | {value: place for place, value in enumerate([0, *class_values])}
+    try:
+        return np.array([places[case.numbering.get(key, key)] for key in keys], np.uint8)
+    except KeyError as error:
+        file, what = case.class_image or case.mask or case.label_file, "value" if case.mask else "class"
+        raise UserError(f"{file} holds the {what} {error}, which is not among the model's classes.") from error
+
+
+def _with_classes(truth: Truth, object_classes: np.ndarray | None) -> Truth:
+    if object_classes is None or truth.labels is None:
+        return truth
+    return replace(truth, classes=np.pad(object_classes, (1, 0))[truth.labels.clip(0)], object_classes=object_classes)
+
+
+def _from_marks(case: Case, picture: Picture, class_values: Sequence[int]) -> Truth:
+    assert case.marks is not None
+    marks = case.marks.on(picture)
+    if marks.count is not None:
+        return Truth(marks.count)
+    labels, boxes, outlined = _background(marks, picture.shape), marks.extents(), len(marks.polygons)
+    fill_polygons(labels, marks.polygons)
+    classes = _class_indices(case, marks.class_names(), class_values) if len(class_values) > 1 else None
+    if outlined and outlined == marks.total:
+        visible = np.unique(labels[labels > 0]) - 1
+        return _with_classes(Truth(len(visible), numbered(labels)), None if classes is None else classes[visible])
+    discs = fit_discs(picture.pixels, boxes[outlined:])
+    fill_discs(labels, discs, outlined + 1)
+    return _with_classes(Truth(marks.total, labels, boxes=boxes), classes)
+
+
+def _background(marks: Marks, shape: tuple[int, ...]) -> np.ndarray:
+    """0 wherever objects were looked for, and ``UNKNOWN`` elsewhere."""
+    labels = np.full(shape, UNKNOWN if marks.regions else 0, np.int32)
+    for rings in marks.regions:
+        fill_area(labels, rings, 0)
+    for rings in marks.crowds:
+        fill_area(labels, rings, UNKNOWN)
+    return labels
+
+
+def without_unknown(found: np.ndarray, truth: Truth) -> np.ndarray:
+    """``found`` without the objects that lie mostly where the truth is unknown, and without pixels there."""
+    unknown = None if truth.labels is None else truth.labels == UNKNOWN
+    if unknown is None or not unknown.any():
+        return found
+    if truth.unlabelled is not None:
+        found = np.where(truth.unlabelled, 0, found)  # A cell counts for the part of it that lies in a labelled slice.
+    sizes = np.bincount(found.ravel())
+    mostly = np.bincount(found[unknown], minlength=len(sizes)) > sizes / 2
+    return np.where(unknown | mostly[found], 0, found)

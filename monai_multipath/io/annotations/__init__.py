@@ -1,0 +1,1 @@
+"""Reading and writing masks, outlines, boxes and points."""

@@ -1,0 +1,114 @@
+"""What was drawn on one image: boxes, dots and outlines, or only a count."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from ..images.picture import Picture
+from .polygons import Rings, bounds
+
+FORMS = ("polygons", "boxes", "dots")
+
+
+@dataclass
+class Marks:
+    """One image's objects, in (x, y) from the image's top left corner. :meth:`on` places them on the image.
+
+    Attributes:
+        boxes: left, top, right and bottom of each.
+        dots: x and y of each.
+        polygons: the rings of each outlined object; a ring within a ring is a hole.
+        relative: whether coordinates are shares of the image's size, as in YOLO files.
+        shape: the rows and columns that the file says the image has.
+        count: the number of objects, where only that is known.
+        crowds: areas whose objects were not marked one by one.
+        regions: if there are any, objects were marked only inside these.
+        drawn_on: the image upright, or as it is stored, which is how tools that ignore EXIF orientation show it.
+        classes: for each of ``FORMS``, the name of each mark's class, as far as :meth:`classify` has given them.
+    """
+
+    boxes: list[tuple[float, ...]] = field(default_factory=list)
+    dots: list[tuple[float, ...]] = field(default_factory=list)
+    polygons: list[Rings] = field(default_factory=list)
+    relative: bool = False
+    shape: tuple[int, int] | None = None
+    count: int | None = None
+    crowds: list[Rings] = field(default_factory=list)
+    regions: list[Rings] = field(default_factory=list)
+    drawn_on: Literal["upright", "stored"] = "upright"
+    classes: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def total(self) -> int:
+        """The number of objects that are marked or counted."""
+        return len(self.boxes) + len(self.dots) + len(self.polygons) if self.count is None else self.count
+
+    def classify(self, name: str) -> None:
+        """Give a class to the marks that were added since the last call. An empty name says that they have none."""
+        for form in FORMS:
+            names = self.classes.setdefault(form, [])
+            names += [name.strip()] * (len(getattr(self, form)) - len(names))
+
+    def without_class(self, name: str) -> "Marks":
+        """Take a class away from the marks that have it."""
+        classes = {form: ["" if own == name else own for own in names] for form, names in self.classes.items()}
+        return replace(self, classes=classes)
+
+    def class_names(self) -> list[str]:
+        """The class of every polygon, box and dot, in that order; empty for one that has none."""
+        return [name for form in FORMS for name in self.classes.get(form) or [""] * len(getattr(self, form))]
+
+    def extents(self) -> np.ndarray:
+        """Left, top, right and bottom of every polygon, box and dot, in that order."""
+        rows = [*map(bounds, self.polygons), *self.boxes, *((*dot, *dot) for dot in self.dots)]
+        return np.array(rows, dtype=float).reshape(-1, 4)
+
+    def on(self, picture: Picture) -> "Marks":
+        """Convert the marks to pixels of the upright ``picture``."""
+        marks = self.in_pixels(picture.shape)
+        if marks.drawn_on == "upright" or picture.orientation == 1:
+            return marks
+        size = np.array(picture.shape[:-3:-1])
+        marks = replace(marks, drawn_on="upright")
+        turned = marks._moved(lambda points: _turn_upright(points, picture.orientation, size))
+        # Marks that fit the photo only as they are were drawn after someone had turned it by hand.
+        return marks if marks._lie_within(size) and not turned._lie_within(size) else turned
+
+    def in_pixels(self, shape: tuple[int, ...]) -> "Marks":
+        """Convert the marks to pixels of an image of ``shape``."""
+        size = np.array(shape[:-3:-1])
+        if self.relative:
+            return replace(self._moved(lambda points: points * size), relative=False)
+        # A table of dots may give the image's width and height, which with few rows reads like boxes.
+        if self.boxes and all(np.allclose(np.subtract(box[2:], box[:2]), size) and any(box[:2]) for box in self.boxes):
+            classes = self.classes | {"boxes": [], "dots": self.classes.get("dots", []) + self.classes.get("boxes", [])}
+            return replace(self, boxes=[], dots=self.dots + [box[:2] for box in self.boxes], classes=classes)
+        return self
+
+    def _moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Marks":
+        def areas(before: list[Rings]) -> list[Rings]:
+            return [[move(ring) for ring in rings] for rings in before]
+
+        return replace(
+            self,
+            boxes=[tuple(bounds([move(np.reshape(box, (2, 2)))])) for box in self.boxes],
+            dots=[tuple(dot) for dot in move(np.reshape(self.dots, (-1, 2)))],
+            polygons=areas(self.polygons),
+            crowds=areas(self.crowds),
+            regions=areas(self.regions),
+        )
+
+    def _lie_within(self, size: np.ndarray) -> bool:
+        extents = self.extents()
+        centres = (extents[:, :2] + extents[:, 2:]) / 2
+        return bool(((centres >= 0) & (centres <= size)).all())
+
+
+def _turn_upright(points: np.ndarray, orientation: int, size: np.ndarray) -> np.ndarray:
+    """Apply an EXIF orientation to points; ``size`` is the upright width and height."""
+    if orientation in (5, 6, 7, 8):
+        points = points[:, ::-1]
+    mirrored = (orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8))
+    return np.where(mirrored, size - points, points)

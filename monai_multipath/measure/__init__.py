@@ -1,0 +1,1 @@
+"""From labelled objects to measurements and regions."""

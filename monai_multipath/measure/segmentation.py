@@ -1,0 +1,245 @@
+"""What was found in one image, and the measuring and sorting that turn its objects into that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.notes import Note, flags_among
+from ..core.options import TallyOptions
+from ..io.annotations.files import read_marks
+from ..io.annotations.shapes import Marks
+from ..io.images.picture import Picture, ball_diameter
+from ..io.tables.reading import SIZE_LIMIT
+from ..postprocessing.separating import Objects
+from ..preprocessing.channels import channels_named, has_stains, is_bright_field
+from ..preprocessing.intensity import SAMPLE_SIZE, photo_range, thinned
+from ..utils.errors import UserError, counted
+from .colours import Colours, check_names, group_colours, sample_colours
+from .intensities import (
+    automatic_threshold,
+    background_of,
+    gap_colour,
+    mean_column,
+    parse_thresholds,
+    positives,
+    usual_ring,
+)
+from .regions import Division, Layout
+from .shapes import ObjectTable, measure_objects, places_of
+
+MOST_DRAWN = 96
+REGION_FILES = (".zip", ".roi", ".geojson")
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    """What was found in one image.
+
+    Attributes:
+        labels: each object's id, from 1, at the image's own size.
+        objects: the columns of ``objects.csv`` by name, with a value for each object.
+        unit: of the lengths in ``objects``: ``um``, ``mm`` or ``px``.
+        notes: what each step left out, assumed or doubts.
+        spacing: a pixel's sides in ``unit``. Of several dishes it is the first one's.
+        layout: the dishes with their own flags, and how they are divided.
+        count_range: the least and the most that the true count is likely to be, if the model has a second look.
+        scale_diameter: the objects' usual width in pixels, if the model found its scale by it.
+        ring: the width in pixels of the ring round each object, if one was measured.
+        thresholds: by channel, the brightness above which an object is positive.
+        channels: those that were segmented, counted from 1, if not all.
+        dark_stains: the channels in which stain absorbs light, so that an object below the threshold is positive.
+    """
+
+    labels: np.ndarray
+    objects: ObjectTable
+    unit: str
+    notes: list[Note]
+    spacing: tuple[float, ...]
+    layout: Layout
+    count_range: tuple[int, int] | None = None
+    scale_diameter: float | None = None
+    ring: float | None = None
+    thresholds: dict[int, float] = field(default_factory=dict)
+    channels: list[int] | None = None
+    dark_stains: list[int] = field(default_factory=list)
+
+    @property
+    def flags(self) -> list[str]:
+        """The reasons for a person to look at the result."""
+        return flags_among(self.notes)
+
+    @property
+    def count(self) -> int:
+        """The number of objects."""
+        return len(self.objects["object"])
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of objects in each region, in reading order. An image's only region has an empty name."""
+        regions, found = self.layout.divide(places_of(self.objects))
+        return {region.name: int((found == index).sum()) for index, region in enumerate(regions)}
+
+    @property
+    def classes(self) -> np.ndarray:
+        """Each pixel's class, from 1, with 0 for the background."""
+        return Objects(self.labels, self.objects["confidence"], self.objects["class"]).class_map()
+
+
+def region_column(layout: Layout, places: np.ndarray, drops: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """Name each object's region, unless the image is counted as one. An object outside all regions has no name."""
+    regions, found = layout.divide(places, drops)
+    return {"region": np.array([*(region.name for region in regions), ""])[found]} if regions[0].name else {}
+
+
+def _is_analysis(marks: Marks) -> bool:
+    """Very many outlines within larger ones are the detections of an earlier analysis."""
+    return bool(marks.regions) and len(marks.polygons) > MOST_DRAWN
+
+
+def _without_gaps(labels: np.ndarray, picture: Picture) -> tuple[Picture, np.ndarray]:
+    """A small copy in which a mosaic's gaps look like background, and a sample of the background without them."""
+    small, background = thinned(picture.pixels, SAMPLE_SIZE // 4), background_of(labels, picture.pixels)
+    if (fill := gap_colour(background)) is not None:
+        background, small = background[:, (fill != background.T).any(axis=1)], small.copy()
+        small.T[(fill == small.T).all(axis=-1)] = np.median(background, axis=1)
+    return replace(picture, pixels=small), background
+
+
+def _absorbs(small: Picture, table: ObjectTable, background: np.ndarray) -> bool:
+    """Whether stain is dark. Grey tissue can glow all over, so there the objects must not outshine the background."""
+    if not background.size or not is_bright_field(small):
+        return False
+    if small.rgb and not small.is_grey:
+        return True
+    means = [table[mean_column(channel)] for channel in range(1, len(background) + 1)]
+    return all(
+        len(own) and np.median(own) < np.percentile(around, 84) for own, around in zip(means, background, strict=True)
+    )
+
+
+def _threshold_notes(picture: Picture, found: dict[int, float | None]) -> list[Note]:
+    notes = []
+    if chosen := [channel for channel, threshold in found.items() if threshold is not None]:
+        notes.append(Note("assumed", f"took the threshold for {channels_named(picture, chosen)} from this image"))
+    if alike := [channel for channel, threshold in found.items() if threshold is None]:
+        text = (
+            f"no positive share for {channels_named(picture, alike)} without a threshold: the objects are of one kind"
+        )
+        notes.append(Note("dropped", text))
+    return notes
+
+
+def _one_ring(rings: Sequence[np.ndarray]) -> np.ndarray:
+    """Join an area's holes and pieces to its first ring, by bridges that enclose nothing."""
+    return np.vstack([rings[0], *(part for ring in rings[1:] for part in (rings[0][:1], ring, ring[:1], rings[0][:1]))])
+
+
+class Measured(NamedTuple):
+    """An image's objects in figures. The fields are as in :class:`Segmentation`."""
+
+    table: ObjectTable
+    ring: float | None
+    thresholds: dict[int, float]
+    dark_stains: list[int]
+    notes: list[Note]
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Measures objects, and sorts them by region, colour and brightness.
+
+    Args:
+        options: the user's.
+    """
+
+    options: TallyOptions
+
+    def __post_init__(self) -> None:
+        check_names(self.options.colours or ())
+        parse_thresholds(self.options.positive or ())
+        self.drawn  # noqa: B018
+
+    @cached_property
+    def drawn(self) -> Marks | None:
+        """The regions, if they come from a file."""
+        if not self.options.regions or Division.parse(self.options.regions):
+            return None
+        path = Path(self.options.regions)
+        if path.suffix.lower() not in REGION_FILES or not path.is_file():
+            raise UserError(
+                f"The regions '{path}' are neither whole, halves, sectors:6 nor a grid such as 4x6, nor a file of "
+                "ImageJ ROIs or GeoJSON."
+            )
+        if path.stat().st_size > SIZE_LIMIT:
+            raise UserError(f"{path} is past the limit of {SIZE_LIMIT:,} bytes for regions; export only those.")
+        marks = read_marks(path)
+        if not (marks.regions or marks.polygons or marks.boxes):
+            raise UserError(f"{path} holds no outlines or boxes to take as regions.")
+        return marks
+
+    def division(self, picture: Picture) -> Division | None:
+        """Return how an image is to be divided, if the user has said so."""
+        if self.drawn is None:
+            return Division.parse(self.options.regions) if self.options.regions else None
+        marks = self.drawn.on(picture)
+        boxes = [np.reshape(box, (2, 2))[[[0, 0], [1, 0], [1, 1], [0, 1]], [0, 1]] for box in marks.boxes]
+        outlines = [*map(_one_ring, [*marks.regions, *(() if _is_analysis(marks) else marks.polygons)]), *boxes]
+        if any((outline.min(axis=0) >= picture.shape[:-3:-1]).any() for outline in outlines):
+            raise UserError(f"A region in {self.options.regions} lies outside an image of size {picture.shape}.")
+        areas = [(outline[:, ::-1] - 0.5).round(1).tolist() for outline in outlines]
+        return Division(kind="drawn", areas=areas, in_pixels=True)
+
+    def measure(
+        self, objects: Objects, picture: Picture, spacing: tuple[float, ...], layout: Layout, channels: list[int] | None
+    ) -> Measured:
+        """Measure the objects, which were segmented on ``channels``, and sort them."""
+        options, given = self.options, parse_thresholds(self.options.positive or ())
+        if given and max(given) > len(picture.pixels):
+            raise UserError(f"There is no channel {max(given)} to be positive in.")
+        small, background = _without_gaps(objects.labels, picture)
+        is_stained = not layout.is_plate and has_stains(small)
+        ring, in_ring = options.ring, options.positive_in == "ring"
+        if not ring and (is_stained or in_ring):
+            sizes = np.bincount(objects.labels[objects.labels > 0])[1:] * np.prod(np.divide(spacing, min(spacing)))
+            ring = usual_ring(ball_diameter(sizes, objects.labels.ndim))
+        table = measure_objects(objects, picture, spacing, channels, ring)
+        every = list(range(1, len(picture.pixels) + 1))
+        dark_stains = every if _absorbs(small, table, background) else []
+        # Unasked, only the stains beside the one that outlines the objects are judged.
+        judged = every if options.positive_in else [c for c in every if is_stained and [c] != channels]
+        found = {
+            c: automatic_threshold(table[mean_column(c, in_ring)], background[c - 1], c in dark_stains)
+            for c in judged
+            if c not in given
+        }
+        thresholds = {channel: value for channel, value in found.items() if value is not None} | given
+        table |= positives(table, thresholds, in_ring, dark_stains)
+        table |= self._colours(objects.labels, picture, table, layout) | region_column(layout, places_of(table))
+        notes = _threshold_notes(picture, found) if len(objects) else []
+        if thresholds and dark_stains:
+            notes.append(Note("assumed", "took the image for bright field, so objects below a threshold are positive"))
+        if self.drawn and (unused := len(self.drawn.dots) + len(self.drawn.polygons) * _is_analysis(self.drawn)):
+            notes.append(
+                Note("dropped", f"passed over {counted(unused, 'mark')} among the regions: dots or detections")
+            )
+        return Measured(table, ring, thresholds, dark_stains, notes)
+
+    def _colours(self, labels: np.ndarray, picture: Picture, table: ObjectTable, layout: Layout) -> ObjectTable:
+        """A plate's colonies are always grouped, apart for each dish or walled sector. Cells are only on request."""
+        if not picture.rgb or picture.is_grey or labels.ndim > 2:
+            if self.options.colours:
+                raise UserError("Only a flat colour image can be sorted by colour.")
+            return {}
+        colours = sample_colours(labels, picture.pixels, table, *photo_range(picture.pixels))
+        if not (layout.is_plate or self.options.colours):
+            return {"colour": colours.codes()}
+        groups = np.empty(len(colours.own), object)
+        dishes = layout.model_copy(update={"division": None}).divide(places_of(table))[1]
+        for dish in np.unique(dishes):
+            own = Colours(colours.own[dishes == dish], colours.around[dishes == dish])
+            groups[dishes == dish] = group_colours(own, self.options.colours or ())
+        return {"colour": colours.codes(), "colour_group": groups.astype(str)}

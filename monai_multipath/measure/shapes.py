@@ -1,0 +1,101 @@
+"""The object table, from which every total comes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..io.images.picture import Picture, ball_diameter
+from ..postprocessing.separating import Objects
+from ..utils.slabs import slabs
+from .intensities import channel_intensities, mean_column, ring_intensities
+
+ObjectTable = dict[str, np.ndarray]
+LENGTHS = ("diameter", "major_axis", "minor_axis")
+
+
+def doubtful_below(least_confidence: float) -> float:
+    """Return the confidence under which a counted object is shown as doubtful, from the least that a model counts."""
+    return max(0.6, least_confidence + 0.1)
+
+
+def moments(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Compute each object's number of pixels, centre and covariance, in array indices. Ids must have no gaps."""
+    count, dims = int(labels.max()) + 1, labels.ndim
+    sizes, sums, products = np.zeros(count), np.zeros((count, dims)), np.zeros((count, dims, dims))
+    for slab in slabs(labels.shape):
+        inside = labels[slab] > 0
+        ids = labels[slab][inside].astype(np.intp)
+        points = [axis.astype(float) for axis in np.unravel_index(np.flatnonzero(inside), inside.shape)]
+        points[0] += slab.start
+        sizes += np.bincount(ids, minlength=count)
+        for i in range(dims):
+            sums[:, i] += np.bincount(ids, points[i], count)
+            for j in range(i + 1):
+                products[:, i, j] += np.bincount(ids, points[i] * points[j], count)
+                products[:, j, i] = products[:, i, j]
+    centres = sums[1:] / sizes[1:, None]
+    spread = products[1:] / sizes[1:, None, None] - centres[:, :, None] * centres[:, None, :]
+    return sizes[1:], centres, spread + np.eye(dims) / 12  # A pixel is a square, not a point.
+
+
+def table_columns(dims: int) -> list[str]:
+    """List the columns that :func:`measure_objects` gives for all 2D or 3D images, whatever their channels."""
+    empty = np.zeros((1,) * dims, np.int32)
+    table = measure_objects(Objects(empty, np.zeros(0), np.zeros(0, int)), Picture(empty[None]), (1.0,) * dims)
+    return [column for column in table if not column[-1].isdigit()]
+
+
+def rescaled(table: ObjectTable, spacing: np.ndarray) -> ObjectTable:
+    """Give 2D objects the sizes that they have if a pixel of each is ``spacing`` wide."""
+    factor = spacing / np.sqrt(table["area"] / table["pixels"])
+    return table | {name: table[name] * factor for name in LENGTHS} | {"area": table["area"] * factor**2}
+
+
+def places_of(table: Mapping[str, Any]) -> np.ndarray:
+    """Return the row and the column of each object's centre."""
+    return np.column_stack([table["y"], table["x"]]).astype(float)
+
+
+def usual_size(sizes: np.ndarray) -> float:
+    """Return the size of the object that the median pixel belongs to, which specks do not move."""
+    ordered = np.sort(sizes)
+    return float(ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)])
+
+
+def measure_objects(
+    objects: Objects,
+    picture: Picture,
+    spacing: tuple[float, ...],
+    channels: Sequence[int] | None = None,
+    ring: float | None = None,
+) -> ObjectTable:
+    """Measure positions in pixels, sizes in the units of ``spacing`` and intensities in the file's own values.
+
+    ``mean_intensity`` is over ``channels``, counted from 1, or else over all. ``ring`` is a width in pixels.
+    """
+    labels, dims = objects.labels, objects.labels.ndim
+    pixels, centres, spread = moments(labels)
+    size = pixels * np.prod(spacing)
+    variances = np.linalg.eigvalsh(spread * np.outer(spacing, spacing))
+    # A volume's x, y and z are the array axes that run most nearly along the world's.
+    axes = [1, 0] if dims == 2 else np.argsort(np.abs(picture.affine[:3, :3]).argmax(axis=0), kind="stable")
+    at_edge = np.concatenate([labels.take(end, axis).ravel() for axis in range(dims) for end in (0, -1)])
+    ids, intensities = np.arange(1, len(objects) + 1), channel_intensities(labels, picture.pixels, not picture.rgb)
+    segmented = [intensities[mean_column(channel)] for channel in channels or range(1, len(picture.pixels) + 1)]
+    return {
+        "object": ids,
+        "class": objects.classes,
+        **{name: centres[:, axis] for name, axis in zip("xyz", axes, strict=False)},
+        "pixels": pixels.astype(int),
+        "area" if dims == 2 else "volume": size,
+        "diameter": ball_diameter(size, dims),
+        "major_axis": 2 * np.sqrt((dims + 2) * variances[:, -1]),
+        "minor_axis": 2 * np.sqrt((dims + 2) * variances[:, 0]),
+        "eccentricity": np.sqrt(1 - variances[:, 0] / variances[:, -1]),
+        "mean_intensity": np.mean(segmented, axis=0),
+        "touches_edge": np.isin(ids, at_edge).astype(int),
+        "confidence": objects.confidence,
+        **intensities,
+        **(ring_intensities(labels, picture.pixels, ring, spacing) if ring else {}),
+    }

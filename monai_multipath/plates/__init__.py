@@ -1,1 +1,0 @@
-"""Petri dishes: finding them, judging them, dilution arithmetic and simulated plates."""

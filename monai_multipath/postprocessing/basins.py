@@ -1,0 +1,85 @@
+"""The basins of a depth map, and joining those that no real dip divides."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+from skimage import segmentation
+
+from ..core.settings import Thresholds
+from ..utils.slabs import relabel, slabs, sums_by_label
+
+CLEAR_DIP = 0.35  # It divides objects of any size, unless the prominence is higher still.
+
+
+@dataclass(frozen=True)
+class Basins:
+    """The foreground, flooded from every peak of the depth map."""
+
+    labels: np.ndarray
+    peaks: np.ndarray
+    saddles: np.ndarray
+    """Rows of two touching basins and the highest pass between them, highest first."""
+
+    def joined(self, thresholds: Thresholds) -> tuple[np.ndarray, np.ndarray]:
+        """Turn ``labels`` into the objects' labels, in place. Returns them and the height of each object's peak."""
+        roots, new_ids = np.unique(self._roots(thresholds), return_inverse=True)
+        relabel(self.labels, new_ids.astype(np.int32))
+        return self.labels, self.peaks[roots[1:]].astype(float)
+
+    def _roots(self, thresholds: Thresholds) -> np.ndarray:
+        """For each basin, the basin with the highest peak among those it is joined to."""
+        parent, peak = list(range(len(self.peaks))), self.peaks.tolist()
+        size, prominence = sums_by_label(self.labels).tolist(), thresholds.prominence
+        usual_size = thresholds.usual_size or math.inf
+        pairs = self.saddles[:, :2].astype(int).T.tolist()
+        for lower, higher, saddle in zip(*pairs, self.saddles[:, 2].tolist(), strict=True):
+            while parent[lower] != lower:
+                parent[lower] = lower = parent[parent[lower]]
+            while parent[higher] != higher:
+                parent[higher] = higher = parent[parent[higher]]
+            if peak[lower] > peak[higher]:
+                lower, higher = higher, lower
+            dip, together = peak[lower] - saddle, size[lower] + size[higher]
+            needed = max(prominence, min(CLEAR_DIP, prominence * math.sqrt(together / usual_size)))
+            if dip < needed and lower != higher:
+                parent[lower], size[higher] = higher, together
+        roots = np.array(parent)
+        while (roots != roots[roots]).any():
+            roots = roots[roots]
+        return roots
+
+
+def flood(foreground: np.ndarray, depth: np.ndarray) -> Basins:
+    """Flood the depth map from its peaks, in slabs. A basin cut by a slab's edge has no dip there, so no seam."""
+    labels = np.zeros(foreground.shape, np.int32)
+    peaks, borders = [np.zeros(1, np.float32)], []
+    cross = ndimage.generate_binary_structure(depth.ndim, 1)
+    basins = 0
+    for slab in slabs(labels.shape):
+        inside = foreground[slab]
+        height = np.where(inside, depth[slab], -1).astype(np.float32)
+        tops = inside & (height == ndimage.maximum_filter(height, footprint=cross))
+        seeds, count = ndimage.label(tops)
+        peaks.append(np.zeros(count, np.float32))
+        peaks[-1][seeds[tops] - 1] = height[tops]
+        labels[slab] = segmentation.watershed(-height, seeds, mask=inside) + basins * inside
+        basins += count
+        with_seam = slice(max(slab.start - 1, 0), slab.stop)
+        borders.append(_saddles(labels[with_seam], depth[with_seam]))
+    saddles = np.concatenate(borders)
+    return Basins(labels, np.concatenate(peaks), saddles[np.argsort(-saddles[:, 2], kind="stable")])
+
+
+def _saddles(labels: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """Rows of two touching basins and the highest pass between them."""
+    found = []
+    for axis in range(labels.ndim):
+        ids, heights = np.moveaxis(labels, axis, 0), np.moveaxis(depth, axis, 0)
+        meet = np.nonzero((ids[:-1] != ids[1:]) & (ids[:-1] > 0) & (ids[1:] > 0))
+        found.append(np.stack([ids[:-1][meet], ids[1:][meet], np.minimum(heights[:-1][meet], heights[1:][meet])], 1))
+    passes = np.concatenate(found)
+    passes = passes[np.argsort(-passes[:, 2], kind="stable")]
+    pair = passes[:, :2].astype(np.int64)
+    return passes[np.unique(pair.min(axis=1) << 32 | pair.max(axis=1), return_index=True)[1]]

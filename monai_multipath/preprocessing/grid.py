@@ -1,0 +1,189 @@
+"""The working grid: the part, orientation and scale of an image that the network sees, and the way back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from types import ModuleType
+
+import numpy as np
+from scipy import ndimage, sparse
+
+from ..apps.colonies.detection.dish import DISH_MM, Dish
+from ..core.settings import Settings
+from ..io.images.picture import Picture, check_size
+from ..utils.slabs import slabs
+
+# The fitted rim may be a little off, so this much of its surroundings stays in view.
+DISH_MARGIN = 1.04
+BOX_SHARE, WELL_ENLARGEMENT = 1.25, 2
+MICROMETRES = {"um": 1, "mm": 1000}
+
+
+def resize(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Resize one channel to ``float32``: anti-aliased, without a shift or a dark border, and a slab at a time."""
+    if plane.shape == shape:
+        return np.array(plane, np.float32, order="C")
+    weights = [
+        _triangle(old, new) if len(shape) == 2 else _boxes_then_triangle(old, new)
+        for old, new in zip(plane.shape, shape, strict=True)
+    ]
+    # Only the first axis is quick to resample, so the others wait until the array is at its smallest.
+    axes = range(len(shape)) if shape[0] <= plane.shape[0] else range(len(shape) - 1, -1, -1)
+    resized = np.empty(shape, np.float32)
+    for slab in slabs((shape[0], max(plane.size, resized.size) // shape[0])):
+        rows = weights[0][slab]
+        read = slice(rows.indices.min(), rows.indices.max() + 1)
+        part = plane[read].astype(np.float32)
+        for axis in axes:
+            moved = np.moveaxis(part, axis, 0)
+            flat = (weights[axis] if axis else rows[:, read]) @ moved.reshape(len(moved), -1)
+            part = np.moveaxis(flat.reshape(-1, *moved.shape[1:]), 0, axis)
+        resized[slab] = part
+    return resized
+
+
+@lru_cache(64)
+def _triangle(old: int, new: int, widened: bool = True) -> sparse.csr_array:
+    """Weights of linear interpolation along one axis, widened to cover every pixel when shrinking."""
+    width = max(1, old / new) if widened else 1
+    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    taps = np.ceil(centres - width).astype(int) + np.arange(int(2 * width) + 1)
+    return _normalised(taps, (1 - abs(taps - centres) / width).clip(0) * (taps >= 0) * (taps < old), old)
+
+
+def _boxes_then_triangle(old: int, new: int) -> sparse.csr_array:
+    """Weights for a volume: averages of whole blocks, then plain interpolation for the rest of the way."""
+    coarse = old // max(1, old // new)
+    index = np.arange(coarse)[:, None]
+    starts, stops = index * old // coarse, -(-(index + 1) * old // coarse)
+    taps = starts + np.arange((stops - starts).max())
+    return _triangle(coarse, new, widened=False) @ _normalised(taps, taps < stops, old)
+
+
+def _normalised(taps: np.ndarray, weights: np.ndarray, old: int) -> sparse.csr_array:
+    used = weights > 0
+    shares = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+    return sparse.csr_array((shares[used], (np.nonzero(used)[0], taps[used])), (len(taps), old))
+
+
+def _orientations() -> ModuleType:
+    from nibabel import orientations  # Slow to import, and only volumes need it.
+
+    return orientations
+
+
+def spacing_in(unit: str, spacing: tuple[float, ...], own_unit: str) -> np.ndarray:
+    """Convert a spacing from its own unit. Where either unit is unknown, the numbers stay as they are."""
+    return np.array(spacing) * (MICROMETRES[own_unit] / MICROMETRES[unit] if unit and own_unit else 1)
+
+
+def _working_width(dish: Dish, dish_pixels: int) -> float:
+    """A rectangular plate is larger than a dish. A well is smaller, and is enlarged only as far as that shows more."""
+    if dish.is_well:
+        return float(np.clip(WELL_ENLARGEMENT * dish.diameter, dish_pixels * dish.millimetres / DISH_MM, dish_pixels))
+    return dish_pixels * (BOX_SHARE if dish.is_box else 1)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """``window`` of the image, resized to ``shape``; volumes are then turned to one ``orientation``."""
+
+    image_shape: tuple[int, ...]
+    window: tuple[slice, ...]
+    shape: tuple[int, ...]
+    orientation: np.ndarray | None = None
+
+    @classmethod
+    def plan(cls, picture: Picture, settings: Settings, dish: Dish | None = None) -> "Grid":
+        """Choose the grid on which a model with ``settings`` sees ``picture``."""
+        size = np.array(picture.shape)
+        start, stop, scale = np.zeros_like(size), size, np.full(len(size), float(settings.scale))
+        orientation = _orientations().io_orientation(picture.affine) if len(size) == 3 else None
+        # Steps of 1 without a unit are what a file gives that knows nothing, unless the training data were like that.
+        states_spacing = picture.unit or not settings.spacing_unit or not np.allclose(picture.spacing, 1)
+        if dish and settings.dish_pixels:
+            start, stop = np.array([(side.start, side.stop) for side in dish.window(DISH_MARGIN, picture.shape)]).T
+            scale *= _working_width(dish, settings.dish_pixels) / dish.diameter
+        elif settings.dish_pixels:
+            scale *= min(1, settings.dish_pixels / size.min())
+        elif settings.spacing and orientation is not None and states_spacing:
+            spacing = spacing_in(settings.spacing_unit, picture.spacing, picture.unit)
+            scale *= spacing / np.array(settings.spacing)[orientation[:, 0].astype(int)]
+        sides = np.full(len(size), settings.resize) if settings.resize else np.rint((stop - start) * scale).clip(1)
+        shape = tuple(int(side) for side in sides)
+        check_size(shape)
+        return cls(picture.shape, tuple(map(slice, start.tolist(), stop.tolist())), shape, orientation)
+
+    def placed(self, corner: Sequence[int], image_shape: tuple[int, ...]) -> "Grid":
+        """Return the same grid in a larger image, in which this grid's image begins at ``corner``."""
+        window = tuple(slice(side.start + at, side.stop + at) for side, at in zip(self.window, corner, strict=True))
+        return replace(self, image_shape=image_shape, window=window)
+
+    def alone(self) -> "Grid":
+        """Return the same grid in an image that is only its window."""
+        return self.placed([-side.start for side in self.window], self.window_shape)
+
+    @property
+    def window_shape(self) -> tuple[int, ...]:
+        """The sides of the part of the image that the model sees, in the image's pixels."""
+        return tuple(side.stop - side.start for side in self.window)
+
+    @property
+    def turned_shape(self) -> tuple[int, ...]:
+        """The shape of a working plane, which for a volume is ``shape`` in the order of the world's axes."""
+        if self.orientation is None:
+            return self.shape
+        return tuple(self.shape[axis] for axis in np.argsort(self.orientation[:, 0]))
+
+    @property
+    def zoom(self) -> np.ndarray:
+        """Working pixels for each of the image's, along the image's axes."""
+        return np.array(self.shape) / self.window_shape
+
+    def image_positions(self) -> list[np.ndarray]:
+        """Return where the working pixels lie in the image: one broadcastable array for each axis."""
+        sides = zip(self.window, self.shape, self.zoom, strict=True)
+        return list(np.ix_(*(((np.arange(n) + 0.5) / z - 0.5 + w.start).astype(np.float32) for w, n, z in sides)))
+
+    def nearest_pixels(self, step: int) -> tuple[np.ndarray, ...]:
+        """Return the index of the window's pixel at every ``step``-th working pixel."""
+        sides = zip(self.shape, self.zoom, strict=True)
+        return np.ix_(*(((np.arange(0, side, step) + 0.5) / zoom).astype(int) for side, zoom in sides))
+
+    def to_working(self, plane: np.ndarray) -> np.ndarray:
+        """Bring one plane of the image's size onto the grid."""
+        resized = resize(plane[self.window], self.shape)
+        return resized if self.orientation is None else _orientations().apply_orientation(resized, self.orientation)
+
+    def unturned(self, plane: np.ndarray) -> np.ndarray:
+        """Turn a working plane back to the image's own axes."""
+        if self.orientation is None:
+            return plane
+        orientations = _orientations()
+        back = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), self.orientation)
+        return orientations.apply_orientation(plane, back)
+
+    def maps_to_image(self, maps: np.ndarray) -> np.ndarray:
+        """Bring working maps back to the image's size, with zeros outside the window."""
+        if maps.shape[1:] == self.image_shape == self.window_shape and self.orientation is None:
+            return maps
+        restored = np.zeros((len(maps), *self.image_shape), np.float16)
+        for target, plane in zip(restored, maps, strict=True):
+            target[self.window] = resize(self.unturned(plane), self.window_shape)
+        return restored
+
+    def labels_to_image(self, labels: np.ndarray, foreground: np.ndarray, threshold: float) -> np.ndarray:
+        """Bring working labels back. Outlines come from the interpolated ``foreground``, so they stay smooth."""
+        labels = self.unturned(labels)
+        if self.shape == self.image_shape == self.window_shape:
+            return np.ascontiguousarray(labels)
+        inside = resize(self.unturned(foreground), self.window_shape) > threshold
+        grown = np.where(labels > 0, labels, ndimage.maximum_filter(labels, 3))
+        sources = [((np.arange(n) + 0.5) * z).astype(int) for n, z in zip(self.window_shape, self.zoom, strict=True)]
+        restored = np.zeros(self.image_shape, np.int32)
+        for slab in slabs(self.window_shape):
+            part = grown[sources[0][slab]]
+            for axis in range(1, part.ndim):
+                part = part.take(sources[axis], axis)
+            np.multiply(part, inside[slab], out=restored[self.window][slab])
+        return restored

@@ -1,0 +1,1 @@
+"""Errors, atomic files, processes, the terminal and large arrays."""
