@@ -11,13 +11,14 @@ from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 from skimage import draw
 
 from monai_multipath.datasets.cases import Case
-from monai_multipath.datasets.truth import load_truth, without_unknown
+from monai_multipath.datasets.truth import load_truth
 from monai_multipath.io.annotations.files import read_annotation_file, read_marks
 from monai_multipath.io.annotations.masks import UNKNOWN
 from monai_multipath.io.annotations.polygons import Patch, trace
 from monai_multipath.io.annotations.writers import write_geojson, write_rois
 from monai_multipath.io.images.picture import Picture, turn_upright
 from monai_multipath.objects.outlines import fill_area, outlines
+from monai_multipath.objects.truth import without_unknown
 from monai_multipath.utils.errors import UserError
 
 SHAPE = (60, 80)

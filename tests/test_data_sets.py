@@ -17,10 +17,11 @@ from monai_multipath import api
 from monai_multipath.core.settings import Settings
 from monai_multipath.datasets.folds import hold_out, make_folds, with_groups
 from monai_multipath.datasets.layouts import Case, read_layouts
-from monai_multipath.datasets.truth import load_truth, without_unknown
+from monai_multipath.datasets.truth import load_truth
 from monai_multipath.io.annotations.masks import UNKNOWN
 from monai_multipath.io.annotations.writers import write_rois
 from monai_multipath.io.images.files import read_image
+from monai_multipath.objects.truth import without_unknown
 from monai_multipath.utils.errors import UserError
 
 IMAGE, LABELS = cells()

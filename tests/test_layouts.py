@@ -13,10 +13,11 @@ import tifffile
 from PIL import Image
 
 from monai_multipath.datasets.layouts import read_layouts
-from monai_multipath.datasets.truth import load_truth, without_unknown
+from monai_multipath.datasets.truth import load_truth
 from monai_multipath.io.annotations.masks import UNKNOWN
 from monai_multipath.io.annotations.writers import write_geojson, write_rois
 from monai_multipath.io.images.files import read_image
+from monai_multipath.objects.truth import without_unknown
 from monai_multipath.utils.errors import UserError
 
 LABELS = np.zeros((20, 30), np.uint8)

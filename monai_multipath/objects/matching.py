@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, sparse, spatial
 
-from ..datasets.truth import Truth, without_unknown
 from ..io.annotations.masks import UNKNOWN, numbered
 from ..io.images.picture import ball_diameter
-from ..measure.shapes import moments
+from .geometry import moments
+from .truth import Truth, without_unknown
 
 LEAST_IOU = 0.5
 # The longest side of a found object over that of its box. People draw wide boxes around small colonies.

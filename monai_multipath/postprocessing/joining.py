@@ -7,11 +7,10 @@ from scipy import ndimage
 
 from ..core.notes import Note
 from ..core.settings import Thresholds
-from ..measure.shapes import usual_size
+from ..objects.geometry import usual_size
 from ..objects.matching import shared_pixels
-from ..preprocessing.intensity import SAMPLE_SIZE, thinned
 from ..utils.errors import counted
-from ..utils.slabs import sums_by_label
+from ..utils.slabs import SAMPLE_SIZE, sums_by_label, thinned
 from .basins import Basins
 from .separating import Objects
 

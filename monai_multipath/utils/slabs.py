@@ -1,17 +1,28 @@
 """Working through a large array a slab at a time, so that temporary arrays stay small."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..preprocessing.patches import bands
-
 SLAB_PIXELS = 4_000_000
+SAMPLE_SIZE = 500_000
+"""How many pixels are enough for an image's percentiles."""
 
 
 def slabs(shape: tuple[int, ...]) -> Iterator[slice]:
     """Cut an image's first axis into runs of a bounded number of pixels."""
-    return bands(shape, SLAB_PIXELS)
+    rows = max(1, SLAB_PIXELS // math.prod(shape[1:]))
+    for start in range(0, shape[0], rows):
+        yield slice(start, min(start + rows, shape[0]))
+
+
+def thinned(pixels: np.ndarray, most: int) -> np.ndarray:
+    """Return a view of every n-th row, column and slice of (channels, ...) pixels, with about ``most`` a channel."""
+    step = 1
+    while math.prod(math.ceil(side / step) for side in pixels.shape[1:]) > most:
+        step += 1
+    return pixels[:, *[slice(None, None, step)] * (pixels.ndim - 1)]
 
 
 def sums_by_label(labels: np.ndarray, *planes: np.ndarray) -> np.ndarray:

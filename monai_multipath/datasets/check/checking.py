@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.options import LabelKind
-from ...io.annotations.classes import UNNAMED, number_classes, values_by_name
+from ...io.annotations.classes import UNNAMED, values_by_name
 from ...io.annotations.masks import MOST_CLASSES, decide_label_kind
 from ...io.tables.names import full_names
 from ...utils.errors import UserError
 from ...utils.terminal import with_progress
 from ..cases import Finding, Layout
+from ..classes import number_classes
 from ..duplicates import group_copies, roboflow_origin
 from ..layouts import MaskQuality, read_layouts
 from .checked import DataCheck

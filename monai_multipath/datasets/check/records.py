@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...io.annotations.classes import ClassKey, read_object_classes, with_numbering
+from ...io.annotations.classes import ClassKey
 from ...io.annotations.masks import MaskSummary, numbered, read_mask, summarise_mask
 from ...io.annotations.shapes import Marks
 from ...io.images.files import ITK, NIFTI, read_image, suffix_of
@@ -16,6 +16,7 @@ from ...io.images.picture import Picture
 from ...preprocessing.intensity import levels_of
 from ...utils.errors import UserError
 from ..cases import Case, read_case_mask
+from ..classes import read_object_classes, with_numbering
 from ..duplicates import signature
 from .mask_faults import Fault
 from .placement import checked_extents, mark_fault, mask_fault

@@ -1,38 +1,15 @@
-"""The classes of a data set's objects: reading them from a class image, and numbering them alike in every file."""
+"""Names of object classes."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 
-import numpy as np
-from scipy import sparse
-
-from ...datasets.cases import Case
-from ...utils.errors import UserError
-from ..images.folders import natural_order
 from ..tables.headings import tidy
-from .masks import read_mask, value_name
+from .masks import value_name
 
 ClassKey = str | int
 """A class as a file gives it: by its name, or by its value in an image."""
 UNNAMED = re.compile(r"(class|counter) \d+")
 """What the readers call a class that a file only numbers."""
-
-
-def read_object_classes(case: Case, labels: np.ndarray) -> np.ndarray:
-    """Return the commonest value of the case's class image under each of the ids 1, 2, ..., or 0 if there is none."""
-    assert case.class_image is not None
-    classes = read_mask(case.class_image).pixels[0]
-    if classes.shape != labels.shape:
-        raise UserError(
-            f"{case.class_image} has size {classes.shape} but {case.mask} has {labels.shape}; export them alike."
-        )
-    count, known = max(int(labels.max()), 0), (labels > 0) & (classes > 0) & (classes != case.ignore_value)
-    values, columns = np.unique(classes[known], return_inverse=True)
-    if not len(values):
-        return np.zeros(count, int)
-    votes = sparse.csr_array((np.ones(len(columns)), (labels[known] - 1, columns)), (count, len(values)))
-    return np.where(votes.sum(axis=1), values[votes.argmax(axis=1)], 0)
 
 
 def name_of(key: ClassKey, names: Mapping[int, str]) -> str:
@@ -43,32 +20,3 @@ def name_of(key: ClassKey, names: Mapping[int, str]) -> str:
 def values_by_name(class_values: Iterable[int], class_names: Mapping[int, str]) -> dict[str, int]:
     """Index classes by their names, in the form in which names are compared."""
     return {name_of(value, class_names).casefold(): value for value in class_values}
-
-
-def number_classes(cases: Sequence[Case], keys: Sequence[Iterable[ClassKey]]) -> dict[int, str]:
-    """Give a value to each class of a data set, whose cases hold ``keys``. Returns the names by value.
-
-    The values of class images stay, unless two data lists disagree. All other classes follow in the order of their
-    names, so neither the order of the files nor a tool's own ids matter.
-    """
-    pairs = [(case, key) for case, own in zip(cases, keys, strict=True) for key in (*own, *case.class_names)]
-    valued = sorted({(key, name_of(key, case.class_names)) for case, key in pairs if isinstance(key, int)})
-    named = sorted({name_of(key, case.class_names) for case, key in pairs}, key=lambda n: (natural_order(n), n))
-    names: dict[int, str] = {}
-    seen: set[str] = set()
-    for value, name in valued:
-        if value not in names and name.casefold() not in seen:
-            names[value] = name
-            seen.add(name.casefold())
-    value = max(names, default=0)
-    for name in named:
-        if name.casefold() not in seen:
-            value += 1
-            names[value] = name
-            seen.add(name.casefold())
-    return names
-
-
-def with_numbering(case: Case, keys: Iterable[ClassKey], values: Mapping[str, int]) -> Case:
-    """Tell a case which value each of its classes has. ``values`` is from :func:`values_by_name`."""
-    return replace(case, numbering={key: values[name_of(key, case.class_names).casefold()] for key in keys})

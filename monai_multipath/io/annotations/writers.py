@@ -17,13 +17,14 @@ from PIL import ImageColor
 from roifile import ROI_TYPE, ImagejRoi
 from scipy import ndimage
 
-from ...measure.shapes import LENGTHS
 from ...utils.files import atomic_path, write_bytes
 from ..images.picture import turn_upright
 from .imagej import AS_STORED, CLOSE, LINE, MOVE
 from .polygons import Patch, Rings, pieces_of, trace
 from .provenance import archive_mark, features_mark
 
+LENGTHS = ("diameter", "major_axis", "minor_axis")
+"""The columns of the object table that hold lengths."""
 # The two quarter turns undo each other, and every other orientation undoes itself.
 INVERSE_ORIENTATION = {6: 8, 8: 6}
 
