@@ -89,7 +89,7 @@ def prediction(data: Path, device: torch.device, scratch: Path) -> None:
     show(f"  share of the time that {device} is busy", usage["busy"])
 
 
-def training(device: torch.device, run: Path, title: str, **edits: Any) -> None:
+def training(device: torch.device, run: Path) -> None:
     """The trainer's iteration is the forward pass, the loss, the backward pass and the optimiser's step."""
     iteration, inside = Trainer._iteration, {"seconds": 0.0, "cpu_seconds": 0.0}
     watching, steady = ExitStack(), list[dict[str, float]]()
@@ -107,10 +107,13 @@ def training(device: torch.device, run: Path, title: str, **edits: Any) -> None:
         return output
 
     with patch.object(Trainer, "_iteration", timed), muted(), watched(device) as usage:
-        bundle.run("training", config_file=str(CONFIG), output_dir=str(run), device=str(device), **edits)
+        bundle.run("training", config_file=str(CONFIG), output_dir=str(run), device=str(device))
     record, on_gpu = read_json(run / "training.json"), device.type == "cuda"
     steps = record["epochs_done"] * record["steps_per_epoch"]
-    show(f"{title}, {steps} steps: seconds from the data check to the thresholds", usage["seconds"])
+    show(
+        f"Default training on the sample, {steps} steps: seconds from the data check to the thresholds",
+        usage["seconds"],
+    )
     show("  crops a second", steps * record["batch_size"] / usage["seconds"])
     show("  validation Dice", record["val_dice"], at_least=0.95)
     show(f"  share of the time that {device} is busy", usage["busy"], at_least=0.8 if on_gpu else None)
@@ -124,7 +127,7 @@ def training(device: torch.device, run: Path, title: str, **edits: Any) -> None:
 
 
 def main() -> None:
-    parts, parser = ("training", "graph", "predict", "answers"), argparse.ArgumentParser(description=__doc__)
+    parts, parser = ("training", "predict", "answers"), argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder that holds the data sets.")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
@@ -133,10 +136,7 @@ def main() -> None:
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU threads: {torch.get_num_threads()}")
     with tempfile.TemporaryDirectory() as scratch:
         if "training" in given.parts:
-            training(device, Path(scratch, "default"), "Default training on the sample")
-        for graph in (False, True) if "graph" in given.parts and device.type == "cuda" else ():
-            edits = {"epochs": 20, "steps_per_epoch": 100, "train::trainer::cuda_graph": graph}
-            training(device, Path(scratch, f"graph-{graph}"), f"With cuda_graph {graph}", **edits)
+            training(device, Path(scratch, "run"))
         if "predict" in given.parts:
             prediction(given.data, device, Path(scratch))
     if "answers" in given.parts and not same_answers(given.data, device):

@@ -10,11 +10,9 @@ from monai.engines import IterationEvents, SupervisedEvaluator, SupervisedTraine
 from monai.transforms import Decollated
 from torch.utils.data import DataLoader, SequentialSampler
 
-from .cuda_graphs import EVENTS_IN_A_STEP, StepGraph, has_graphs, is_replayable
 from .prefetching import KeptBatches
 from .transforms.preprocessing import PIXEL_TARGETS
 from .utils import ranks
-from .utils.errors import UserError
 
 
 def targets_of(batch: Mapping[str, Any], device: Any, non_blocking: bool = False) -> dict[str, torch.Tensor]:
@@ -53,11 +51,7 @@ class Trainer(SupervisedTrainer):
     Args:
         classes: how many of the outputs are classes, background included.
         built_in_handlers: attached before ``train_handlers``.
-        cuda_graph: replay each step as one CUDA graph. A step with parts that do not allow that is refused.
         kwargs: the arguments of ``SupervisedTrainer``.
-
-    Attributes:
-        replayed_steps: how many steps have run as a graph.
     """
 
     def __init__(
@@ -65,11 +59,9 @@ class Trainer(SupervisedTrainer):
         classes: int,
         built_in_handlers: Sequence[Any] = (),
         train_handlers: Sequence[Any] | None = None,
-        cuda_graph: bool = False,
         **kwargs: Any,
     ) -> None:
-        self.cuda_graph, self.replayed_steps = cuda_graph, 0
-        self._graph: StepGraph | None = None
+        kwargs.pop("cuda_graph", None)  # A stored run's config may have it. `training_config` refuses it in new runs.
         self.classes, self.handlers = classes, _merged(built_in_handlers, train_handlers)
         kwargs.setdefault("prepare_batch", self._image_and_targets)
         super().__init__(**kwargs, train_handlers=self.handlers)
@@ -77,31 +69,9 @@ class Trainer(SupervisedTrainer):
 
     def run(self) -> None:  # type: ignore[override]
         """Train up to ``max_epochs``, from wherever the run stands."""
-        if self.cuda_graph and not has_graphs(self.state.device):
-            raise UserError("A CUDA graph needs a GPU and one process; leave train::trainer::cuda_graph out.")
-        if self.cuda_graph and not is_replayable(self):
-            raise UserError(
-                "A CUDA graph would leave out the Python in this config's network, loss, optimiser or handlers; "
-                "leave train::trainer::cuda_graph out."
-            )
         with _around(self):
-            self._graph = StepGraph(self) if self.cuda_graph else None
-            try:
-                if self.state.epoch < self.state.max_epochs:
-                    super().run()
-            finally:
-                self._graph = None
-
-    def _iteration(self, engine: SupervisedTrainer, batchdata: dict[str, torch.Tensor]) -> Any:
-        if self._graph:
-            image, targets = self._image_and_targets(batchdata, self.state.device, self.non_blocking)
-            if result := self._graph.step({"image": image} | targets):
-                self.state.output = {"image": image, "label": targets, "pred": result[0], "loss": result[1]}
-                self.replayed_steps += 1
-                for event in (*EVENTS_IN_A_STEP, IterationEvents.MODEL_COMPLETED):
-                    self.fire_event(event)
-                return self.state.output
-        return super()._iteration(engine, batchdata)
+            if self.state.epoch < self.state.max_epochs:
+                super().run()
 
     @staticmethod
     def _image_and_targets(batch: Mapping[str, Any], device: Any, non_blocking: bool = False) -> tuple[Any, Any]:

@@ -19,8 +19,7 @@ class ConvMuon(Optimizer):
     """Step along each kernel's orthogonalised momentum; biases, norms and the head use Adam.
 
     ``torch.optim.Muon`` takes matrices only, and computes in bfloat16, which most CPUs emulate slowly. Kernels
-    are stepped together, so that a GPU gets few and large operations. A CUDA graph can record the step, with the
-    learning rate in a tensor.
+    are stepped together, so that a GPU gets few and large operations.
     """
 
     # PyTorch's wrappers only hide these from its compiler, and importing that costs every run a second.
@@ -72,14 +71,12 @@ class ConvMuon(Optimizer):
         torch._foreach_mul_(kernels, 1 - group["lr"] * group["weight_decay"])
         torch._foreach_sub_(kernels, steps)
 
-    def _adam(self, parameters: list[Any], rate: float | torch.Tensor) -> None:
+    def _adam(self, parameters: list[Any], rate: float) -> None:
         """All of them as one vector, since they are many and tiny."""
         gradient = torch.cat([parameter.grad.flatten() for parameter in parameters])
         state = self.state[parameters[0]]
         mean, square = (state.setdefault(name, torch.zeros_like(gradient)) for name in ("mean", "square"))
-        # In a tensor, so that a CUDA graph counts its replays.
-        steps_done = state.get("step", gradient.new_zeros(()))
-        state["step"] = torch.as_tensor(steps_done, dtype=torch.float32, device=gradient.device).add_(1)
+        state["step"] = int(state.get("step", 0)) + 1  # Some stored checkpoints hold it as a tensor.
         first, second = (1 - beta ** state["step"] for beta in ADAM_BETAS)
         mean.lerp_(gradient, 1 - ADAM_BETAS[0])
         square.lerp_(gradient.square(), 1 - ADAM_BETAS[1])

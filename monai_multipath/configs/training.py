@@ -42,8 +42,11 @@ def training_config() -> TrainingConfig:
     installed = installed_config("train.json")
     parser = checked_parser(installed)
     config, names = parser.get(), list(TrainOptions().values())
-    if config["resume"] not in (False, "false", Verbatim(False)) and config["output_dir"] == installed["output_dir"]:
+    resumes = config["resume"] not in (False, "false", Verbatim(False))
+    if resumes and config["output_dir"] == installed["output_dir"]:
         raise UserError("Resuming needs the run's output_dir.")
+    if not resumes and "train::trainer::cuda_graph" in parser:
+        raise UserError("The setting train::trainer::cuda_graph has been removed; leave it out.")
     source = as_json(config)
     source["plan"].pop("checked", None)
     source["save_execute_config"] = installed["save_execute_config"]
