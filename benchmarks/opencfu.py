@@ -11,8 +11,8 @@ from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.io.annotations.masks import numbered, read_mask
 from monai_multipath.io.images.files import read_image
 from monai_multipath.io.images.picture import ball_diameter
-from monai_multipath.measure.shapes import moments
 from monai_multipath.metrics.tallies import tally
+from monai_multipath.objects.geometry import moments
 from monai_multipath.objects.matching import match_marks
 from monai_multipath.utils.files import write_bytes
 

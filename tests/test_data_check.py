@@ -11,7 +11,6 @@ from skimage import segmentation
 from support import discs, save
 
 from monai_multipath.apps.reports.data_sheet import write_data_sheet
-from monai_multipath.apps.reports.drawing import PALETTE, class_colours
 from monai_multipath.datasets.cases import Case
 from monai_multipath.datasets.check import checking as check
 from monai_multipath.datasets.check.checking import check_data
@@ -19,6 +18,7 @@ from monai_multipath.datasets.duplicates import group_copies, signature
 from monai_multipath.datasets.folds import make_folds, with_groups
 from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.utils.errors import UserError
+from monai_multipath.visualize import PALETTE, class_colours
 
 SHAPE = (160, 200)
 

@@ -17,7 +17,7 @@ from monai_multipath.apps.colonies.simulation import cut_out_colonies, simulate_
 from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.core.options import TrainOptions
 from monai_multipath.core.settings import Normalisation, Settings
-from monai_multipath.measure.shapes import moments
+from monai_multipath.objects.geometry import moments
 from monai_multipath.objects.matching import match_marks
 from monai_multipath.training import SimulatedPlates
 from monai_multipath.training.model_planning import ModelParts, plan_model

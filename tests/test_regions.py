@@ -20,7 +20,7 @@ from monai_multipath.apps.review import Review
 from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.io.images.files import read_image
 from monai_multipath.measure.regions import Division, Layout, Vessel, reading_order
-from monai_multipath.results.tables import tallied
+from monai_multipath.results.tables import total_rows
 from monai_multipath.utils.errors import UserError
 
 SCAN = np.hstack([drawn_dish(ring_of(5)), np.pad(drawn_dish(ring_of(8), 300), ((90, 10), (0, 0), (0, 0)), "edge")])
@@ -194,7 +194,7 @@ def test_a_confluent_drop_is_too_numerous_and_not_one_colony():
         "diameter": [1, 1],
     }
     layout = Layout(shape=(200, 200), vessels=[DISH], division=Division.parse("2x2"), is_plate=True)
-    regions = tallied({"image": "a", "unit": "mm"}, objects, [], layout)[1]
+    regions = total_rows({"image": "a", "unit": "mm"}, objects, [], layout)[1]
     assert [row["flags"] for row in regions] == ["overgrown", "", "", ""]
 
 

@@ -6,11 +6,11 @@ import numpy as np
 from support import cells, cli, rows, save
 
 from monai_multipath import api
-from monai_multipath.apps.reports.drawing import GOOD
 from monai_multipath.apps.reports.page import card_html, card_view, write_page
 from monai_multipath.io.images.picture import Picture
 from monai_multipath.io.tables.csv_writer import csv_bytes
 from monai_multipath.utils.files import sha256_of
+from monai_multipath.visualize import GOOD
 
 HOSTILE = "=1+<img src=x onerror=document.title='hacked'>.png"
 HAS_GREEN = """(canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data

@@ -9,7 +9,6 @@ import torch
 from ignite.engine import Engine
 from support import cells, discs, rows
 
-from monai_multipath.apps.reports.drawing import PALETTE, class_colours, class_titles, with_outlines
 from monai_multipath.apps.reports.evaluation import EvaluationReport
 from monai_multipath.core.installed import CELL_BUNDLE
 from monai_multipath.core.settings import Settings
@@ -20,12 +19,14 @@ from monai_multipath.io.annotations.masks import UNKNOWN, mark_unoutlined
 from monai_multipath.io.annotations.shapes import Marks
 from monai_multipath.io.images.picture import Picture
 from monai_multipath.measure.regions import Layout
-from monai_multipath.measure.shapes import measure_objects, moments
+from monai_multipath.measure.shapes import measure_objects
 from monai_multipath.metrics import ObjectMetric, ObjectScore
 from monai_multipath.metrics.scores import score_image, summarise
+from monai_multipath.objects.geometry import moments
 from monai_multipath.objects.matching import match_marks, match_truth
 from monai_multipath.postprocessing.separating import Objects
 from monai_multipath.results.folder import ResultsFolder
+from monai_multipath.visualize import PALETTE, class_colours, class_titles, with_outlines
 
 RELEASED = Path(__file__).parent / "data/results-2"
 

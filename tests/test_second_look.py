@@ -12,8 +12,8 @@ from support import QUICK, REAL_PLATE, rows, save
 
 from monai_multipath import Predictor, api
 from monai_multipath.apps.colonies.classifier.features import OWN_FEATURES, Candidates
-from monai_multipath.apps.colonies.classifier.fitting import JudgedPlate, fit_range, fit_second_look, judge_finds
-from monai_multipath.apps.colonies.classifier.network import SecondLook
+from monai_multipath.apps.colonies.classifier.fitting import LabelledPlate, fit_classifier, fit_range, label_detections
+from monai_multipath.apps.colonies.classifier.network import FalsePositiveClassifier
 from monai_multipath.apps.colonies.simulation.spoiling import spoil
 from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.core.settings import Settings, Thresholds
@@ -70,38 +70,40 @@ def judged(random, colonies, specks):
     """Specks have every size, and a plate's colonies one size. Nothing else tells them apart."""
     sizes = np.r_[random.uniform(-20, 20) + random.normal(0, 0.2, colonies), random.uniform(-20, 20, specks)]
     own = np.zeros((len(sizes), OWN_FEATURES), np.float32)
-    return JudgedPlate(Candidates(own, np.pad(sizes[:, None], ((0, 0), (0, 4)))), np.arange(len(sizes)) < colonies)
+    return LabelledPlate(Candidates(own, np.pad(sizes[:, None], ((0, 0), (0, 4)))), np.arange(len(sizes)) < colonies)
 
 
 def test_it_learns_from_the_other_finds_and_is_stored_whole():
     random = np.random.default_rng(0)
-    look = fit_second_look([judged(random, random.integers(40), 5) for _ in range(40)])
+    look = fit_classifier([judged(random, random.integers(40), 5) for _ in range(40)])
     plate = judged(random, 30, 8)
     assert ((look(plate.candidates) > 0.5) == plate.is_colony).mean() > 0.9
     stored = replace(look, below=[0] * 5, above=[1] * 5).stored()
-    np.testing.assert_array_equal(SecondLook.load(stored)(plate.candidates), look(plate.candidates))
+    np.testing.assert_array_equal(FalsePositiveClassifier.load(stored)(plate.candidates), look(plate.candidates))
     with pytest.raises(api.UserError, match="damaged"):
-        SecondLook.load(stored.model_copy(update={"weights": stored.weights[:-16]}))
+        FalsePositiveClassifier.load(stored.model_copy(update={"weights": stored.weights[:-16]}))
 
 
 def test_it_adapts_as_far_as_the_plates_call_for():
     def plate(lowest_colony):
         own = np.zeros((200, OWN_FEATURES), np.float32)
         own[:, 1] = np.linspace(-3, 3, 200)
-        return JudgedPlate(Candidates(own, np.zeros((200, 5))), own[:, 1] > lowest_colony)
+        return LabelledPlate(Candidates(own, np.zeros((200, 5))), own[:, 1] > lowest_colony)
 
     def accuracy(look, plate):
         return ((look(plate.candidates) > 0.5) == plate.is_colony).mean()
 
-    parent = replace(fit_second_look([plate(0)]), below=[1] * 5)
-    adapted = fit_second_look([plate(-1)] * 4, start=parent)
+    parent = replace(fit_classifier([plate(0)]), below=[1] * 5)
+    adapted = fit_classifier([plate(-1)] * 4, start=parent)
     assert accuracy(parent, plate(-1)) < 0.87 and accuracy(adapted, plate(-1)) > 0.93 and adapted.below == parent.below
 
 
 def test_adapting_to_clean_plates_does_not_make_it_count_dust(tmp_path):
     predictor = Predictor("colonies")
-    clean = judge_finds(predictor, predictor.prepare(PHOTO), Truth(23, np.zeros(PHOTO.shape[:2], int), boxes=BOXES))
-    look = fit_second_look([clean] * 4, start=SecondLook.load(SHIPPED.second_look))
+    clean = label_detections(
+        predictor, predictor.prepare(PHOTO), Truth(23, np.zeros(PHOTO.shape[:2], int), boxes=BOXES)
+    )
+    look = fit_classifier([clean] * 4, start=FalsePositiveClassifier.load(SHIPPED.second_look))
     assert (clean.is_colony == 1).sum() >= 22
     assert Predictor(model_with(tmp_path, second_look=look.stored()))(dusty(PHOTO)).count < 23 + 10
 
@@ -114,7 +116,7 @@ def test_the_range_holds_nine_new_plates_in_ten():
 
     plates = [(sure, judged(random, n, 0), round(n * random.normal(1.05, 0.05))) for n in random.integers(50, 300, 900)]
     below, above = fit_range(plates[:500])
-    look, held = replace(SecondLook.load(SHIPPED.second_look), below=below, above=above), []
+    look, held = replace(FalsePositiveClassifier.load(SHIPPED.second_look), below=below, above=above), []
     for _, plate, true in plates[500:]:
         low, high = look.count_range(plate.candidates, sure(plate.candidates), plate.is_colony)
         held.append(low <= true <= high)
@@ -132,7 +134,7 @@ def test_marks_follow_a_spoilt_photo():
 
 def test_a_second_look_that_rejects_a_laboratorys_colonies_is_mended(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("monai_multipath.training.parent.IMAGES_FOR_A_VERDICT", 1)
-    look = SecondLook.load(SHIPPED.second_look)
+    look = FalsePositiveClassifier.load(SHIPPED.second_look)
     never = replace(look, among=replace(look.among, output=np.r_[0 * look.among.output[:-1], -9]))
     parent = model_with(tmp_path / "parent", second_look=never.stored(), thresholds=Thresholds(confidence=0.5))
     lines = ["image,xmin,ymin,xmax,ymax"]

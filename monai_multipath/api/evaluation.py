@@ -15,7 +15,7 @@ from ..datasets.cases import case_of_item
 from ..datasets.check.checking import DataCheck, check_data
 from ..datasets.layouts import MaskQuality
 from ..datasets.truth import load_truth
-from ..inference.predictor import Predictor, Seen
+from ..inference.predictor import PredictedPart, Predictor
 from ..results.folder import ResultsFolder
 from ..results.jobs import Item, method_of, run_job
 from ..results.record import Entry, hash_of_input, now
@@ -116,7 +116,7 @@ class EvaluationJob:
         """Yield this rank's items."""
         yield from ranks.my_share(self.items)
 
-    def add(self, item: Item, parts: Iterable[Seen]) -> None:
+    def add(self, item: Item, parts: Iterable[PredictedPart]) -> None:
         """Score and draw one image."""
         result, picture = self.predictor.gather(parts)
         truth = load_truth(item["case"], picture, item["labels"], item["class_values"])

@@ -10,10 +10,9 @@ from typing import Any, Literal
 
 from .. import __version__
 from ..apps.reports import predictions as page
-from ..apps.reports.drawing import class_titles, preview
 from ..apps.reports.outputs import write_outputs
 from ..core.options import PredictOptions
-from ..inference.predictor import Predictor, Seen
+from ..inference.predictor import PredictedPart, Predictor
 from ..io.annotations.writers import write_geojson, write_rois
 from ..io.images.files import ImageSource, frames_in, label_file_name, write_labels
 from ..io.images.folders import find_images
@@ -34,6 +33,7 @@ from ..utils import ranks
 from ..utils.errors import UserError
 from ..utils.files import shortened_path
 from ..utils.terminal import say, shell_word
+from ..visualize import class_titles, preview
 
 
 class PredictionJob:
@@ -102,7 +102,7 @@ class PredictionJob:
             if planned.key not in discarded and not self._is_done(self._entries[planned.key], planned):
                 yield item
 
-    def add(self, item: Item, parts: Iterable[Seen]) -> None:
+    def add(self, item: Item, parts: Iterable[PredictedPart]) -> None:
         """Turn an image's maps into objects, and store them."""
         planned, settings = self._planned[item["name"]], self.predictor.settings
         result, picture = self.predictor.gather(parts)
@@ -135,7 +135,7 @@ class PredictionJob:
             with self.folder.writing(paths["geojson"]) as path:
                 write_geojson(path, result.labels, listed, result.unit, self.shared.classes, *where)
         row = tables.image_row(planned, result, picture.seconds, self.shared.count_columns)
-        row, regions = tables.tallied(row, objects, self.shared.count_columns, result.layout)
+        row, regions = tables.total_rows(row, objects, self.shared.count_columns, result.layout)
         files, stored = list(paths.values()), self._entries[planned.key]
         for name in sorted(set(stored.files) - set(files)):
             if self._is_same_result(stored, planned):

@@ -116,7 +116,7 @@ class PredictorOptions(DeviceOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TallyOptions(Options):
+class MeasureOptions(Options):
     """How the objects that were found are sorted into regions and kinds."""
 
     regions: str | None = option(
@@ -139,7 +139,7 @@ class JobOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictOptions(TallyOptions, PredictorOptions, JobOptions):
+class PredictOptions(MeasureOptions, PredictorOptions, JobOptions):
     """The options of ``predict`` and ``count``."""
 
     model: list[Path] | None = option(None, "A run's folder, cells, nuclei or colonies; repeat to average.")

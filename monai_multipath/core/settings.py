@@ -84,7 +84,7 @@ class Thresholds(Strict):
     confidence: Share = 0
 
 
-class StoredSecondLook(Strict):
+class StoredClassifier(Strict):
     """The second look at a plate's finds, which ``plates/second_look.py`` applies."""
 
     weights: Annotated[str, Field(max_length=100_000, repr=False)]
@@ -137,7 +137,7 @@ class Settings(Strict):
     crop: list[Side]
     size_multiple: Annotated[int, Field(ge=1, le=256)] = 1
     thresholds: Thresholds = Thresholds()
-    second_look: StoredSecondLook | None = None
+    second_look: StoredClassifier | None = None
     """For plates. An object's confidence is then its probability of being a colony."""
 
     @property

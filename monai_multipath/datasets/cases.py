@@ -66,7 +66,7 @@ class Case:
 
 
 @dataclass
-class Layout:
+class DataLayout:
     """A data set as its folders and lists describe it, before any pixel is read.
 
     Attributes:

@@ -12,7 +12,7 @@ from ..io.annotations.provenance import Origin, Provenance, only_predicted
 from ..io.annotations.yolo import YoloConfig, read_yolo_config
 from ..io.images.files import label_file_name, suffix_of
 from ..utils.errors import UserError
-from .cases import Case, Finding, Layout, Subset, make_case
+from .cases import Case, DataLayout, Finding, Subset, make_case
 
 REVIEWED_LIST = Path("record", "reviewed", "dataset.json")
 """In a results folder: the list of the images that a person has reviewed."""
@@ -33,9 +33,9 @@ def has_lists(description: Mapping[str, Any]) -> bool:
     return any(isinstance(description.get(key), list) and description[key] for key in LISTS)
 
 
-def read_datalist(path: Path, description: Mapping[str, Any]) -> Layout:
+def read_datalist(path: Path, description: Mapping[str, Any]) -> DataLayout:
     """Read the labelled cases in the lists, and no others."""
-    layout, entries = Layout(), list(_entries(path, description))
+    layout, entries = DataLayout(), list(_entries(path, description))
     # Names are those that the folder of training images alone would give.
     base = Path(os.path.commonpath([image.parent for subset, image, *_ in entries if subset == entries[0][0]]))
     provenances: dict[Path, Provenance] = {}
@@ -139,7 +139,7 @@ def _with_class_image(case: Case, class_image: Path | None, datalist: Path) -> C
     return replace(case, class_image=class_image)
 
 
-def with_description(layout: Layout, description: Mapping[str, Any], path: Path) -> Layout:
+def with_description(layout: DataLayout, description: Mapping[str, Any], path: Path) -> DataLayout:
     """Add the class names, the ignored value and the modality that the file at ``path`` states."""
     names = _label_names(description.get("labels"), path)
     ignored = next((value for value, name in names.items() if name.lower() == "ignore"), None)

@@ -13,7 +13,7 @@ from ..io.annotations.yolo import YoloConfig, read_yolo_config
 from ..io.images.folders import images_in
 from ..io.tables.names import stem_of
 from ..utils.errors import UserError
-from .cases import Case, Finding, Layout, Subset
+from .cases import Case, DataLayout, Finding, Subset
 from .datalists import REVIEWED_LIST, has_lists, read_datalist, read_description, with_description
 from .pairing import LABEL_FOLDERS, Label, children, find_labels, pair
 
@@ -23,15 +23,15 @@ SPLIT_NAME = re.compile(r"(?:obj_|instances_)?(train|val|test)(?:ing|id|idation)
 SUBSETS: dict[str, Subset] = {"train": "training", "val": "validation", "test": "test"}
 
 
-def read_layouts(sources: Sequence[Path], masks: MaskQuality = "silver") -> Layout:
+def read_layouts(sources: Sequence[Path], masks: MaskQuality = "silver") -> DataLayout:
     """Read one data set from folders and data lists. With several, names start with the source's number."""
     layouts = {str(number): _read_source(source, masks) for number, source in enumerate(sources, start=1)}
     return layouts["1"] if len(layouts) == 1 else _joined(layouts)
 
 
-def _joined(parts: Mapping[str, Layout]) -> Layout:
+def _joined(parts: Mapping[str, DataLayout]) -> DataLayout:
     """One data set, in which each name starts with the key of its part."""
-    joined = Layout(is_ct=any(part.is_ct for part in parts.values()))
+    joined = DataLayout(is_ct=any(part.is_ct for part in parts.values()))
     for key, part in parts.items():
         joined.cases += [replace(case, name=f"{key}/{case.name}", group=f"{key}/{case.group}") for case in part.cases]
         joined.findings += part.findings
@@ -44,7 +44,7 @@ def _joined(parts: Mapping[str, Layout]) -> Layout:
     return joined
 
 
-def _read_source(source: Path, masks: MaskQuality) -> Layout:
+def _read_source(source: Path, masks: MaskQuality) -> DataLayout:
     if (reviewed := source / REVIEWED_LIST).is_file():
         description = read_description(reviewed)
         layout = with_description(read_datalist(reviewed, description), description, reviewed)
@@ -67,7 +67,7 @@ def _read_source(source: Path, masks: MaskQuality) -> Layout:
     return layout
 
 
-def _read_folder(folder: Path, masks: MaskQuality, config: YoloConfig, subset: Subset = "") -> Layout:
+def _read_folder(folder: Path, masks: MaskQuality, config: YoloConfig, subset: Subset = "") -> DataLayout:
     inside, config = children(folder), config.with_names_in(folder, folder / "labels")
     sequences = [path for name, path in inside.items() if f"{name}_gt" in inside or f"{name}_st" in inside]
     if sequences:
@@ -108,17 +108,17 @@ def _split_folders(inside: Mapping[str, Path]) -> list[Path]:
     return splits if len(splits) == len(folders) or "training" in map(_subset_named, folders) else []
 
 
-def _read_split(folder: Path, masks: MaskQuality, config: YoloConfig) -> Layout:
+def _read_split(folder: Path, masks: MaskQuality, config: YoloConfig) -> DataLayout:
     subset = _subset_named(folder.name)
     try:
         return _read_folder(folder, masks, config, subset)
     except NotAnnotations:
         if subset == "training":
             raise
-        return Layout(findings=[Finding(f"{folder} has no labelled images and is passed over.", is_problem=False)])
+        return DataLayout(findings=[Finding(f"{folder} has no labelled images and is passed over.", is_problem=False)])
 
 
-def _paired_layout(folder: Path, config: YoloConfig, subset: Subset) -> Layout:
+def _paired_layout(folder: Path, config: YoloConfig, subset: Subset) -> DataLayout:
     inside = children(folder)
     image_folder = next((inside[name] for name in IMAGE_FOLDERS if name in inside and inside[name].is_dir()), folder)
     files = images_in(image_folder)
@@ -173,9 +173,9 @@ def _with_channels(images: Mapping[str, Path]) -> dict[str, tuple[Path, ...]]:
     return dict(grouped)
 
 
-def _tracking_layout(sequences: list[Path], masks: MaskQuality) -> Layout:
+def _tracking_layout(sequences: list[Path], masks: MaskQuality) -> DataLayout:
     """The Cell Tracking Challenge's. In 3D, a gold mask often covers only single slices of a frame."""
-    layout = Layout()
+    layout = DataLayout()
     for sequence in sequences:
         gold, silver = (sequence.with_name(f"{sequence.name}_{kind}") for kind in ("GT", "ST"))
         use_gold = masks == "gold" or not (silver / "SEG").is_dir()

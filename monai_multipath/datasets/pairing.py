@@ -14,7 +14,7 @@ from ..io.images.files import label_file_name
 from ..io.images.folders import images_in, visible_files
 from ..io.tables.names import CELLPOSE_EXTRA, NameIndex, companions, stem_of
 from ..utils.errors import UserError
-from .cases import Case, Finding, Layout, Subset, make_case
+from .cases import Case, DataLayout, Finding, Subset, make_case
 
 OUTLINE_FOLDERS = ("rois", "geojson")
 LABEL_FOLDERS = (*OUTLINE_FOLDERS, "labels", "masks", "labelstr", "segmentationobject")
@@ -158,9 +158,9 @@ def pair(
     labels: Sequence[Label],
     subsets: Mapping[str, Subset],
     yolo: YoloConfig | None = None,
-) -> Layout:
+) -> DataLayout:
     """Give each image its label, by name. Only an image of the test subset may go without."""
-    layout, index = Layout(), NameIndex(images)
+    layout, index = DataLayout(), NameIndex(images)
     by_image: dict[str, list[Label]] = defaultdict(list)
     for label in labels:
         found = index.find_for_label(label.name)

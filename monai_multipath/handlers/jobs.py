@@ -11,7 +11,7 @@ from ignite.engine import Engine, Events
 from monai.engines import IterationEvents
 from monai.transforms import apply_transform
 
-from ..inference.predictor import Seen
+from ..inference.predictor import PredictedPart
 from ..inference.torch_backend import activate
 from ..inferers import to_logits
 from ..losses import one_hot
@@ -53,7 +53,7 @@ class JobHandler:
     def __init__(self, job: Job) -> None:
         self.job = job
         self._source: Any = None
-        self._parts: list[Seen] = []
+        self._parts: list[PredictedPart] = []
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(IterationEvents.FORWARD_COMPLETED, self._split)
@@ -91,7 +91,7 @@ class JobHandler:
         elif pred.min() < 0 or pred.max() > 1:
             pred = pred.softmax(0)
         planes = [pred, *([output["pred_depth"]] if "pred_depth" in output else [])]
-        self._parts.append(Seen(prepared, np.concatenate([plane.half().cpu().numpy() for plane in planes])))
+        self._parts.append(PredictedPart(prepared, np.concatenate([plane.half().cpu().numpy() for plane in planes])))
         if prepared.is_last:
             parts, self._parts = self._parts, []
             with failing_alone(self.job, item):

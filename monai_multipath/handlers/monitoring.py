@@ -16,10 +16,10 @@ from monai.handlers import TensorBoardStatsHandler
 from monai.utils import is_scalar
 from torch.utils.tensorboard import SummaryWriter, summary
 
-from ..apps.reports.drawing import MISSED, with_outlines
 from ..utils import ranks
 from ..utils.errors import UserError
 from ..utils.terminal import progress_bar
+from ..visualize import MISSED, with_outlines
 from .schedule import Clock
 from .validation import BestWeights, ObjectScorer
 

@@ -15,7 +15,6 @@ from monai.handlers import ValidationHandler
 from monai.utils import is_scalar
 from torch import nn
 
-from ..apps.reports.drawing import class_titles
 from ..core.settings import Settings
 from ..datasets.truth import Truth
 from ..engines import targets_of
@@ -29,6 +28,7 @@ from ..postprocessing.separating import Objects
 from ..prefetching import at_once, in_thread, size_of
 from ..preprocessing.preparing import Prepared
 from ..utils import ranks
+from ..visualize import class_titles
 from .schedule import Clock
 
 VALIDATION_SHARE = 0.02

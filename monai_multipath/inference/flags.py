@@ -7,7 +7,8 @@ from ..apps.colonies.detection.dish import AGAR_SHARE
 from ..apps.colonies.flags import SMALLEST_DISH, WIDEST_COLONY, Surface, plate_flags, survey_surface
 from ..core.settings import Settings
 from ..io.images.picture import ball_diameter
-from ..measure.shapes import doubtful_below, usual_size
+from ..measure.shapes import doubtful_below
+from ..objects.geometry import usual_size
 from ..postprocessing.separating import Objects
 from ..preprocessing.preparing import Prepared
 from .scale import LEAST_SURENESS, MOST_SIDE, foreground_share, sureness

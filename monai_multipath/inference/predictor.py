@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..apps.colonies.classifier.features import Candidates, describe_candidates
-from ..apps.colonies.classifier.network import CANDIDATE_THRESHOLDS, SecondLook
+from ..apps.colonies.classifier.network import CANDIDATE_THRESHOLDS, FalsePositiveClassifier
 from ..apps.colonies.detection.dish import DISH_MM, RIM_TOLERANCE, Dish
 from ..core.notes import Note, doubts, flags_among
-from ..core.options import Options, PathLike, PredictorOptions, TallyOptions
+from ..core.options import MeasureOptions, Options, PathLike, PredictorOptions
 from ..core.settings import Settings, Thresholds
 from ..io.images.files import ImageSource, frames_in, read_image
 from ..io.images.picture import Picture, from_array
 from ..measure.regions import Layout, Vessel
-from ..measure.segmentation import Segmentation, Tally
-from ..measure.shapes import moments, places_of, rescaled
+from ..measure.segmentation import Measurer, Segmentation
+from ..measure.shapes import places_of, rescaled
 from ..measure.spacing import spacing_for
+from ..objects.geometry import moments
 from ..postprocessing.basins import Basins
 from ..postprocessing.joining import join_slices
 from ..postprocessing.separating import Objects, find_objects, foreground_of, side_by_side
@@ -47,7 +48,7 @@ PREPROCESSING = {
 }  # fmt: skip
 
 
-class Seen(NamedTuple):
+class PredictedPart(NamedTuple):
     """One dish or slice, or a whole image, with the network's maps of it."""
 
     prepared: Prepared
@@ -55,7 +56,7 @@ class Seen(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor(TallyOptions, PredictorOptions):
+class Predictor(MeasureOptions, PredictorOptions):
     """Finds and measures the objects in images, with a model that it loads once.
 
     It writes and prints nothing, and leaves the process's random state, threads and logging as they are. Its keywords
@@ -90,12 +91,12 @@ class Predictor(TallyOptions, PredictorOptions):
         for name in ("stack", "regions", "colours"):
             if getattr(self, name) and self.settings.spatial_dims == 3:
                 raise UserError(f"The model {self.name} is for volumes; leave {name} out.")
-        self.tally  # noqa: B018
+        self.measurer  # noqa: B018
 
     @classmethod
     def from_options(cls, model: "PathLike | Model | Sequence[PathLike | Model]", options: Options) -> "Predictor":
         """Make a predictor from a job's options."""
-        given, known = options.values(), PredictorOptions().values() | TallyOptions().values()
+        given, known = options.values(), PredictorOptions().values() | MeasureOptions().values()
         return cls(model, **{name: given[name] for name in given.keys() & known})
 
     @cached_property
@@ -123,13 +124,13 @@ class Predictor(TallyOptions, PredictorOptions):
         return self._backends[0].concurrency
 
     @cached_property
-    def tally(self) -> Tally:
+    def measurer(self) -> Measurer:
         """What measures the objects, and sorts them into regions and kinds."""
-        return Tally(self)
+        return Measurer(self)
 
     def __call__(self, image: ImageLike) -> Segmentation:
         """Segment an array whose channels, if any, come first or last; a file; or a tuple of one file a channel."""
-        return self.gather(self.look_at(self.read(image)))[0]
+        return self.gather(self.predict_parts(self.read(image)))[0]
 
     def film(self, path: PathLike) -> Iterator[Segmentation]:
         """Segment a time series, reading one frame at a time."""
@@ -163,9 +164,9 @@ class Predictor(TallyOptions, PredictorOptions):
         """Prepare each of a photo's dishes or wells, each slice of a stack, or else the whole image."""
         return prepare_parts(picture, self.settings, self, name, self.scale_finder)
 
-    def look_at(self, picture: Picture, name: str = "the image") -> Iterator[Seen]:
+    def predict_parts(self, picture: Picture, name: str = "the image") -> Iterator[PredictedPart]:
         """Run the networks on each of an image's :meth:`parts`."""
-        return (Seen(prepared, self.maps(prepared)) for prepared in self.parts(picture, name))
+        return (PredictedPart(prepared, self.maps(prepared)) for prepared in self.parts(picture, name))
 
     @property
     def scale_finder(self) -> ScaleFinder | None:
@@ -235,9 +236,9 @@ class Predictor(TallyOptions, PredictorOptions):
 
     def segment(self, maps: np.ndarray, prepared: Prepared) -> Segmentation:
         """Find the objects in maps, measure them and judge the result."""
-        return self.gather([Seen(prepared, maps)])[0]
+        return self.gather([PredictedPart(prepared, maps)])[0]
 
-    def gather(self, parts: Iterable[Seen]) -> tuple[Segmentation, Picture]:
+    def gather(self, parts: Iterable[PredictedPart]) -> tuple[Segmentation, Picture]:
         """Make one result of an image's dishes or slices. It comes with the image that it measures."""
         found, vessels, judged = [], [], list[tuple[float, list[str]]]()
         for prepared, maps in parts:
@@ -277,11 +278,13 @@ class Predictor(TallyOptions, PredictorOptions):
             A result whose notes are those of measuring alone.
         """
         channels = channels_to_segment(picture, self.channel, self.settings.stain_names)
-        is_plate, division = bool(self.settings.dish_pixels), self.tally.division(picture)
+        is_plate, division = bool(self.settings.dish_pixels), self.measurer.division(picture)
         shape = picture.shape[-2], picture.shape[-1]
         layout = Layout(shape=shape, vessels=list(vessels), division=division, is_plate=is_plate)
         spacing, unit, notes = spacing_for(picture, vessels, self)
-        table, ring, thresholds, dark_stains, judged = self.tally.measure(objects, picture, spacing, layout, channels)
+        table, ring, thresholds, dark_stains, judged = self.measurer.measure(
+            objects, picture, spacing, layout, channels
+        )
         if len(vessels) > 1 and not self.pixel_size:
             table = rescaled(table, layout.millimetres_at(places_of(table)))
         return Segmentation(
@@ -309,8 +312,8 @@ class Predictor(TallyOptions, PredictorOptions):
         return dish if dish.is_well else replace(dish, millimetres=self.dish_mm * dish.millimetres / DISH_MM)
 
     @cached_property
-    def _second_look(self) -> SecondLook | None:
-        return SecondLook.load(self.settings.second_look) if self.settings.second_look else None
+    def _second_look(self) -> FalsePositiveClassifier | None:
+        return FalsePositiveClassifier.load(self.settings.second_look) if self.settings.second_look else None
 
     def _adjusted(self, model: "Model") -> Settings:
         settings, changes = model.settings, dict[str, object]()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.notes import Note, flags_among
-from ..core.options import TallyOptions
+from ..core.options import MeasureOptions
 from ..io.annotations.files import read_marks
 from ..io.annotations.shapes import Marks
 from ..io.images.picture import Picture, ball_diameter
@@ -149,14 +149,14 @@ class Measured(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class Measurer:
     """Measures objects, and sorts them by region, colour and brightness.
 
     Args:
         options: the user's.
     """
 
-    options: TallyOptions
+    options: MeasureOptions
 
     def __post_init__(self) -> None:
         check_names(self.options.colours or ())

@@ -5,38 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from ..io.annotations.writers import LENGTHS
 from ..io.images.picture import Picture, ball_diameter
+from ..objects.geometry import moments
 from ..postprocessing.separating import Objects
-from ..utils.slabs import slabs
 from .intensities import channel_intensities, mean_column, ring_intensities
 
 ObjectTable = dict[str, np.ndarray]
-LENGTHS = ("diameter", "major_axis", "minor_axis")
 
 
 def doubtful_below(least_confidence: float) -> float:
     """Return the confidence under which a counted object is shown as doubtful, from the least that a model counts."""
     return max(0.6, least_confidence + 0.1)
-
-
-def moments(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Compute each object's number of pixels, centre and covariance, in array indices. Ids must have no gaps."""
-    count, dims = int(labels.max()) + 1, labels.ndim
-    sizes, sums, products = np.zeros(count), np.zeros((count, dims)), np.zeros((count, dims, dims))
-    for slab in slabs(labels.shape):
-        inside = labels[slab] > 0
-        ids = labels[slab][inside].astype(np.intp)
-        points = [axis.astype(float) for axis in np.unravel_index(np.flatnonzero(inside), inside.shape)]
-        points[0] += slab.start
-        sizes += np.bincount(ids, minlength=count)
-        for i in range(dims):
-            sums[:, i] += np.bincount(ids, points[i], count)
-            for j in range(i + 1):
-                products[:, i, j] += np.bincount(ids, points[i] * points[j], count)
-                products[:, j, i] = products[:, i, j]
-    centres = sums[1:] / sizes[1:, None]
-    spread = products[1:] / sizes[1:, None, None] - centres[:, :, None] * centres[:, None, :]
-    return sizes[1:], centres, spread + np.eye(dims) / 12  # A pixel is a square, not a point.
 
 
 def table_columns(dims: int) -> list[str]:
@@ -55,12 +35,6 @@ def rescaled(table: ObjectTable, spacing: np.ndarray) -> ObjectTable:
 def places_of(table: Mapping[str, Any]) -> np.ndarray:
     """Return the row and the column of each object's centre."""
     return np.column_stack([table["y"], table["x"]]).astype(float)
-
-
-def usual_size(sizes: np.ndarray) -> float:
-    """Return the size of the object that the median pixel belongs to, which specks do not move."""
-    ordered = np.sort(sizes)
-    return float(ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)])
 
 
 def measure_objects(

@@ -8,7 +8,7 @@ import torch
 from monai.handlers import IgniteMetricHandler
 from monai.metrics import CumulativeIterationMetric
 
-from ..apps.colonies.bins import count_class, fine_bins
+from ..measure.bins import count_class, fine_bins
 from ..objects.matching import Matching, match_marks, match_objects
 
 FOUND, TRUE, MATCHED, JACCARD, OUTLINES = range(5)

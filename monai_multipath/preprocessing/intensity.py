@@ -7,8 +7,8 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.settings import Normalisation
+from ..utils.slabs import SAMPLE_SIZE, thinned
 
-SAMPLE_SIZE = 500_000
 VALUE_RANGE = (-2.0, 4.0)
 STANDS_OUT = 10  # Times the noise.
 OUTSHINES = 2.5  # Counts begin to fall once a spot widens the range this much.
@@ -67,14 +67,6 @@ def noise_of(sample: np.ndarray, neighbours: np.ndarray) -> float:
     if len(moved) and np.ptp(sample) <= 12 * moved[0] and len(moved) > 0.02 * len(jumps):
         noise = max(noise, float(moved[0]) / 2)  # Noise below one grey level shows only as flicker.
     return noise
-
-
-def thinned(pixels: np.ndarray, most: int) -> np.ndarray:
-    """Return a view of every n-th row, column and slice of (channels, ...) pixels, with about ``most`` a channel."""
-    step = 1
-    while math.prod(math.ceil(side / step) for side in pixels.shape[1:]) > most:
-        step += 1
-    return pixels[:, *[slice(None, None, step)] * (pixels.ndim - 1)]
 
 
 def _extremes(ordered: np.ndarray, middle: float, noise: float) -> tuple[float, float]:

@@ -22,7 +22,7 @@ from .geometry import Geometry
 from .journal import Edit, Shape
 from .layouts import DividedLayout, after_edit, dish_of, sized_like, too_numerous_key
 from .record import Entry, flags_in
-from .tables import RANGE, THRESHOLD, filter_in_words, plate_class, tallied
+from .tables import RANGE, THRESHOLD, filter_in_words, plate_class, total_rows
 
 SETTLED_BY_REVIEW = ("uncertain count", "many doubtful objects")
 
@@ -240,7 +240,7 @@ class Corrected:
             flags = list(dict.fromkeys(flag for vessel in layout.vessels for flag in vessel.flags if flag != NO_DISH))
         whole = self.entry.row | {"unit": self.unit, "flags": " | ".join(flags), "reviewed": self.reviewed_at}
         whole |= {f"{THRESHOLD}{channel}": value for channel, value in self.thresholds.items()}
-        total, regions = tallied(whole, self.objects, list(self.entry.row), layout, self.drops)
+        total, regions = total_rows(whole, self.objects, list(self.entry.row), layout, self.drops)
         found, touched = layout.divide(self.drops)[1], self._touched_regions()
         regions = [
             self._judged(row, self.region_numbers == n, n in touched) | {"model_count": int((found == n).sum())}

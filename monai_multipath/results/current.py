@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..apps.colonies.cfu.lines import ABOUT_SAMPLES, Lines
 from ..apps.colonies.cfu.sheet import Plating
 from ..apps.colonies.flags import OVERGROWN
 from ..core.notes import Note
@@ -13,7 +14,6 @@ from ..measure.intensities import parse_thresholds
 from .corrected import Corrected
 from .folder import refuse_links
 from .journal import Edit, Journal
-from .lines import ABOUT_SAMPLES, Lines
 from .record import Entry, Record, Shared, flags_in, notes_in
 from .remeasuring import is_measured_alike, with_measurements
 from .tables import NOTHING_FOUND, OTHER_METHOD, THRESHOLD, plate_class, stated_count

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..apps.colonies.cfu.binding import sheet_values
+from ..apps.colonies.cfu.lines import CFU_SETTINGS
 from ..core.notes import Note
 from ..measure.intensities import parse_thresholds
 from ..utils.errors import UserError, suggest
@@ -13,9 +15,7 @@ from ..utils.files import shortened_path
 from .current import CurrentResults
 from .folder import ResultsFolder
 from .inputs import Input, Preview, places_of_file, planned_entries
-from .lines import CFU_SETTINGS
 from .record import Entry, Method, Shared
-from .sheets import sheet_values
 from .tables import THRESHOLD
 
 FilesOf = Callable[[Entry], Mapping[str, str]]

@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..core.options import PredictorOptions, TallyOptions
+from ..core.options import MeasureOptions, PredictorOptions
 from ..core.settings import Settings
-from ..inference.predictor import Predictor, Seen
+from ..inference.predictor import PredictedPart, Predictor
 from ..utils.errors import UserError, causes, is_out_of_memory
 from ..utils.files import sha256_of
 from ..utils.terminal import progress_bar
@@ -36,7 +36,7 @@ class Job(Protocol):
     def pending(self) -> Iterator[Item]:
         """Yield the items that this process still has to do."""
 
-    def add(self, item: Item, parts: Iterable[Seen]) -> None:
+    def add(self, item: Item, parts: Iterable[PredictedPart]) -> None:
         """Take the network's maps for one item. Several threads may do so at once."""
 
     def fail(self, item: Item, cause: str) -> None:
@@ -46,10 +46,10 @@ class Job(Protocol):
 def method_of(predictor: Predictor, config_edits: Mapping[str, Any] | None = None) -> Method:
     """Describe a predictor for the record."""
     options = {k: v for k, v in predictor.as_json(PredictorOptions).items() if k not in ("device", "trust")}
-    options |= predictor.as_json(TallyOptions)
+    options |= predictor.as_json(MeasureOptions)
     if not predictor.settings.dish_pixels:
         del options["dish_mm"]
-    if predictor.tally.drawn:
+    if predictor.measurer.drawn:
         file = Path(str(predictor.regions)).resolve()
         options |= {"regions": str(file), "the regions' SHA-256": sha256_of(file)}
     options = {name: value for name, value in options.items() if value is not None}
@@ -88,7 +88,7 @@ def run_job(job: Job, is_cancelled: Callable[[], bool] = bool) -> Any:
     """Do a job with its own predictor, several images at a time. ``is_cancelled`` is asked before each image."""
     predictor, reading, stopped = job.predictor, threading.Lock(), threading.Event()
 
-    def until_stopped(parts: Iterable[Seen]) -> Iterator[Seen]:
+    def until_stopped(parts: Iterable[PredictedPart]) -> Iterator[PredictedPart]:
         for part in parts:
             if stopped.is_set():
                 raise KeyboardInterrupt  # Ctrl-C reaches only the main thread, which is waiting for this one.
@@ -100,7 +100,7 @@ def run_job(job: Job, is_cancelled: Callable[[], bool] = bool) -> Any:
             picture = predictor.read(item["image"])
             if math.prod(picture.shape) < LARGE_IMAGE:
                 turn.close()
-            job.add(item, until_stopped(predictor.look_at(picture, item["name"])))
+            job.add(item, until_stopped(predictor.predict_parts(picture, item["name"])))
 
     with job.running(), ThreadPoolExecutor(predictor.concurrency) as pool, ExitStack() as leaving:
         leaving.callback(stopped.set)

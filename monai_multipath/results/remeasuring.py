@@ -20,7 +20,7 @@ from .geometry import Geometry
 from .journal import Edit
 from .layouts import sized_like
 from .record import Entry, Shared
-from .tables import image_row, tallied
+from .tables import image_row, total_rows
 
 MEASURING = ("channel", "stack", "pixel_size", "z_step", "dish_mm", "plate_mm", "ring", "positive_in", "colours")
 """The options that change what is measured of an outline."""
@@ -104,7 +104,7 @@ def measured_anew(
         name: entry.row[name] for name in ("flags", "count_low", "count_high", "scale_diameter") if name in entry.row
     }
     row = image_row(entry, result, picture.seconds, shared.count_columns) | told
-    row, regions = tallied(row, table, shared.count_columns, result.layout)
+    row, regions = total_rows(row, table, shared.count_columns, result.layout)
     of_reading = [note for note in found.notes if not note.is_flag and "threshold" not in note.text]
     notes = dict.fromkeys([*(note for note in entry.notes if note.is_flag), *of_reading, *result.notes])
     outcome = {"row": row, "regions": regions, "columns": list(table), "channels": result.channels}

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from ..apps.colonies.bins import CLASS_NAMES, count_class
 from ..apps.colonies.flags import OVERGROWN, is_confluent_drop
 from ..core.settings import Settings
 from ..io.annotations.masks import stored_values
 from ..io.tables.csv_writer import csv_bytes
+from ..measure.bins import CLASS_NAMES, count_class
 from ..measure.regions import Layout
 from ..measure.segmentation import Segmentation
 from ..measure.shapes import places_of
@@ -94,7 +94,7 @@ def image_row(entry: Entry, result: Segmentation, seconds: float | None, columns
     return row | {f"{THRESHOLD}{channel}": value for channel, value in sorted(result.thresholds.items())}
 
 
-def tallied(
+def total_rows(
     whole: Mapping[str, Any],
     objects: Mapping[str, Any],
     columns: Sequence[str],

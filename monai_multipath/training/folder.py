@@ -10,12 +10,12 @@ import torch
 from monai.bundle import ConfigParser
 
 from .. import __version__
-from ..apps.reports.drawing import class_titles
 from ..core.installed import CELL_BUNDLE, refuse_inside_package
 from ..core.settings import WEIGHTS_FILE, Settings
 from ..networks.registry import public_path
 from ..utils.errors import UserError
 from ..utils.files import write_bytes, write_json
+from ..visualize import class_titles
 from .checkpoint import LAST_FILE, RESUME_FILE
 
 # What MONAI's handlers for TensorBoard and MLflow write as soon as they are made.

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from ..apps.colonies.detection.vessels import find_dish
 from ..core.options import Counting, TrainOptions
 from ..core.settings import Component, Normalisation, Settings, Thresholds
-from ..datasets.check.checking import DataCheck, Record
+from ..datasets.check.checking import CaseSummary, DataCheck
 from ..datasets.discs import fit_discs
 from ..datasets.truth import load_truth
 from ..inference.model import make_network
@@ -134,7 +134,7 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
         raise UserError(f"The model cannot be trained as it is set: {describe_invalid(error)}.") from error
 
 
-def working_pixels(record: Record, settings: Settings) -> float:
+def working_pixels(record: CaseSummary, settings: Settings) -> float:
     """Estimate the number of an image's pixels on the working grid."""
     if side := settings.resize or settings.dish_pixels:
         return float(side**settings.spatial_dims)
@@ -150,7 +150,7 @@ def fits_network(parts: ModelParts, settings: Settings) -> bool:
 
 
 def _input(
-    records: Sequence[Record], asked: int | None, in_data: int, parent: Settings | None
+    records: Sequence[CaseSummary], asked: int | None, in_data: int, parent: Settings | None
 ) -> tuple[int, list[str]]:
     """The network's number of channels, and the stains by whose names it picks one of an image's.
 
@@ -228,7 +228,7 @@ def _with_inherited(own: list[Component], inherited: list[Component]) -> list[Co
     return own if own[: len(inherited)] == inherited else inherited + own
 
 
-def _are_plates(records: Sequence[Record]) -> bool:
+def _are_plates(records: Sequence[CaseSummary]) -> bool:
     """Photos with boxes, dots or polygons are plates if most show a dish. A clear lead ends the count early."""
     if not all(record.case.marks and len(record.shape) == 2 for record in records):
         return False
@@ -246,7 +246,7 @@ def _shows_dish(image: tuple[Path, ...], digest: str) -> bool:
     return find_dish(read_image(image).pixels) is not None
 
 
-def _diameters(records: Sequence[Record]) -> list[float]:
+def _diameters(records: Sequence[CaseSummary]) -> list[float]:
     """Of each image's median object. Dots have no size, so discs are fitted to some of them."""
     diameters = [record.diameter for record in records if record.diameter]
     dotted = [(record.case, record.case.marks) for record in records if record.case.marks and record.case.marks.dots]
@@ -270,11 +270,11 @@ def _scale(diameters: Sequence[float], parent: Settings | None, dims: int) -> fl
     return 1.0 if 0.9 < scale < 1.15 else float(f"{scale:.2g}")
 
 
-def _along_world_axes(values: Any, record: Record) -> np.ndarray:
+def _along_world_axes(values: Any, record: CaseSummary) -> np.ndarray:
     return np.array(values)[np.argsort(orientations.io_orientation(record.affine)[:, 0])]
 
 
-def _median_spacing(records: Sequence[Record], unit: str) -> list[float]:
+def _median_spacing(records: Sequence[CaseSummary], unit: str) -> list[float]:
     steps = [spacing_in(unit, tuple(np.linalg.norm(record.affine[:3, :3], axis=0)), record.unit) for record in records]
     spacings = [_along_world_axes(step, record) for step, record in zip(steps, records, strict=True)]
     return [float(f"{value:.6g}") for value in np.median(spacings, axis=0)]
@@ -294,7 +294,7 @@ def _for_thick_slices(network: Component, spacing: list[float] | None) -> Compon
     return Component(name=network.name, args=stem | network.args | {"pathways": pathways})
 
 
-def _crop(records: Sequence[Record], scale: float, widest: float, spacing: list[float] | None) -> list[int]:
+def _crop(records: Sequence[CaseSummary], scale: float, widest: float, spacing: list[float] | None) -> list[int]:
     if spacing is None:
         shortest = np.median([min(record.shape) for record in records]) * scale
         return [int(min(shortest, np.clip(2.5 * widest, 96, 192) if widest else 128))]

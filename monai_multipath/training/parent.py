@@ -11,7 +11,7 @@ from ..metrics.scores import score_image, summarise
 from ..metrics.tallies import TRUE
 from ..utils.errors import UserError, counted
 from ..utils.terminal import say
-from .plan import OBJECT_MERIT, with_class_f1
+from .plan import OBJECT_SCORE_WEIGHTS, with_class_f1
 from .tuning import LUCK
 
 # The validation images also chose the epoch and the thresholds, so with fewer the new model wins by that alone.
@@ -44,7 +44,7 @@ def compare_with_parent(run: Path, parent: Path, split: Split, options: TrainOpt
     except UserError as error:
         say(f"The model cannot be compared with {parent}. {error}")
         return {}
-    merit = with_class_f1(OBJECT_MERIT) if by_class else OBJECT_MERIT
+    merit = with_class_f1(OBJECT_SCORE_WEIGHTS) if by_class else OBJECT_SCORE_WEIGHTS
     new, old = ({key: summarise(each)[key] for key in merit} for each in scores.values())
     gain = sum(weight * (new[key] - old[key]) for key, weight in merit.items())
     luck = LUCK / max(1, sum(score.tally[TRUE] for score in scores["tuned"]))

@@ -37,7 +37,7 @@ STEPS_FOR_A_SIMULATED_PLATE = 500
 # These options say where one run's files are, and have no place in the config that it saves.
 OF_ONE_RUN = ("dataset_dir", "output_dir", "from_model", "resume", "groups", "exclude", "validation_images", "device")
 # A count that is off by a tenth costs as much as 0.025 of F1.
-OBJECT_MERIT = {"f1": 1, "count_error": -0.25}
+OBJECT_SCORE_WEIGHTS = {"f1": 1, "count_error": -0.25}
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Plan:
         """What the best epoch is chosen by. Dice against discs fitted to boxes or dots would say little."""
         weights = {"dice": 0.5, "f1": 0.5} if self.settings.counting == "separate" else {"dice": 1.0}
         if not all(case.mask or (case.marks and case.marks.polygons) for case in self.split.held_out):
-            weights = dict(OBJECT_MERIT)
+            weights = dict(OBJECT_SCORE_WEIGHTS)
         return with_class_f1(weights) if self.settings.classifies_objects else weights
 
     @property

@@ -10,7 +10,6 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 
-from ..apps.reports.drawing import class_titles
 from ..core.options import TrainOptions
 from ..core.settings import RECORD_FILE, WEIGHTS_FILE
 from ..handlers.schedule import Clock
@@ -22,6 +21,7 @@ from ..utils.errors import UserError
 from ..utils.files import locked, write_json
 from ..utils.machine import reuse_freed_memory
 from ..utils.terminal import say
+from ..visualize import class_titles
 from .checkpoint import LAST_FILE, StoredRun, options_to_store, save_tensors
 from .folder import check_output_folder, write_configs
 from .parent import compare_with_parent

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.installed import SAMPLE
 from ..core.options import TrainOptions
-from ..datasets.cases import Case, Layout, case_of_item
+from ..datasets.cases import Case, DataLayout, case_of_item
 from ..datasets.check.checking import DataCheck, check_data, check_layout
 from ..datasets.folds import Split, hold_out, with_groups
 from ..datasets.layouts import read_layouts
@@ -57,12 +57,12 @@ def check_training_data(
     return data
 
 
-def _with_datalists(options: TrainOptions, training: Datalist | None, validation: Datalist | None) -> Layout:
+def _with_datalists(options: TrainOptions, training: Datalist | None, validation: Datalist | None) -> DataLayout:
     """Join a config's own datalists with the data folder, which supplies the side that they leave open."""
     cases = [replace(case_of_item(item), subset="training") for item in training or ()]
     cases += [replace(case_of_item(item), subset="validation") for item in validation or ()]
     if training is not None and validation is not None:
-        return Layout(cases)
+        return DataLayout(cases)
     layout, listed = read_layouts(options.dataset_dir or [SAMPLE], options.masks), {_file_of(case) for case in cases}
     others = [case for case in layout.cases if _file_of(case) not in listed and case.subset != "test"]
     if not others or (len(others) == len(layout.cases) and not options.dataset_dir):

@@ -13,7 +13,7 @@ import torch
 from monai.networks import eval_mode
 from torch import nn
 
-from ..apps.colonies.classifier.fitting import with_adapted_second_look
+from ..apps.colonies.classifier.fitting import with_adapted_classifier
 from ..core.settings import Settings, Thresholds
 from ..datasets.cases import Case
 from ..datasets.truth import Truth
@@ -31,7 +31,7 @@ from ..preprocessing.grid import Grid, resize
 from ..preprocessing.preparing import Prepared
 from ..utils import ranks
 from ..utils.slabs import sums_by_label
-from .plan import OBJECT_MERIT
+from .plan import OBJECT_SCORE_WEIGHTS
 
 FOREGROUNDS = (0.4, 0.5, 0.6, 0.7)
 PROMINENCES = (0.06, 0.1, 0.15, 0.2, 0.28, 0.38, 0.5)
@@ -49,7 +49,7 @@ def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any, case
     """
     variants = [settings]
     if settings.second_look:
-        adapted = with_adapted_second_look(Predictor(Model(settings, network), device=evaluator.state.device), cases)
+        adapted = with_adapted_classifier(Predictor(Model(settings, network), device=evaluator.state.device), cases)
         variants = [adapted, settings, settings.model_copy(update={"second_look": None})]
     tuners = [ThresholdTuner(Predictor(Model(variant, network), device="cpu")) for variant in variants]
     trying = deque[Future[None]]()
@@ -111,7 +111,9 @@ class ThresholdTuner:
         """Return the best thresholds over the images of all ranks."""
         start, shares = self.start, ranks.gather((self._dices, self._tallies))
         pooled = {c: np.concatenate([share[c] for _, share in shares]) for c in sorted(self._tallies, key=str)}
-        merits = {c: sum(w * STATISTICS[name](t) for name, w in OBJECT_MERIT.items()) for c, t in pooled.items()}
+        merits = {
+            c: sum(w * STATISTICS[name](t) for name, w in OBJECT_SCORE_WEIGHTS.items()) for c, t in pooled.items()
+        }
         self.luck = LUCK / max(1, pooled[start][:, TRUE].sum())
         best = max(merits, key=lambda candidate: merits[candidate] + self.luck * (candidate == start))
         self.merit = merits[best]

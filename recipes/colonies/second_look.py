@@ -13,8 +13,8 @@ import numpy as np
 from scipy import ndimage
 
 from monai_multipath import Predictor
-from monai_multipath.apps.colonies.classifier.fitting import JudgedPlate, fit_range, fit_second_look, thinned
-from monai_multipath.apps.colonies.classifier.network import CANDIDATE_THRESHOLDS, SecondLook
+from monai_multipath.apps.colonies.classifier.fitting import LabelledPlate, fit_classifier, fit_range, thinned
+from monai_multipath.apps.colonies.classifier.network import CANDIDATE_THRESHOLDS, FalsePositiveClassifier
 from monai_multipath.apps.colonies.detection.dish import Dish
 from monai_multipath.apps.colonies.detection.vessels import find_dish
 from monai_multipath.apps.colonies.simulation import simulate_plate
@@ -26,7 +26,7 @@ from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.io.annotations.masks import numbered
 from monai_multipath.io.images.files import read_image
 from monai_multipath.io.images.picture import Picture
-from monai_multipath.measure.shapes import moments
+from monai_multipath.objects.geometry import moments
 from monai_multipath.objects.matching import match_marks
 
 from .plates import KEPT_FOR_MEASURING, photos, read_boxes
@@ -55,7 +55,7 @@ class Example(NamedTuple):
 
     kind: str
     fold: int
-    judged: JudgedPlate
+    judged: LabelledPlate
     true: int
 
 
@@ -94,7 +94,7 @@ def judge(kind: str, fold: int, pixels: np.ndarray, colonies: np.ndarray, doubtf
         centres = (moments(objects.labels)[1][:, None, ::-1] + 0.5) / zoom + corner
         in_doubt = ((centres >= doubtful[:, :2]) & (centres <= doubtful[:, 2:])).all(axis=2).any(axis=1)
         verdicts = np.select([matched, in_doubt | np.isin(clumps, clumps[matched])], [1, np.nan], 0)
-    return Example(kind, fold, JudgedPlate(candidates, verdicts, WEIGHTS[kind]), len(middles))
+    return Example(kind, fold, LabelledPlate(candidates, verdicts, WEIGHTS[kind]), len(middles))
 
 
 def from_real(number: int, plate: RealPlate, faint: bool) -> list[Example]:
@@ -131,11 +131,11 @@ def gather(data: Path) -> list[Example]:
     return [each for some in lists for each in some if (each.judged.is_colony == 0).sum() <= MOST_FALSE_FINDS]
 
 
-def with_range(look: SecondLook, examples: list[Example]) -> SecondLook:
+def with_range(look: FalsePositiveClassifier, examples: list[Example]) -> FalsePositiveClassifier:
     """Set the range on real plates, whole and thinned, each judged by a second look that never saw its source."""
     random, plates = np.random.default_rng(0), []
     for fold in range(3):
-        unaware = fit_second_look([each.judged for each in examples if each.fold != fold])
+        unaware = fit_classifier([each.judged for each in examples if each.fold != fold])
         for kind, _, judged, true in (each for each in examples if each.fold == fold and each.kind != "drawn"):
             plate = judged._replace(weight=1.0 if kind == "real" else 0.1)
             sparse = thinned(plate, random)
@@ -149,7 +149,7 @@ def add_second_look(data: Path, cache: Path) -> None:
     if not cache.exists():
         cache.write_bytes(pickle.dumps(gather(data)))
     examples = pickle.loads(cache.read_bytes())
-    look = with_range(fit_second_look([each.judged for each in examples]), examples)
+    look = with_range(fit_classifier([each.judged for each in examples]), examples)
     settings = Settings.load(COLONY_BUNDLE)
     thresholds = settings.thresholds.model_copy(update=CANDIDATE_THRESHOLDS | {"confidence": 0.5})
     settings.model_copy(update={"second_look": look.stored(), "thresholds": thresholds}).save(COLONY_BUNDLE)

@@ -7,7 +7,7 @@ from scipy import ndimage, spatial
 from skimage import measure
 
 from ...io.images.picture import ball_diameter
-from ...measure.shapes import moments
+from ...objects.geometry import moments
 from .detection.dish import AGAR_SHARE, DISH_MM, Dish
 
 OVERGROWN = "overgrown"

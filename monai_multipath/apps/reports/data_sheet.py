@@ -13,7 +13,7 @@ from ...io.images.picture import ball_diameter
 from ...utils.errors import counted
 from ...utils.slabs import sums_by_label
 from ...utils.terminal import with_progress
-from .drawing import DOUBTFUL, GOOD, class_colours, class_legend
+from ...visualize import DOUBTFUL, GOOD, class_colours, class_legend
 from .page import Section, card_html, card_view, size_bins, write_page
 
 MOST_IMAGES = 200

@@ -18,7 +18,7 @@ from ...objects.matching import Matching
 from ...postprocessing.separating import Objects
 from ...results.folder import ResultsFolder
 from ...utils.errors import counted
-from .drawing import DOUBTFUL, FALSE, GOOD, MISSED, class_colours, class_legend, class_titles
+from ...visualize import DOUBTFUL, FALSE, GOOD, MISSED, class_colours, class_legend, class_titles
 from .page import Section, card_html, card_view, provenance, write_page
 
 TITLES = {

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from ...measure.bins import fine_bins, fine_edges
 from ...utils.files import write_bytes
-from ..colonies.bins import fine_bins, fine_edges
 from .page import data_uri
 
 

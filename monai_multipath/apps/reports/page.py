@@ -18,8 +18,8 @@ from ...io.images.picture import Picture
 from ...measure.shapes import ObjectTable
 from ...results.tables import filter_in_words
 from ...utils.files import atomic_path
+from ...visualize import PALETTE, css_colour, flat, outline_layer, preview
 from .advice import ADVICE
-from .drawing import PALETTE, css_colour, flat, outline_layer, preview
 
 TEMPLATES = Environment(
     loader=PackageLoader("monai_multipath.apps.reports"), autoescape=True, trim_blocks=True, lstrip_blocks=True

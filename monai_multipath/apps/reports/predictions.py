@@ -17,8 +17,7 @@ from ...results.corrected import Corrected
 from ...results.record import Entry, Shared, notes_in
 from ...results.tables import TNTC, flags_of, without_folders
 from ...utils.errors import counted
-from ..colonies.cfu.tables import SampleTables
-from .drawing import (
+from ...visualize import (
     DOUBTFUL,
     FALSE,
     GOOD,
@@ -29,6 +28,7 @@ from .drawing import (
     group_outlines,
     with_segmented_shown,
 )
+from ..colonies.cfu.tables import SampleTables
 from .films import growth_curves, growth_picture
 from .page import Section, card_html, card_view, outlines_png, provenance, size_bins, tooltips, write_page
 from .summaries import (

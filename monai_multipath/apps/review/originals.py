@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from ...core.options import PredictorOptions, TallyOptions
-from ...inference.predictor import Predictor, Seen
+from ...core.options import MeasureOptions, PredictorOptions
+from ...inference.predictor import PredictedPart, Predictor
 from ...io.annotations.polygons import Patch
 from ...io.images.files import read_image
 from ...io.images.picture import Picture
@@ -23,8 +23,8 @@ from ...results.inputs import original_of
 from ...results.record import Entry, Method, Shared
 from ...results.reviewed import models_of
 from ...utils.errors import UserError
+from ...visualize import preview, with_segmented_shown
 from ..colonies.detection.dish import Dish
-from ..reports.drawing import preview, with_segmented_shown
 from .outlining import outline_in_maps
 
 LARGEST_SIDE = 4096
@@ -33,7 +33,7 @@ PATIENCE = 2.0  # Seconds that a click waits for the model, before it gets a fit
 
 def predictor_options(method: Method) -> dict[str, Any]:
     """Return the options that made a result, for making more alike. A folder cannot ask that its model be trusted."""
-    known = (PredictorOptions().values() | TallyOptions().values()).keys() - {"trust", "device"}
+    known = (PredictorOptions().values() | MeasureOptions().values()).keys() - {"trust", "device"}
     return {name: value for name, value in method.options.items() if name in known}
 
 
@@ -46,7 +46,7 @@ class Originals:
 
     def __init__(self, results: Path) -> None:
         self.results, self._thread = results, ThreadPoolExecutor(1)
-        self._maps: tuple[object, Future[tuple[Predictor, Seen]]] | None = None
+        self._maps: tuple[object, Future[tuple[Predictor, PredictedPart]]] | None = None
         self._read, self._shown = lru_cache(2)(self._read_file), lru_cache(2)(self._show_file)
         self._predictor = lru_cache(1)(_load)
 
@@ -74,7 +74,9 @@ class Originals:
         )
         return file.getvalue()
 
-    def prepare_outlines(self, entry: Entry, shared: Shared, vessel: Vessel | None) -> Future[tuple[Predictor, Seen]]:
+    def prepare_outlines(
+        self, entry: Entry, shared: Shared, vessel: Vessel | None
+    ) -> Future[tuple[Predictor, PredictedPart]]:
         """Start to run the model on an image or one of its dishes, in place of any other that is still waiting."""
         wanted = _File.of(entry), shared.method, vessel
         if self._maps is None or self._maps[0] != wanted:
@@ -103,14 +105,14 @@ class Originals:
         """Give up the work that has not begun."""
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, entry: Entry, shared: Shared, dish: Dish | None) -> tuple[Predictor, Seen]:
+    def _run(self, entry: Entry, shared: Shared, dish: Dish | None) -> tuple[Predictor, PredictedPart]:
         picture = self.picture(entry)
         if picture is None:
             raise UserError(f"The file of {entry.name} has moved or changed; add it again.")
         options = json.dumps(predictor_options(shared.method) | {"regions": None})
         predictor = self._predictor(models_of(self.results, shared), options)
         prepared = predictor.prepare(picture, entry.name, dish)
-        return predictor, Seen(prepared, predictor.maps(prepared))
+        return predictor, PredictedPart(prepared, predictor.maps(prepared))
 
     def _read_file(self, file: "_File") -> Picture | None:
         entry = Entry(name="", position=0, path=file.path, sha256=file.sha256, scene=file.scene, frame=file.frame)

@@ -20,14 +20,14 @@ from ...results.current import DISCARD, CurrentResults
 from ...results.folder import TABLES, ResultsFolder
 from ...results.inputs import hashed, planned_entries
 from ...results.layouts import too_numerous_key
-from ...results.lines import Lines
 from ...results.record import Entry, Shared, file_key
-from ...results.sheets import sheet_values
 from ...results.tables import THRESHOLD
 from ...utils.errors import UserError
+from ...visualize import preview
+from ..colonies.cfu.binding import sheet_values
+from ..colonies.cfu.lines import Lines
 from ..colonies.detection.dish import DISH_MM, Dish
 from ..colonies.flags import OVERGROWN
-from ..reports.drawing import preview
 from ..reports.outputs import is_up_to_date, write_outputs
 from .changes import Change
 from .dividing import division_values, renamed_region, with_rim

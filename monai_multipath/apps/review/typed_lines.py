@@ -6,7 +6,7 @@ from typing import Any
 
 from ...io.tables.headings import tidy
 from ...io.tables.reading import Row, Table
-from ...results.lines import Lines, Plate, count_alone, sample_key, typed_values
+from ..colonies.cfu.lines import Lines, Plate, count_alone, sample_key, typed_values
 from ..colonies.cfu.sheet import Plating, plating_of
 from .dividing import renamed_region
 

@@ -15,16 +15,16 @@ from ...objects.runs import ID, ROW, patch_of
 from ...results.corrected import Corrected
 from ...results.inputs import places_of_file
 from ...results.journal import Edit
-from ...results.lines import ABOUT_SAMPLES
 from ...results.record import Entry, Shared, file_key, flags_in, notes_in
 from ...results.reviewed import can_teach
 from ...results.tables import BY_COLOUR, flags_of
+from ...visualize import PALETTE, css_colour, group_outlines
 from ..colonies.cfu.concentration import RULES
+from ..colonies.cfu.lines import ABOUT_SAMPLES
 from ..colonies.cfu.sheet import Plating
 from ..colonies.cfu.tables import sample_tables
 from ..colonies.flags import OVERGROWN
 from ..reports.advice import ADVICE
-from ..reports.drawing import PALETTE, css_colour, group_outlines
 from ..reports.predictions import colours_of, legend_with_colours, region_marks
 from ..reports.summaries import colour_names, readable_samples
 from .session import Review, version_of

@@ -10,7 +10,7 @@ from ...core.options import StudyOptions
 from ...datasets.truth import load_truth
 from ...inference import Predictor
 from ...io.images.files import read_image
-from ..reports.drawing import MISSED, with_outlines
+from ...visualize import MISSED, with_outlines
 from .plan import precision_of
 from .runs import Run
 

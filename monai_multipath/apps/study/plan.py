@@ -40,20 +40,20 @@ class DataPlan(Strict):
     seconds_per_fold: dict[str, float]
 
 
-class Plan(Strict):
+class StudyPlan(Strict):
     """What a study was asked for, and each data set's training."""
 
     request: dict[str, JsonValue]
     data: dict[str, DataPlan]
 
 
-def plan_study(sets: list[DataSet], options: StudyOptions, folder: Path, processes: int) -> Plan:
+def plan_study(sets: list[DataSet], options: StudyOptions, folder: Path, processes: int) -> StudyPlan:
     """Read the plan in ``folder`` if it is for the same request, or make a new one."""
     request: dict[str, Any] = options.as_json() | {"data": {s.name: _digest(s) for s in sets}}
     del request["device"]
     path = folder / PLAN_FILE
     if path.exists():
-        plan = Plan.model_validate_json(path.read_bytes())
+        plan = StudyPlan.model_validate_json(path.read_bytes())
         if changed := [key for key in request if plan.request.get(key, request[key]) != request[key]]:
             raise UserError(f"{folder} holds a comparison with other {changed[0]}; choose another folder.")
         return plan
@@ -63,7 +63,9 @@ def plan_study(sets: list[DataSet], options: StudyOptions, folder: Path, process
     overhead = options.folds * sum(sum(draft["overheads"].values()) for draft in drafts.values())
     one_step = options.folds * STEP_OVERHEAD * sum(c.step_seconds for d in drafts.values() for c in d["costs"].values())
     steps = max(FEWEST_STEPS, int((60 * (options.minutes or DEFAULT_MINUTES) * processes - overhead) / one_step))
-    plan = Plan(request=request, data={name: _with_length(draft, steps, options) for name, draft in drafts.items()})
+    plan = StudyPlan(
+        request=request, data={name: _with_length(draft, steps, options) for name, draft in drafts.items()}
+    )
     write_json(path, plan.model_dump())
     return plan
 

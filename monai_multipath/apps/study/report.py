@@ -15,7 +15,7 @@ from ..reports.figures import accuracy_by_bin, side_by_side
 from ..reports.page import Section, write_page
 from ..reports.typeset import markdown, write_table
 from .examples import example_rows
-from .plan import Plan
+from .plan import StudyPlan
 from .runs import Run
 from .statistics import Outcome, paired_interval
 
@@ -27,7 +27,7 @@ SCORED = {
 }
 
 
-def write_study(runs: Sequence[Run], plan: Plan, options: StudyOptions, folder: Path) -> list[dict[str, Any]]:
+def write_study(runs: Sequence[Run], plan: StudyPlan, options: StudyOptions, folder: Path) -> list[dict[str, Any]]:
     """Write a study's tables, figures and page, and return the rows of ``results.csv``."""
     outcomes = {
         (data, network): Outcome([run.result() for run in runs if (run.data.name, run.network) == (data, network)])
@@ -80,7 +80,7 @@ def write_study(runs: Sequence[Run], plan: Plan, options: StudyOptions, folder: 
     return results
 
 
-def _result(data: str, network: str, outcome: Outcome, plan: Plan, options: StudyOptions) -> dict[str, Any]:
+def _result(data: str, network: str, outcome: Outcome, plan: StudyPlan, options: StudyOptions) -> dict[str, Any]:
     each, row = plan.data[data], dict[str, Any](network=network, data=data)
     for measure in ("dice", "dice_all_classes", "f1"):
         scores = outcome.by_fold(measure)
@@ -101,7 +101,7 @@ def _result(data: str, network: str, outcome: Outcome, plan: Plan, options: Stud
     )
 
 
-def _by_network(outcomes: Outcomes, measure: str, plan: Plan) -> list[dict[str, Any]]:
+def _by_network(outcomes: Outcomes, measure: str, plan: StudyPlan) -> list[dict[str, Any]]:
     """A column for each data set whose labels can give ``measure``. Costs are for the first."""
     rows: dict[str, dict[str, Any]] = {}
     for (data, network), outcome in outcomes.items():

@@ -15,7 +15,7 @@ from ...core.options import StudyOptions
 from ...utils import ranks
 from ...utils.terminal import muted, say
 from .data_sets import DataSet, load_data_sets
-from .plan import Plan, plan_study
+from .plan import StudyPlan, plan_study
 from .report import write_study
 from .runs import CACHE, Run
 
@@ -54,7 +54,7 @@ def compare(data: str | Path | Sequence[str | Path], out: str | Path, **settings
             return write_study(runs, plan, options, folder)
 
 
-def _announce(runs: list[Run], plan: Plan, sets: list[DataSet], processes: int) -> None:
+def _announce(runs: list[Run], plan: StudyPlan, sets: list[DataSet], processes: int) -> None:
     left = [plan.data[run.data.name].seconds_per_fold[run.network] for run in runs if not run.is_done]
     minutes = math.ceil(sum(left) / processes / 60)
     say(f"{len(left)} of {len(runs)} runs to do, which will take about {minutes} minutes.")

@@ -9,14 +9,14 @@ from ...core.options import LabelKind
 from ...io.annotations.classes import ClassKey, name_of, values_by_name
 from ...utils.errors import UserError, counted
 from ..cases import Finding
-from .records import Record, with_class_values
+from .records import CaseSummary, with_class_values
 
 
 @dataclass(frozen=True)
 class DataCheck:
     """What the data check read of a data set, and what it found wrong."""
 
-    records: list[Record]
+    records: list[CaseSummary]
     findings: list[Finding]
     labels: LabelKind
     class_values: list[int]
@@ -28,7 +28,7 @@ class DataCheck:
         """The findings that stop a training."""
         return [finding.message for finding in self.findings if finding.is_problem]
 
-    def object_count(self, record: Record) -> int:
+    def object_count(self, record: CaseSummary) -> int:
         """Count the objects in one image's label."""
         if record.mask is None:
             return record.case.marks.total if record.case.marks else 0

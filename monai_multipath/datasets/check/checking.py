@@ -11,15 +11,15 @@ from ...io.annotations.masks import MOST_CLASSES, decide_label_kind
 from ...io.tables.names import full_names
 from ...utils.errors import UserError
 from ...utils.terminal import with_progress
-from ..cases import Finding, Layout
+from ..cases import DataLayout, Finding
 from ..classes import number_classes
 from ..duplicates import group_copies, roboflow_origin
 from ..layouts import MaskQuality, read_layouts
 from .checked import DataCheck
 from .mask_faults import Fault, mask_faults
-from .records import Record, examine, with_class_values
+from .records import CaseSummary, examine, with_class_values
 
-__all__ = ["DataCheck", "Record", "check_data", "check_layout"]
+__all__ = ["CaseSummary", "DataCheck", "check_data", "check_layout"]
 
 
 def check_data(
@@ -40,7 +40,7 @@ def check_data(
 
 
 def check_layout(
-    layout: Layout, labels: LabelKind | None = None, only: Sequence[str] = (), scoring: bool = False
+    layout: DataLayout, labels: LabelKind | None = None, only: Sequence[str] = (), scoring: bool = False
 ) -> DataCheck:
     """Check cases that are listed already, as :func:`check_data` does."""
     records, findings, misfits = [], list(layout.findings), {}
@@ -120,12 +120,12 @@ def _with_unnamed_settled(found: DataCheck, stated: LabelKind | None) -> DataChe
     return replace(found, records=records)
 
 
-def _must_be_instances(records: list[Record]) -> bool:
+def _must_be_instances(records: list[CaseSummary]) -> bool:
     return any(record.mask is None or record.case.markers for record in records)
 
 
 def _judge_labels(
-    records: list[Record], misfits: dict[Path, Fault], stated: LabelKind | None, scoring: bool
+    records: list[CaseSummary], misfits: dict[Path, Fault], stated: LabelKind | None, scoring: bool
 ) -> tuple[LabelKind, list[Finding]]:
     """Decide what kind the labels are, and find those that cannot be meant as that kind."""
     summaries = {record.case.mask: record.mask for record in records if record.case.mask and record.mask}
@@ -142,8 +142,8 @@ def _judge_labels(
     return kind, findings if wrong_values else findings + unclear
 
 
-def _odd_ones_out(records: list[Record]) -> list[Finding]:
-    def describe(record: Record) -> str:
+def _odd_ones_out(records: list[CaseSummary]) -> list[Finding]:
+    def describe(record: CaseSummary) -> str:
         colours = "grey or RGB" if record.grey or record.rgb else f"{record.channels}-channel"
         return f"a {colours} {len(record.shape)}D image"
 
@@ -155,7 +155,7 @@ def _odd_ones_out(records: list[Record]) -> list[Finding]:
     ]
 
 
-def _predictions(records: list[Record], scoring: bool) -> list[Finding]:
+def _predictions(records: list[CaseSummary], scoring: bool) -> list[Finding]:
     files = [record.case.label_file for record in records if record.case.is_prediction]
     if not files:
         return []
@@ -166,8 +166,8 @@ def _predictions(records: list[Record], scoring: bool) -> list[Finding]:
     return [Finding(f"{which} a model's unchanged output, so a new model learns its mistakes.", is_problem=False)]
 
 
-def _repeats(records: list[Record]) -> list[Finding]:
-    findings, first = [], dict[str, Record]()
+def _repeats(records: list[CaseSummary]) -> list[Finding]:
+    findings, first = [], dict[str, CaseSummary]()
     for record in records:
         original = first.setdefault(record.image_digest, record)
         origin = roboflow_origin(record.case.name)

@@ -23,7 +23,7 @@ from .placement import checked_extents, mark_fault, mask_fault
 
 
 @dataclass(frozen=True)
-class Record:
+class CaseSummary:
     """What planning needs to know of one case, without its pixels."""
 
     case: Case
@@ -46,7 +46,7 @@ class Record:
     class_digest: str = ""
 
 
-def examine(case: Case) -> tuple[Record, Fault | None]:
+def examine(case: Case) -> tuple[CaseSummary, Fault | None]:
     """Read a case, and compare its labels with its image."""
     picture, image = read_image(case.image), case.image[0]
     summary, misfit = None, None
@@ -75,7 +75,7 @@ def examine(case: Case) -> tuple[Record, Fault | None]:
     pixels = picture.pixels[:1] if grey else picture.pixels
     levels = levels_of(pixels)
     contrast = (levels.high - levels.low) / levels.noise if levels.noise else np.inf
-    record = Record(
+    record = CaseSummary(
         case, picture.shape, picture.affine, len(picture.pixels), picture.rgb, grey, contrast,
         _digest(pixels), label_digest, signature(pixels), summary, diameter, picture.unit,
         Counter(filter(None, classes)), hashlib.sha256(repr(classes).encode()).hexdigest(),
@@ -100,6 +100,6 @@ def _require_same_grid(image_path: Path, image: Picture, mask_path: Path, mask: 
         )
 
 
-def with_class_values(records: list[Record], values: Mapping[str, int]) -> list[Record]:
+def with_class_values(records: list[CaseSummary], values: Mapping[str, int]) -> list[CaseSummary]:
     """Tell each case which value its classes have. ``values`` is from :func:`values_by_name`."""
     return [replace(record, case=with_numbering(record.case, record.classes, values)) for record in records]

@@ -8,7 +8,7 @@ from scipy import ndimage
 from skimage import segmentation
 
 from monai_multipath.io.annotations.masks import numbered
-from monai_multipath.measure.shapes import moments
+from monai_multipath.objects.geometry import moments
 from monai_multipath.utils.synthetic import Field, soft_step
 
 from .layouts import Layout

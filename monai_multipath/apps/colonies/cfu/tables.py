@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from ....migrations.samples import following
 from ....results.layouts import dish_of
-from ....results.lines import sample_key
 from ....results.record import Entry, Shared, flags_in, notes_in
 from ....results.tables import TNTC, flags_of
 from ..flags import OVERGROWN
 from .concentration import DISAGREE, RULES, Concentration, PlateCount, concentration
+from .lines import sample_key
 from .replicates import SampleResult, combine
 from .sheet import Plating
 

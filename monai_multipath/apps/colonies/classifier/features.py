@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage, spatial
 
 from ....io.images.picture import ball_diameter
-from ....measure.shapes import moments
+from ....objects.geometry import moments
 from ....postprocessing.separating import Objects, shared_borders
 from ....utils.slabs import sums_by_label
 from ..detection.dish import Dish

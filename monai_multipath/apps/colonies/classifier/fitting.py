@@ -18,16 +18,16 @@ from ....postprocessing.separating import foreground_of
 from ....preprocessing.preparing import Prepared
 from ....utils.slabs import sums_by_label
 from .features import Candidates
-from .network import HIDDEN, Perceptron, SecondLook, doubts, with_context
+from .network import HIDDEN, FalsePositiveClassifier, Perceptron, doubts, with_context
 
 MOST_ROWS = 120  # Of one plate, so that crowded plates do not drown the sparse ones.
 MOST_PLATES = 20  # To refit to.
 DECAY = 3e-4
 RIGHT_ENOUGH = 0.3  # A lower loss moves no inherited weight, or clean plates would teach it to count dust.
-START_AS_FINDS = 3  # Moving an inherited weight by 1 costs as much as about this many wrong verdicts.
+START_AS_DETECTIONS = 3  # Moving an inherited weight by 1 costs as much as about this many wrong verdicts.
 
 
-class JudgedPlate(NamedTuple):
+class LabelledPlate(NamedTuple):
     """A plate's finds, whether each is a colony (NaN if unknown), and the plate's weight."""
 
     candidates: Candidates
@@ -35,7 +35,7 @@ class JudgedPlate(NamedTuple):
     weight: float = 1.0
 
 
-def judge_finds(predictor: Predictor, prepared: Prepared, truth: Truth) -> JudgedPlate:
+def label_detections(predictor: Predictor, prepared: Prepared, truth: Truth) -> LabelledPlate:
     """Tell which of a model's finds on a plate are colonies. A further piece of a colony is neither one nor false."""
     maps = predictor.maps(prepared)
     objects, candidates = predictor.candidates(maps, prepared)
@@ -46,10 +46,12 @@ def judge_finds(predictor: Predictor, prepared: Prepared, truth: Truth) -> Judge
     if truth.labels is not None and labels.any():
         on_growth = sums_by_label(labels, truth.labels != 0) > sums_by_label(labels) / 2
         verdicts[np.setdiff1d(np.flatnonzero(on_growth) - 1, np.flatnonzero(verdicts == 1))] = np.nan
-    return JudgedPlate(candidates, verdicts)
+    return LabelledPlate(candidates, verdicts)
 
 
-def fit_second_look(plates: Sequence[JudgedPlate], seed: int = 0, start: SecondLook | None = None) -> SecondLook:
+def fit_classifier(
+    plates: Sequence[LabelledPlate], seed: int = 0, start: FalsePositiveClassifier | None = None
+) -> FalsePositiveClassifier:
     """Fit both networks. The second also learns from each plate with most or all of its colonies taken away.
 
     From ``start``, they move only as far as the plates call for, and keep its range.
@@ -59,24 +61,24 @@ def fit_second_look(plates: Sequence[JudgedPlate], seed: int = 0, start: SecondL
     variants = [each for plate in plates for each in (plate, *(thinned(plate, random) for _ in range(3)))]
     rows = [(with_context(plate.candidates, alone), plate) for plate in variants if len(plate.candidates)]
     among = _fit(rows, random, start.among if start else None)
-    return replace(start, alone=alone, among=among) if start else SecondLook(alone, among)
+    return replace(start, alone=alone, among=among) if start else FalsePositiveClassifier(alone, among)
 
 
-def with_adapted_second_look(predictor: Predictor, cases: Sequence[Case]) -> Settings:
+def with_adapted_classifier(predictor: Predictor, cases: Sequence[Case]) -> Settings:
     """Return a model's settings, with its second look refitted to its network's finds on labelled plates."""
     settings, plates = predictor.settings, []
     for case in cases[:MOST_PLATES]:
         prepared = predictor.prepare(case.image, case.name)
         truth = load_truth(case, prepared.picture, settings.labels, settings.class_values)
-        plates.append(judge_finds(predictor, prepared, truth))
+        plates.append(label_detections(predictor, prepared, truth))
     if not settings.second_look or not any(np.isfinite(plate.is_colony).any() for plate in plates):
         return settings
-    look = fit_second_look(plates, start=SecondLook.load(settings.second_look))
+    look = fit_classifier(plates, start=FalsePositiveClassifier.load(settings.second_look))
     return settings.model_copy(update={"second_look": look.stored()})
 
 
 def fit_range(
-    plates: Sequence[tuple[SecondLook, JudgedPlate, int]], coverage: float = 0.9
+    plates: Sequence[tuple[FalsePositiveClassifier, LabelledPlate, int]], coverage: float = 0.9
 ) -> tuple[list[float], list[float]]:
     """Fit ``below`` and ``above`` to plates, each with a second look that never saw it and with its true count."""
     rows, errors, weights = [], [], []
@@ -93,16 +95,16 @@ def fit_range(
     return below[: len(rows[0])].round(4).clip(0).tolist(), above[: len(rows[0])].round(4).clip(0).tolist()
 
 
-def thinned(plate: JudgedPlate, random: np.random.Generator) -> JudgedPlate:
+def thinned(plate: LabelledPlate, random: np.random.Generator) -> LabelledPlate:
     """Return the plate as if far fewer colonies had grown on it. Pieces of colonies go with them."""
     is_growth = (plate.is_colony != 0) | (plate.candidates.touching_share > 0)
     wanted = np.exp(random.uniform(np.log(0.3), np.log(60)))
     kept = random.random(len(is_growth)) < np.where(is_growth, wanted / max(1, is_growth.sum()), 1)
-    return JudgedPlate(plate.candidates[kept], plate.is_colony[kept], plate.weight / 2)
+    return LabelledPlate(plate.candidates[kept], plate.is_colony[kept], plate.weight / 2)
 
 
 def _fit(
-    plates: Sequence[tuple[np.ndarray, JudgedPlate]], random: np.random.Generator, start: Perceptron | None
+    plates: Sequence[tuple[np.ndarray, LabelledPlate]], random: np.random.Generator, start: Perceptron | None
 ) -> Perceptron:
     rows = []
     for features, plate in plates:
@@ -122,7 +124,7 @@ def _fit(
     # Inherited biases are held too, or plates without a false find would raise them without end.
     held = slice(None if start else -1)
     anchors = [each[held].clone() * bool(start) for each in (hidden, output)]
-    decay = DECAY + (START_AS_FINDS / len(inputs) if start else 0)
+    decay = DECAY + (START_AS_DETECTIONS / len(inputs) if start else 0)
     hidden, output = hidden.requires_grad_(), output.requires_grad_()
     optimizer, steps = torch.optim.Adam([hidden, output], 0.02), 1200
     for step in range(steps):

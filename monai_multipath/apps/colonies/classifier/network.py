@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from ....core.settings import StoredSecondLook
+from ....core.settings import StoredClassifier
 from ....utils.errors import UserError
 from .features import CONTEXT_FEATURES, OWN_FEATURES, Candidates
 
@@ -31,7 +31,7 @@ class Perceptron:
 
 
 @dataclass(frozen=True, eq=False)
-class SecondLook:
+class FalsePositiveClassifier:
     """Two small networks, of which the first judges a find alone and the second beside the others.
 
     Attributes:
@@ -52,14 +52,14 @@ class SecondLook:
         terms, count = doubts(candidates, probability, kept), int(kept.sum())
         return max(0, count - round(terms @ self.below)), count + round(terms @ self.above)
 
-    def stored(self) -> StoredSecondLook:
+    def stored(self) -> StoredClassifier:
         """Put it in the form that a model's settings hold."""
         parts = (self.alone.hidden, self.alone.output, self.among.hidden, self.among.output)
         weights = base64.b64encode(np.concatenate(parts, axis=None).astype("<f4").tobytes()).decode()
-        return StoredSecondLook(weights=weights, below=list(self.below), above=list(self.above))
+        return StoredClassifier(weights=weights, below=list(self.below), above=list(self.above))
 
     @classmethod
-    def load(cls, stored: StoredSecondLook) -> "SecondLook":
+    def load(cls, stored: StoredClassifier) -> "FalsePositiveClassifier":
         """Read it from a model's settings."""
         sizes = [(OWN_FEATURES + 1) * HIDDEN, HIDDEN + 1, (OWN_FEATURES + CONTEXT_FEATURES + 2) * HIDDEN, HIDDEN + 1]
         try:

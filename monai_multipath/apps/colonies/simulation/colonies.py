@@ -21,7 +21,7 @@ def scatter(canvas: Canvas, radius: float, per_plate: float, may_clump: bool) ->
     spread, clumping = random.uniform(0.03, 0.3), may_clump * random.choice([0.03, 0.2, 0.5])
     placed = np.zeros((random.poisson(expected), 3))
     count, heading = 0, 0.0
-    reach_of_growth = min(0.97, canvas.agar_edge + random.uniform(0, 0.04))  # Seen through the wall, too.
+    reach_of_growth = min(0.97, canvas.agar_edge + random.uniform(0, 0.04))  # PredictedPart through the wall, too.
     for _ in range(len(placed)):
         size = max(
             max(1.3, canvas.coarseness),

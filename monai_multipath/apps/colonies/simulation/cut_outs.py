@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage, spatial
 
-from ....measure.shapes import moments
+from ....objects.geometry import moments
 from ....utils.synthetic import soft_step
 from .canvas import Canvas
 from .colonies import colony_colour, territories

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from ...io.annotations.masks import value_name
-from ...io.images.picture import Picture
-from ...preprocessing.intensity import levels_of
+from .io.annotations.masks import value_name
+from .io.images.picture import Picture
+from .preprocessing.intensity import levels_of
 
 GOOD, DOUBTFUL, FALSE, MISSED, FIRST_CLASS = range(1, 6)
 CLASS_COLOURS = 125

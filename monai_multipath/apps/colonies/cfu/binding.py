@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..apps.colonies.cfu.sheet import Plating, read_sheet
-from ..core.notes import Note
-from ..utils.errors import UserError
-from ..utils.files import sha256_of
+from ....core.notes import Note
+from ....results.record import Entry
+from ....utils.errors import UserError
+from ....utils.files import sha256_of
 from .lines import BoundSheet, Lines, by_sample, sample_key
-from .record import Entry
+from .sheet import Plating, read_sheet
 
 
 def sheet_values(path: Path, entries: Iterable[Entry], given: Mapping[str, Entry], lines: Lines) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from ..apps.colonies.cfu.sheet import Plating
-from ..core.notes import Note
-from ..core.settings import Strict
-from .journal import Edit
-from .record import Shared
+from ....core.notes import Note
+from ....core.settings import Strict
+from ....results.journal import Edit
+from ....results.record import Shared
+from .sheet import Plating
 
 ABOUT_SAMPLES = ("sample", "sheet", "rule")
 CFU_SETTINGS = ("rule", "countable", "control")
