@@ -8,8 +8,8 @@ from scipy import sparse
 
 from ..io.annotations.classes import ClassKey, name_of
 from ..io.annotations.masks import read_mask
-from ..io.images.folders import natural_order
 from ..utils.errors import UserError
+from ..utils.files import natural_order
 from .cases import Case
 
 

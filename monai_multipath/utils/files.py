@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -104,3 +105,8 @@ def locked(folder: Path) -> Iterator[None]:
         raise FolderBusyError(f"Another run is writing to {folder}.") from error
     with lock:
         yield
+
+
+def natural_order(name: str) -> list[tuple[str, int]]:
+    """Give a key by which ``plate_2`` comes before ``plate_10``."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", name.casefold())]

@@ -2,13 +2,16 @@
 
 import re
 import stat
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from ...core.notes import Note
 from ...utils.errors import UserError
 from ...utils.files import atomic_path
 from . import dicom as dicom_files
@@ -17,9 +20,10 @@ from . import microscopes as microscope_files
 from .headers import opened
 from .photos import read_photo
 from .picture import Picture, check_size
-from .scenes import SceneFile, chosen_scene, read_scene, scene_names
+from .scenes import SceneFile, affine_of, chosen_scene, read_scene, scene_names
 from .tiff import read_tiff, write_film, write_tiff
 from .tiff_scenes import TiffScenes
+from .wells import wells_of_scenes
 
 TIFF = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".svs", ".qptiff", ".stk")
 NIFTI = (".nii.gz", ".nii")
@@ -37,15 +41,65 @@ TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 SCENE_NAME = re.compile(f"({'|'.join(map(re.escape, TIFF + MICROSCOPES))})#[^/#]+$", re.IGNORECASE)
 # These formats keep their pixels in another file of the same stem.
 HEADER_SUFFIXES = (".mhd", ".nhdr")
+TINTED = Note("assumed", "a channel was saved in colour, so its intensities are those of its brightest colour")
+REPEATED = Note("assumed", "repeated a channel that has one slice through the stack")
+
+
+@dataclass(frozen=True)
+class FileSet:
+    """The files that together hold one image, or one frame of a time series.
+
+    Attributes:
+        files: absolute paths, by channel and then by slice.
+        channel_names: each channel's name, from its files' names.
+        is_frame: whether the set is one frame of a series of such sets.
+        seconds: that frame's time since the first, if the names state it.
+        problem: why the files do not make a whole image, if they do not.
+    """
+
+    files: tuple[tuple[str, ...], ...]
+    channel_names: tuple[str, ...] = ()
+    is_frame: bool = False
+    seconds: float | None = None
+    problem: str = ""
+
+    @property
+    def paths(self) -> list[Path]:
+        """All the files, in order."""
+        return [Path(file) for channel in self.files for file in channel]
+
+    @property
+    def depth(self) -> int:
+        """The number of slices."""
+        return max(map(len, self.files))
 
 
 @dataclass(frozen=True)
 class ImageSource:
-    """One image: a file or a folder and, counted from 1, which of its scenes and which frame of a film."""
+    """Where to read one image, or one time series.
+
+    Attributes:
+        path: its file or folder; the first file if it has several.
+        scene: which of the file's images it is, from 1, if the file holds several.
+        frame: which frame of a time series it is, from 1.
+        file_sets: its files if it has several, with a set for each frame.
+        plate: tells apart the plates of one job. It may be empty.
+        well: as in ``B02``, if the file's name or metadata gives one.
+        site: the number of the field of view.
+    """
 
     path: Path
     scene: int | None = None
     frame: int | None = None
+    file_sets: tuple[FileSet, ...] = ()
+    plate: str = ""
+    well: str = ""
+    site: int | None = None
+
+    @property
+    def paths(self) -> list[Path]:
+        """All its files, in order."""
+        return [path for each in self.file_sets for path in each.paths] or [self.path]
 
 
 def suffix_of(path: Path) -> str:
@@ -63,11 +117,18 @@ def named_sources(path: Path, name: str) -> dict[str, ImageSource]:
     try:
         with _scenes_of(path) as file:
             scenes = scene_names(file)
+            wells = wells_of_scenes(file.names) if len(file.names) == len(scenes) else [""] * len(scenes)
     except Exception:
-        scenes = []
+        scenes, wells = [], []
     if len(scenes) < 2:
-        return {name: ImageSource(path)}
-    return {f"{name}#{scene}": ImageSource(path, number) for number, scene in enumerate(scenes, start=1)}
+        well = "".join(wells[:1])
+        return {name: ImageSource(path, plate=name.rpartition("/")[0] if well else "", well=well)}
+    sources, sites = {}, Counter[str]()
+    for number, (scene, well) in enumerate(zip(scenes, wells, strict=True), start=1):
+        sites[well] += 1
+        source = ImageSource(path, number)
+        sources[f"{name}#{scene}"] = replace(source, plate=name, well=well, site=sites[well]) if well else source
+    return sources
 
 
 def frames_in(source: ImageSource, depth_is_time: bool = False) -> list[ImageSource]:
@@ -75,6 +136,12 @@ def frames_in(source: ImageSource, depth_is_time: bool = False) -> list[ImageSou
 
     With ``depth_is_time``, the planes of a stack that has no time axis are frames too.
     """
+    sets = source.file_sets
+    if depth_is_time and len(sets) == 1 and sets[0].depth > 1:
+        slices = (tuple((files[min(z, len(files) - 1)],) for files in sets[0].files) for z in range(sets[0].depth))
+        sets = tuple(replace(sets[0], files=files, is_frame=True) for files in slices)
+    if source.frame is None and len(sets) > 1:
+        return [replace(source, path=each.paths[0], frame=n, file_sets=(each,)) for n, each in enumerate(sets, start=1)]
     try:
         with _scenes_of(source.path) as file:
             scene = chosen_scene(file, source.scene)
@@ -120,6 +187,8 @@ def read_image(source: Path | ImageSource | Sequence[Path], as_labels: bool = Fa
     if not isinstance(source, Path | ImageSource):
         return _read_channels(source, as_labels)
     source = ImageSource(source) if isinstance(source, Path) else source
+    if source.file_sets:
+        return _read_file_set(source, as_labels)
     where = f"{source.path}" if source.scene is None else f"{source.path}#{source.scene}"
     where = where if source.frame is None else f"frame {source.frame} of {where}"
     try:
@@ -141,23 +210,57 @@ def read_image(source: Path | ImageSource | Sequence[Path], as_labels: bool = Fa
     return replace(picture, pixels=np.ascontiguousarray(pixels.astype(dtype, copy=False)))
 
 
+def _read_file_set(source: ImageSource, as_labels: bool) -> Picture:
+    files, *later = source.file_sets
+    if problem := files.problem or ("it is a time series, and a single image is needed here" if later else ""):
+        raise UserError(f"Cannot read {source.path}: {problem}.")
+    frame = None if files.is_frame else source.frame  # Each channel's file may hold a whole time series.
+
+    def read(channel: int, file: str) -> Picture:
+        picture = read_image(ImageSource(Path(file), frame=frame), as_labels)
+        if len(files.files) == 1:
+            return picture
+        if picture.rgb:  # Instruments export a channel in its display colour.
+            notes = picture.notes if picture.is_grey else (*picture.notes, TINTED)
+            picture = replace(picture, pixels=picture.pixels.max(axis=0, keepdims=True), rgb=False, notes=notes)
+        is_unnamed = len(picture.pixels) == 1 and not picture.channel_names
+        return replace(picture, channel_names=files.channel_names[channel : channel + 1]) if is_unnamed else picture
+
+    picture = _assembled([[partial(read, n, file) for file in each] for n, each in enumerate(files.files)], source.path)
+    return replace(picture, seconds=files.seconds) if files.is_frame else picture
+
+
 def _read_channels(paths: Sequence[Path], as_labels: bool) -> Picture:
-    first = read_image(paths[0], as_labels)
-    if len(paths) == 1:
+    return _assembled([[partial(read_image, path, as_labels)] for path in paths], paths[0])
+
+
+def _assembled(readers: Sequence[Sequence[Callable[[], Picture]]], path: Path) -> Picture:
+    """Join images, given by channel and then by slice. A channel with one slice is repeated through the stack."""
+    first, depth = readers[0][0](), max(map(len, readers))
+    if len(readers) == depth == 1:
         return first
     try:
-        check_size(first.shape, len(first.pixels) * len(paths))
+        check_size((depth,) * (depth > 1) + first.shape, len(first.pixels) * len(readers))
     except UserError as error:
-        raise UserError(f"Cannot read {paths[0]} with its other channels: {error}.") from error
-    pictures = [first, *(read_image(path, as_labels) for path in paths[1:])]
-    if any(picture.shape != first.shape for picture in pictures):
-        raise UserError(f"Cannot read {paths[0]}: its other channels have a different size.")
-    pixels = np.concatenate([picture.pixels for picture in pictures])
-    notes = tuple(dict.fromkeys(note for picture in pictures for note in picture.notes))
-    names = tuple(name for picture in pictures for name in picture.channel_names)
-    return replace(
-        first, pixels=pixels, rgb=False, channel_names=names if len(names) == len(pixels) else (), notes=notes
-    )
+        raise UserError(f"Cannot read {path} with its other files: {error}.") from error
+    if depth > 1 and len(first.shape) == 3:
+        raise UserError(f"Cannot read {path}: it is named as one slice, but holds a stack.")
+    stacks = [[first if read is readers[0][0] else read() for read in stack] for stack in readers]
+    if any(each.pixels.shape != (len(stack[0].pixels), *first.shape) for stack in stacks for each in stack):
+        raise UserError(f"Cannot read {path}: its other channels or slices have a different size.")
+    names = tuple(name for stack in stacks for name in stack[0].channel_names)
+    notes = tuple(dict.fromkeys(note for stack in stacks for each in stack for note in each.notes))
+    planes = [
+        [stack[z % len(stack)].pixels[c] for z in range(depth)] for stack in stacks for c in range(len(stack[0].pixels))
+    ]
+    pixels = np.array(planes)
+    names = names if len(names) == len(pixels) else ()
+    picture = replace(first, pixels=pixels, rgb=first.rgb and len(stacks) == 1, channel_names=names, notes=notes)
+    if depth == 1:
+        return replace(picture, pixels=pixels[:, 0])
+    notes += (REPEATED,) * any(len(stack) < depth for stack in stacks)
+    affine = affine_of([first.spacing[-1], *first.spacing])
+    return replace(picture, affine=affine, unit="", plane_unit=first.unit, notes=notes)
 
 
 def _decode(source: ImageSource, as_labels: bool) -> Picture:
@@ -204,15 +307,17 @@ def write_labels(path: Path, labels: np.ndarray, like: Picture, source: Path | N
         raise ValueError(f"Labels must be non-negative and of the image's shape {like.shape}, not {labels.shape}.")
     labels = labels.astype(np.promote_types(np.min_scalar_type(int(labels.max())), np.uint16))
     suffix = suffix_of(path)
-    with atomic_path(path, durable=False) as partial:  # A results folder flushes what it takes in.
+    with atomic_path(path, durable=False) as temporary:  # A results folder flushes what it takes in.
         if suffix in NIFTI:
-            medical_files.write_nifti(partial, labels, like, source if source and suffix_of(source) in NIFTI else None)
+            medical_files.write_nifti(
+                temporary, labels, like, source if source and suffix_of(source) in NIFTI else None
+            )
         elif suffix == ".nrrd":
-            medical_files.write_nrrd(partial, labels, like, source if source and suffix_of(source) in ITK else None)
+            medical_files.write_nrrd(temporary, labels, like, source if source and suffix_of(source) in ITK else None)
         elif suffix == ".mha":
-            medical_files.write_mha(partial, labels, like, source if source and suffix_of(source) in ITK else None)
+            medical_files.write_mha(temporary, labels, like, source if source and suffix_of(source) in ITK else None)
         elif suffix in (".tif", ".tiff"):
-            write_tiff(partial, labels, like)
+            write_tiff(temporary, labels, like)
         else:
             raise ValueError(f"Labels are written as TIFF, NIfTI, NRRD or MHA, not as {suffix}.")
 
@@ -225,5 +330,5 @@ def write_label_stack(
     Each frame has the shape and the pixel size of ``like``, and they are ``interval`` seconds apart. Ids past 65,535
     are stored as floats, as ImageJ needs.
     """
-    with atomic_path(path) as partial:
-        write_film(partial, frames, count, like, interval, most)
+    with atomic_path(path) as temporary:
+        write_film(temporary, frames, count, like, interval, most)

@@ -10,9 +10,12 @@ from typing import NamedTuple
 
 from ...core.notes import Note, named
 from ...utils.errors import UserError, counted
+from ...utils.files import natural_order
 from .dicom import is_slice
-from .files import DICOM, IMAGE_SUFFIXES, LOSSY, ImageSource, named_sources, suffix_of
+from .files import DICOM, IMAGE_SUFFIXES, LOSSY, ImageSource, suffix_of
+from .grouping import group_files
 from .microscopes import is_zarr
+from .naming import NO_PATTERN
 
 RESULTS_MARKER = ".predicted"
 """Marks a folder of label images that we wrote, which must not be taken for input."""
@@ -95,12 +98,12 @@ def _is_disc_index(path: Path) -> bool:
     return suffix_of(path) in DICOM and path.is_file() and not is_slice(path)
 
 
-def find_images(inputs: Sequence[Path]) -> dict[str, ImageSource]:
+def find_images(inputs: Sequence[Path], pattern: str | None = NO_PATTERN) -> dict[str, ImageSource]:
     """Return the images of :func:`list_inputs`."""
-    return list_inputs(inputs).images
+    return list_inputs(inputs, pattern).images
 
 
-def list_inputs(inputs: Sequence[Path]) -> Listing:
+def list_inputs(inputs: Sequence[Path], pattern: str | None = NO_PATTERN) -> Listing:
     """List the images to segment among files and folders, by unique names that are relative to their input folder.
 
     Each scene of a file is an image, such as ``file#B2`` or ``file#1``. In a folder, the masks and thumbnails of other
@@ -134,8 +137,8 @@ def list_inputs(inputs: Sequence[Path]) -> Listing:
         unique = dict(zip(unique, distinct_names(list(unique)), strict=True))
     # A label file's format follows from the name, and a folder without this suffix would pass for DICOM.
     unique |= {path: f"{name}.zarr" for path, name in unique.items() if suffix_of(path) != ".zarr" and is_zarr(path)}
-    sources = {each: source for path, name in unique.items() for each, source in named_sources(path, name).items()}
-    return Listing(sources, notes)
+    sources, understood = group_files(unique, pattern)
+    return Listing(sources, understood + notes)
 
 
 def distinct_names(paths: Sequence[PurePath]) -> list[str]:
@@ -144,11 +147,6 @@ def distinct_names(paths: Sequence[PurePath]) -> list[str]:
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     names = ([re.sub(r"\W+", "_", path.anchor).strip("_"), *path.parts[1:]][shared:] for path in paths)
     return ["/".join(parts) for parts in names]
-
-
-def natural_order(name: str) -> list[tuple[str, int]]:
-    """Give a key by which ``plate_2`` comes before ``plate_10``."""
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", name.casefold())]
 
 
 def _is_missing(path: Path) -> bool:

@@ -157,7 +157,14 @@ def scene_names(file: SceneFile) -> list[str]:
 
 
 def row_letters(row: int) -> str:
-    """Name a grid's row, counted from 0, as a plate's maker does: A to Z, and then AA."""
+    """Name a plate's row.
+
+    Args:
+        row: counted from 0.
+
+    Returns:
+        ``A`` to ``Z``, and then ``AA``, ``AB`` and so on.
+    """
     return "A" * (row // 26) + ascii_uppercase[row % 26]
 
 
