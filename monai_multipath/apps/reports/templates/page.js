@@ -1,70 +1,100 @@
-const byId = (id) => document.getElementById(id);
-const naturally = new Intl.Collator("en", { numeric: true }).compare;
+// The report's sortable tables and its picture viewer.
+// Jinja includes this file and viewer.js in the page, so neither may hold Jinja's delimiters.
 
-// A cell's data-value is what it sorts by, where its text would mislead. Empty cells come last.
-function sortTable(heading) {
-  const [body, sign] = [heading.closest("table").tBodies[0], heading.ariaSort === "ascending" ? -1 : 1];
+/** @type {<Id extends keyof ReportElements>(id: Id) => ReportElements[Id]} */
+const byId = (id) => /** @type {never} */ (document.getElementById(id));
+const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
+
+/**
+ * Sort a table by a column, with empty cells last. A cell's data-value, if it has one, takes the place of its text.
+ * @param {HTMLTableElement} table
+ * @param {HTMLTableCellElement} heading
+ */
+function sortTable(table, heading) {
+  const body = table.tBodies[0];
+  const sign = heading.ariaSort === "ascending" ? -1 : 1;
+  /** @param {HTMLTableRowElement} row */
   const value = (row) => row.cells[heading.cellIndex].dataset.value ?? row.cells[heading.cellIndex].textContent;
-  const compare = (a, b) => !a - !b || sign * (Number.isNaN(a - b) ? naturally(a, b) : a - b);
+  /** @type {(a: string, b: string) => number} */
+  const compare = (a, b) => {
+    const difference = Number(a) - Number(b);
+    return Number(!a) - Number(!b) || sign * (Number.isNaN(difference) ? naturalOrder(a, b) : difference);
+  };
   body.append(...[...body.rows].sort((a, b) => compare(value(a), value(b))));
-  for (const other of heading.parentNode.cells) other.ariaSort = null;
+  for (const other of table.rows[0].cells) other.ariaSort = null;
   heading.ariaSort = sign > 0 ? "ascending" : "descending";
 }
 
 function setUpPictures() {
-  const [figures, dialog, viewer] = [[...document.querySelectorAll("figure")], byId("viewer"), new Viewer(byId("stage"))];
-  let shown, objects;
+  const dialog = byId("viewer");
+  const viewer = new Viewer(byId("stage"));
+  /** @type {HTMLElement} */
+  let shown;
+  /** @type {number[][]} Each object's x and y, as shares of the image's sides, its diameter and its confidence. */
+  let objects = [];
 
+  /** @param {HTMLElement} view A card's thumbnail. */
   function show(view) {
     shown = view;
-    objects = JSON.parse(view.dataset.objects);
+    objects = JSON.parse(view.dataset.objects ?? "[]");
     const layers = [...view.querySelectorAll("img")].map((img) => ({
       image: Object.assign(new Image(), { src: img.src }),
       isOutlines: img.classList.contains("outlines"),
     }));
     const shapes = [...view.querySelectorAll("path")].map((path) => ({
-      path: new Path2D(path.getAttribute("d")),
-      colour: path.getAttribute("stroke"),
+      path: new Path2D(path.getAttribute("d") ?? ""),
+      colour: path.getAttribute("stroke") ?? "",
     }));
-    byId("viewer-title").textContent = view.nextElementSibling.textContent;
+    byId("viewer-title").textContent = view.nextElementSibling?.textContent ?? "";
     byId("pointed").textContent = "";
     if (!dialog.open) dialog.showModal();
     viewer.labels = [...view.querySelectorAll("text")].map((label) => {
-      const [x, y, size] = ["x", "y", "font-size"].map((name) => label.getAttribute(name) / 2);
+      const [x, y, size] = ["x", "y", "font-size"].map((name) => Number(label.getAttribute(name)) / 2);
       return { text: label.textContent, x, y, size };
     });
     viewer.show(Number(view.dataset.width), Number(view.dataset.height), layers, shapes);
   }
 
+  /** @param {number} step 1 for the next picture, or -1 for the one before. */
   function browse(step) {
-    const views = [...document.querySelectorAll("figure:not([hidden]) .view")];
-    show(views.at((views.indexOf(shown) + step) % views.length));
+    const views = /** @type {HTMLElement[]} */ ([...document.querySelectorAll("figure:not([hidden]) .view")]);
+    show(views[(views.indexOf(shown) + step + views.length) % views.length]);
   }
 
-  viewer.onhover = viewer.ontap = ([x, y]) => {
+  /** @param {Point} point */
+  function describeNearest([x, y]) {
     const distances = objects.map(([u, v]) => Math.hypot(u * viewer.width - x, v * viewer.height - y));
     const index = distances.indexOf(Math.min(...distances));
-    byId("pointed").textContent = index < 0 ? "" :
-      `Nearest: number ${index + 1}, ${objects[index][2]} ${shown.dataset.unit} across, confidence ${objects[index][3].toFixed(2)}`;
+    if (index < 0) return;
+    const [, , diameter, confidence] = objects[index];
+    const size = `${diameter} ${shown.dataset.unit} across`;
+    byId("pointed").textContent = `Nearest: number ${index + 1}, ${size}, confidence ${confidence.toFixed(2)}`;
+  }
+
+  viewer.onhover = viewer.ontap = describeNearest;
+  viewer.onmove = () => {
+    byId("zoom").textContent = `${Math.round(100 * viewer.zoom)}%`;
   };
-  viewer.onmove = () => (byId("zoom").textContent = `${Math.round(100 * viewer.zoom)}%`);
   byId("search").oninput = byId("only-flagged").onchange = () => {
     const text = byId("search").value.toLowerCase();
-    for (const figure of figures) {
+    for (const figure of document.querySelectorAll("figure")) {
       const wanted = !byId("only-flagged").checked || figure.classList.contains("flagged");
-      figure.hidden = !wanted || !figure.dataset.name.toLowerCase().includes(text);
+      figure.hidden = !wanted || !figure.dataset.name?.toLowerCase().includes(text);
     }
   };
-  byId("show-outlines").onchange = ({ target }) => {
-    document.body.classList.toggle("plain", !target.checked);
-    viewer.outlines = target.checked;
+  byId("show-outlines").onchange = () => {
+    viewer.outlines = byId("show-outlines").checked;
+    document.body.classList.toggle("plain", !viewer.outlines);
     viewer.paint();
   };
   byId("previous").onclick = () => browse(-1);
   byId("next").onclick = () => browse(1);
   byId("close").onclick = () => dialog.close();
-  document.querySelector("main").onclick = ({ target }) => target.closest(".view") && show(target.closest(".view"));
+  for (const view of document.querySelectorAll("button")) {
+    if (view.classList.contains("view")) view.onclick = () => show(view);
+  }
   dialog.onkeydown = (event) => {
+    // The arrows pan a picture that is zoomed in.
     const step = { PageUp: -1, PageDown: 1, ...(viewer.fitted && { ArrowLeft: -1, ArrowRight: 1 }) }[event.key];
     if (step) browse(step);
     else if (event.key.toLowerCase() === "o") byId("show-outlines").click();
@@ -72,8 +102,10 @@ function setUpPictures() {
   };
 }
 
-for (const heading of document.querySelectorAll("th")) heading.onclick = () => sortTable(heading);
-onbeforeprint = () => {
+for (const table of document.querySelectorAll("table")) {
+  for (const heading of table.querySelectorAll("th")) heading.onclick = () => sortTable(table, heading);
+}
+window.onbeforeprint = () => {
   byId("method")?.setAttribute("open", "");
   for (const image of document.images) image.loading = "eager";
 };

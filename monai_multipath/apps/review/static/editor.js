@@ -1,87 +1,163 @@
-// The image that is shown: its photo and outlines, and the tools that change them.
-import { askFolder, attempt, byId, inTurn, make, state, thing } from "./shared.js";
+// The editor: the image that is shown, its outlines, and the tools that correct them.
 import * as positive from "./positive.js";
 import { chosenDish, chosenDivision, chosenRegions, showDivision } from "./regions.js";
 import { dragged, rimPath, vesselAt } from "./rim.js";
+import {
+  askFolder,
+  attempt,
+  byId,
+  enqueue,
+  isStale,
+  make,
+  messageOf,
+  objectNoun,
+  state,
+  swatch,
+  UNDO_STEPS,
+  undoTitle,
+} from "./shared.js";
 
+const [RIM_COLOUR, EXCLUDED_COLOUR, UNCOUNTED_COLOUR] = ["#4696ff", "#ff3cdc", "#bbbbbb"];
+/** A click within this many screen pixels of a tiny object hits it. */
+const CLICK_TOLERANCE = 7;
+
+/** @type {Record<string, (view: EditableView) => string>} How to use each tool. */
 const HINTS = {
-  click: () => `Click ${thing() === "colony" ? "a colony" : "an object"} to remove it, or one that was missed to add it. Scroll or pinch to zoom.`,
-  split: () => (view.stack ? "Drag a line between two that lie side by side. For two above each other, click in the slice where the second begins." : "Drag a line between two that are outlined as one, or click them."),
-  merge: () => `Drag from one piece to the others that belong to it${view.stack ? ", or click one and then, in any slice, the other" : ""}.`,
-  draw: () => `Drag all the way round it${view.stack ? ", to redraw it in this slice" : ""}.`,
+  click: () =>
+    `Click ${state.folder.isPlates ? "a" : "an"} ${objectNoun()} to remove it, or one that was missed to add it. Scroll or pinch to zoom.`,
+  split: ({ stack }) =>
+    stack
+      ? "Drag a line between two that lie side by side. For two above each other, click in the slice where the second begins."
+      : "Drag a line between two that are outlined as one, or click them.",
+  merge: ({ stack }) =>
+    `Drag from one piece to the others that belong to it${stack ? ", or click one and then, in any slice, the other" : ""}.`,
+  draw: ({ stack }) => `Drag all the way round it${stack ? ", to redraw it in this slice" : ""}.`,
   exclude: () => "Drag round an area in which nothing should count. Click it to take it back in.",
-  rim: () => `Drag a rim to resize it, or its middle to move it. Drag from the middle of a missed dish to its rim.${view.vessels.length > 1 ? " Click a false one to remove it." : ""}`,
-  divide: () => ({
-    sectors: "Click or drag to a border between two sectors, to turn them.",
-    grid: "Drag from one corner of the grid to the opposite one, to place it.",
-    drawn: "Drag round a region to add it, or click one to remove it.",
-  })[chosenDivision(view).kind] ?? "Choose how to divide the image. Each region gets a count of its own.",
+  rim: ({ vessels }) =>
+    "Drag a rim to resize it, or its middle to move it. Drag from the middle of a missed dish to its rim." +
+    (vessels.length > 1 ? " Click a false one to remove it." : ""),
+  divide: (view) =>
+    ({
+      whole: "Choose how to divide the image. Each region gets a count of its own.",
+      sectors: "Click or drag to a border between two sectors, to turn them.",
+      grid: "Drag from one corner of the grid to the opposite one, to place it.",
+      drawn: "Drag round a region to add it, or click one to remove it.",
+    })[chosenDivision(view).kind],
   name: () => `Choose the ${hasClasses() ? "class" : "name"} above. Then click an object, or drag round several.`,
 };
-const [RIM, EXCLUDED, LEFT_OUT, NEAR_MISS] = ["#4696ff", "#ff3cdc", "#bbbbbb", 7];
-const hasClasses = () => Object.keys(state.folder.classes ?? {}).length > 0;
-const viewer = new Viewer(byId("stage"));
-export const hooks = { onchange() {} };
-// `brief` is the image's line in the list, `view` is the server's last word on it, and `objects` follow from that.
-let brief, view, objects, paths, modelPaths, doubt, filters, detailTimer;
-// In a stack: the slice that is wanted, and the object that was clicked to be merged.
-let [slice, picked] = [null, null];
-let [tool, byKeyboard, waiting, removing, adding] = ["click", false, 0, new Set(), new Set()];
 
+const viewer = new Viewer(byId("stage"));
+const toolButtons = [...byId("tools").querySelectorAll("button")].filter((button) => button.dataset.tool);
+/** @type {{onchange(state: EditorState): void}} The panel beside the editor sets this. */
+export const hooks = { onchange() {} };
+
+/** @type {ImageSummary | null} */
+let summary = null;
+/** @type {ImageView | null} The server's latest answer about the image. */
+let view = null;
+/** @type {EditorObject[]} */
+let objects = [];
+/** @type {string[]} The model's outlines as SVG paths, in the order of their ids. */
+let modelPaths = [];
+/** @type {Map<number, Path2D>} Parsed outlines by id, kept from one answer to the next. */
+let paths = new Map();
+/** @type {Path2D[]} */
+let regionPaths = [];
+/** @type {EditorObject | null} The doubtful object that the user is being asked about. */
+let doubt = null;
+/** @type {number | null} In a stack, the slice that is wanted. */
+let slice = null;
+/** @type {number | null} In a stack, the id of the first of two objects to merge. */
+let picked = null;
+/** @type {Set<number>} Removals that the server has not answered yet. */
+let removing = new Set();
+/** @type {Set<Point>} Additions that the server has not answered yet. */
+let adding = new Set();
+let filters = { least_diameter: 0, unit: "px", least_confidence: 0 };
+let tool = "click";
+let byKeyboard = false;
+let pendingChanges = 0;
+let detailTimer = 0;
+
+const hasClasses = () => Object.keys(state.folder.classes).length > 0;
+const chosenClass = () => Number(byId("kind").value) || null;
+/** Return the view if the image can be corrected. */
+const editable = () => (view?.objects ? view : null);
+
+/** Show a message below the image; by default, how to use the tool. */
 export function say(text = "", refused = false) {
-  byId("hint").textContent = text || (view?.objects ? HINTS[tool]() : view ? "This result can be looked at, but not corrected." : "");
+  const hint = view && (view.objects ? HINTS[tool](view) : "This result can be looked at, but not corrected.");
+  byId("hint").textContent = text || hint;
   byId("hint").className = refused ? "refused" : "";
 }
 
 export function close() {
-  [brief, view, objects, doubt, slice, picked, byKeyboard] = [null, null, [], null, null, null, false];
-  [removing, adding] = [new Set(), new Set()];
+  summary = view = doubt = slice = picked = null;
+  [objects, removing, adding, byKeyboard] = [[], new Set(), new Set(), false];
   viewer.show(1, 1, []);
-  positive.takeChannels(null);
+  positive.setChannels(null);
 }
 
+/** @param {ImageSummary} image */
 export function open(image) {
   close();
-  brief = image;
+  summary = image;
   redraw();
   say();
   load();
 }
 
-// Another tab, or a job, may have changed the image.
+/**
+ * Load the image again if another browser tab, or a background job, has changed it.
+ * @param {ImageSummary} image
+ * @param {number} edits
+ */
 export function update(image, edits) {
-  if (!waiting && (view?.edits !== edits || JSON.stringify(image) !== JSON.stringify(brief))) {
-    brief = image;
+  if (!pendingChanges && (view?.edits !== edits || JSON.stringify(image) !== JSON.stringify(summary))) {
+    summary = image;
     load();
   }
 }
 
 const query = () => `version=${view?.version ?? ""}${slice === null ? "" : `&slice=${slice}`}`;
-const photoAddress = (more) => `api/${state.folderKey}/images/${brief.key}/photo?${more}${view.stack ? `&slice=${view.stack.slice}` : ""}`;
+/** @param {string} parameters */
+const photoAddress = (parameters) =>
+  `api/${state.folderKey}/images/${summary?.key}/photo?${parameters}${view?.stack ? `&slice=${view.stack.slice}` : ""}`;
 
+/** @param {() => boolean} isNeeded Asked when the request's turn comes. */
 function load(isNeeded = () => true) {
-  const { key, count } = brief;
+  if (!summary) return;
+  const { key, count } = summary;
   if (count === null) return redraw();
-  attempt("image", inTurn(async () => key === brief?.key && isNeeded() && take(key, await askFolder(`/images/${key}?${query()}`))));
+  const request = async () => {
+    if (key === summary?.key && isNeeded()) setView(key, await askFolder(`/images/${key}?${query()}`));
+  };
+  attempt("image", enqueue(request));
 }
 
+/** @param {number} index */
 function showSlice(index) {
   if (!view?.stack) return;
   slice = Math.max(0, Math.min(index, view.stack.slices - 1));
   load(() => view?.stack?.slice !== slice);
 }
 
-// The last slice stays on the screen until this one has come.
-function takeSlice(before) {
-  byId("slice-bar").hidden = !view.stack;
-  if (!view.stack) return void (slice = null);
-  slice ??= view.stack.slice;
+/**
+ * Follow a view's slice. The last slice's photo stays on the screen until this one's has loaded.
+ * @param {ImageView} next
+ * @param {ImageView | null} before
+ */
+function setSlice({ stack, picture, brief: { key } }, before) {
+  slice = stack ? (slice ?? stack.slice) : null;
+  if (!stack) return;
   paths = new Map();
-  [byId("slice").max, byId("slice").value, byId("slice-text").value] = [view.stack.slices - 1, slice, `${view.stack.slice + 1} of ${view.stack.slices}`];
-  if (before?.stack?.slice === view.stack.slice && !view.picture) return;
-  const [image, key, index] = [new Image(), brief.key, view.stack.slice];
+  byId("slice").max = String(stack.slices - 1);
+  byId("slice").value = String(slice);
+  byId("slice-text").value = `${stack.slice + 1} of ${stack.slices}`;
+  if (before?.stack?.slice === stack.slice && !picture) return;
+  const image = new Image();
   image.onload = () => {
-    if (key !== brief?.key || index !== view?.stack?.slice) return;
+    if (key !== summary?.key || stack.slice !== view?.stack?.slice) return;
     viewer.layers = [{ image }];
     viewer.paint();
     viewer.onmove();
@@ -89,156 +165,243 @@ function takeSlice(before) {
   image.src = photoAddress("side=1600");
 }
 
-function take(key, answer) {
-  if (key !== brief?.key) return;
+/**
+ * Turn the view's columns into one object for each row.
+ * @param {EditableView} view
+ */
+function objectsOf({ objects: table, added, stack }) {
+  const columns = Object.entries(table);
+  return table.id.map((id, index) => {
+    if (!paths.has(id)) paths.set(id, new Path2D(added[id] ?? modelPaths[id - 1] ?? ""));
+    /** @type {Record<string, unknown>} */
+    const object = { path: paths.get(id), index, isShown: !stack || id in added };
+    for (const [name, values] of columns) object[name] = values?.[index];
+    return /** @type {EditorObject} */ (/** @type {unknown} */ (object));
+  });
+}
+
+/**
+ * Show the server's answer about an image, unless another image has been opened since.
+ * @param {string} key
+ * @param {ImageView} answer
+ */
+function setView(key, answer) {
+  if (key !== summary?.key) return;
   const before = view;
-  [view, brief] = [answer, answer.brief];
+  [view, summary] = [answer, answer.brief];
   if (answer.picture) {
-    [paths, modelPaths] = [new Map(), answer.paths];
+    [paths, modelPaths] = [new Map(), answer.paths ?? []];
     const { photo, outlines, size } = answer.picture;
-    const layer = (src) => ({ image: Object.assign(new Image(), { src }), isOutlines: src === outlines });
-    viewer.show(...size, [photo, outlines].filter(Boolean).map(layer));
-    if (view.objects && !view.stack) askFolder(`/images/${key}/prepare`, "POST").catch(() => {});
+    const layers = [photo, outlines].flatMap((src) =>
+      src ? { image: Object.assign(new Image(), { src }), isOutlines: src === outlines } : [],
+    );
+    viewer.show(...size, layers);
+    // The server starts the model now, so that the first click on a missed object is answered quickly.
+    if (answer.objects && !answer.stack) askFolder(`/images/${key}/prepare`, "POST").catch(() => {});
     say();
   }
-  takeSlice(before);
-  const columns = Object.entries(view.objects ?? {});
-  objects = (view.objects?.id ?? []).map((id, index) => {
-    if (!paths.has(id)) paths.set(id, new Path2D(view.added[id] ?? modelPaths[id - 1] ?? ""));
-    const object = { path: paths.get(id), index, isShown: !view.stack || id in view.added };
-    for (const [name, values] of columns) object[name] = values[index];
-    return object;
-  });
-  positive.takeChannels(view);
-  if (view.divisions) showDivision(view);
-  for (const region of view.regions ?? []) region.outline = new Path2D(region.path);
-  filters = { least_diameter: view.leastDiameter ?? 0, unit: view.unit, least_confidence: view.leastConfidence ?? 0 };
+  setSlice(answer, before);
+  objects = answer.objects ? objectsOf(answer) : [];
+  regionPaths = answer.objects ? answer.regions.map(({ path }) => new Path2D(path)) : [];
+  positive.setChannels(answer);
+  if (answer.objects) showDivision(answer);
+  const { leastDiameter = 0, leastConfidence = 0, unit = "px" } = editable() ?? {};
+  filters = { least_diameter: leastDiameter, unit, least_confidence: leastConfidence };
   const sizes = objects.map((object) => object.diameter).sort((a, b) => a - b);
-  byId("size").max = Math.max(filters.least_diameter, 1.5 * (sizes[Math.floor(0.9 * sizes.length)] ?? 1));
-  [byId("size").value, byId("confidence").value] = [filters.least_diameter, filters.least_confidence];
-  for (const step of ["undo", "redo"]) byId(step).title = view[step] ? `${step === "undo" ? "Undo" : "Redo"}: ${view[step]}` : "";
+  byId("size").max = String(Math.max(leastDiameter, 1.5 * (sizes[Math.floor(0.9 * sizes.length)] ?? 1)));
+  byId("size").value = String(leastDiameter);
+  byId("confidence").value = String(leastConfidence);
+  for (const step of UNDO_STEPS) byId(step).title = undoTitle(step, answer);
   redraw();
 }
 
-const passes = (object) => object.confirmed || (object.diameter >= filters.least_diameter && object.confidence >= filters.least_confidence);
-const stands = (object) => object.inPlace && passes(object) && !removing.has(object.id);
-const counts = (object) => object.inRegion && stands(object);
-// Every number is the tables', except while a slider moves or a click is on its way.
-const isAhead = () => Boolean(view?.objects) && (removing.size + adding.size > 0 || filters.least_diameter !== view.leastDiameter || filters.least_confidence !== view.leastConfidence);
-const doubts = () => objects.filter((object) => object.doubtful && counts(object));
+/** @param {EditorObject} object */
+const passesFilters = (object) =>
+  object.confirmed || (object.diameter >= filters.least_diameter && object.confidence >= filters.least_confidence);
+/** @param {EditorObject} object */
+const isKept = (object) => object.inPlace && passesFilters(object) && !removing.has(object.id);
+/** @param {EditorObject} object */
+const isCounted = (object) => object.inRegion && isKept(object);
+const doubts = () => objects.filter((object) => object.doubtful && isCounted(object));
 
-// The folder's colours, and any that were named on this image since the folder was last read.
+/** Return whether a slider has moved or a click is on its way. Only then does the page count for itself. */
+function isAheadOfServer() {
+  if (!view?.objects) return false;
+  const isFiltering =
+    filters.least_diameter !== view.leastDiameter || filters.least_confidence !== view.leastConfidence;
+  return isFiltering || removing.size + adding.size > 0;
+}
+
+/** Return the folder's colour groups, and any that were named on this image since the folder was last read. */
 function groupNames() {
-  const [own, known] = [new Set(objects.map((object) => object.group).filter(Boolean)), state.folder.colours ?? []];
+  const own = new Set(objects.flatMap((object) => object.group || []));
+  const known = state.folder.colours;
   return known.length || own.size > 1 || tool === "name" ? [...new Set([...known, ...own])].sort() : [];
 }
 
-const outlineOf = (name) => (Object.hasOwn(state.folder.outlines, name) ? state.folder.outlines[name] : "white");
+/** @param {string} name */
+const groupColour = (name) => (Object.hasOwn(state.folder.outlines, name) ? state.folder.outlines[name] : "white");
 
-function colourOf(object, groups) {
+/**
+ * @param {EditorObject} object
+ * @param {string[]} groups
+ */
+function outlineColour(object, groups) {
   const channel = positive.chosen();
-  if (!counts(object)) return LEFT_OUT;
+  if (!view?.objects || !isCounted(object)) return UNCOUNTED_COLOUR;
   if (object.id === picked) return "white";
-  if (channel) return positive.COLOURS[positive.isPositive(channel, channel.values[object.index]) ? "positive" : "negative"];
-  if (view.stack && !hasClasses()) return `oklch(0.8 0.17 ${(137.5 * object.id) % 360})`;
-  return groups.includes(object.group) && !hasClasses() ? outlineOf(object.group) : view.palette[object.colour];
+  if (channel) return positive.colourOf(channel, channel.values[object.index]);
+  if (hasClasses()) return view.palette[object.colour];
+  // In a stack each object has its own hue, by which it can be followed through the slices.
+  if (view.stack) return `oklch(0.8 0.17 ${(137.5 * object.id) % 360})`;
+  return object.group && groups.includes(object.group) ? groupColour(object.group) : view.palette[object.colour];
 }
 
-function showGroups(groups) {
-  const tallies = groups.map((name) => (isAhead() ? objects.filter((object) => object.group === name && counts(object)).length : Object.hasOwn(brief.groups, name) ? brief.groups[name] : 0));
-  byId("groups").replaceChildren(...groups.map((name, index) => {
-    const swatch = make("i");
-    swatch.style.borderColor = outlineOf(name);
-    return make("span", { hidden: !tallies[index] }, swatch, `${tallies[index]} ${name}`);
-  }));
-  if (byId("colours").shown !== String(groups)) byId("colours").replaceChildren(...groups.map((name) => new Option(name)));
-  byId("colours").shown = String(groups);
+/**
+ * @param {string[]} groups
+ * @param {Record<string, number>} stored The server's count of each.
+ */
+function showGroups(groups, stored) {
+  const tallies = groups.map((name) => {
+    let count = Object.hasOwn(stored, name) ? stored[name] : 0;
+    if (isAheadOfServer()) count = objects.filter((object) => object.group === name && isCounted(object)).length;
+    return make("span", { hidden: !count }, swatch(groupColour(name)), `${count} ${name}`);
+  });
+  byId("groups").replaceChildren(...tallies);
+  if (isStale(byId("colours"), groups)) byId("colours").replaceChildren(...groups.map((name) => new Option(name)));
+}
+
+function showControls() {
+  const canEdit = Boolean(editable());
+  const canName = hasClasses() || Boolean(view?.objects?.code?.length);
+  for (const button of toolButtons) {
+    button.disabled = !canEdit;
+    if (button.dataset.tool !== "name") continue;
+    button.textContent = hasClasses() ? "Classes" : "Colours";
+    button.hidden = !canName;
+  }
+  byId("slice-bar").hidden = !view?.stack;
+  byId("legend").hidden = Boolean(view?.stack) && !hasClasses();
+  byId("divide-bar").hidden = tool !== "divide" || !canEdit;
+  byId("name-bar").hidden = tool !== "name" || !canName || hasClasses();
+  for (const step of UNDO_STEPS) byId(step).disabled = !view?.[step];
+  const { least_diameter: diameter, least_confidence: confidence, unit } = filters;
+  byId("filters").disabled = !canEdit;
+  byId("size-text").value =
+    canEdit && diameter ? `${Number(diameter.toPrecision(2))} ${unit.replace("um", "µm")}` : "any";
+  byId("confidence-text").value = canEdit && confidence ? `${Math.round(100 * confidence)}%` : "any";
 }
 
 function redraw() {
-  const [shown, groups] = [objects.filter((object) => object.isShown && object.inPlace && !removing.has(object.id)), view?.objects ? groupNames() : []];
-  viewer.shapes = shown.map((object) => ({ ...object, colour: colourOf(object, groups), dashed: !counts(object) || (view.stack && object.doubtful) }));
-  viewer.labels = view?.regions?.filter(({ text }) => text) ?? [];
-  showGroups(groups);
-  positive.showPositive((index) => !view.objects || counts(objects[index]));
-  const naming = document.querySelector("[data-tool=name]");
-  [naming.textContent, naming.hidden] = [hasClasses() ? "Classes" : "Colours", !hasClasses() && !view?.objects?.code.length];
-  byId("slice-bar").hidden = !view?.stack;
-  byId("legend").hidden = Boolean(view?.stack) && !hasClasses();
-  byId("divide-bar").hidden = tool !== "divide" || !view?.objects;
-  byId("name-bar").hidden = tool !== "name" || naming.hidden || hasClasses();
-  viewer.draws = tool !== "click" && Boolean(view?.objects);
+  if (!summary) return;
+  const groups = editable() ? groupNames() : [];
+  const shown = objects.filter((object) => object.isShown && object.inPlace && !removing.has(object.id));
+  viewer.shapes = shown.map((object) => ({
+    ...object,
+    colour: outlineColour(object, groups),
+    dashed: !isCounted(object) || (view?.stack && object.doubtful),
+  }));
+  viewer.labels = editable()?.regions.filter(({ text }) => text) ?? [];
+  viewer.draws = tool !== "click" && Boolean(editable());
   viewer.paint();
+  showGroups(groups, summary.groups);
+  showControls();
+  positive.showPositive((index) => !editable() || isCounted(objects[index]));
   const left = doubts();
   doubt = left.find((object) => object.id === doubt?.id) ?? null;
-  for (const step of ["undo", "redo"]) byId(step).disabled = !view?.[step];
-  for (const control of [byId("filters"), ...document.querySelectorAll("[data-tool]")]) control.disabled = Boolean(!view?.objects);
-  byId("size-text").value = view?.objects && filters.least_diameter ? `${Number(filters.least_diameter.toPrecision(2))} ${view.unit.replace("um", "µm")}` : "any";
-  byId("confidence-text").value = view?.objects && filters.least_confidence ? `${Math.round(100 * filters.least_confidence)}%` : "any";
-  const count = isAhead() ? objects.filter(counts).length + adding.size : brief.count;
-  hooks.onchange(brief, count, { left: left.length, isShown: Boolean(doubt) }, view?.edits);
+  const count = isAheadOfServer() ? objects.filter(isCounted).length + adding.size : summary.count;
+  hooks.onchange({ image: summary, count, doubtful: left.length, isAsking: Boolean(doubt), edits: view?.edits });
 }
 
-// Sends a change of this image, or with `image: ""` of all. Returns whether it was made.
-// A function gives its content once the earlier changes have been answered.
-export function change(content, settle = () => {}) {
-  const [{ key }, version, index] = [brief, view?.version ?? "", view?.stack?.slice ?? 0];
-  waiting += 1;
-  return inTurn(async () => {
+/**
+ * Send a change of this image or, with `image: ""`, of all images.
+ * @param {Change | (() => Change)} content A function is called once the earlier changes have been answered.
+ * @param {() => void} settle Called when the server has answered, whatever it says.
+ * @returns {Promise<boolean>} Whether the change was made.
+ */
+export async function change(content, settle = () => {}) {
+  if (!summary) return false;
+  const { key } = summary;
+  const seen = { image: key, version: view?.version ?? "", slice: view?.stack?.slice ?? 0 };
+  pendingChanges += 1;
+  return enqueue(async () => {
     try {
-      if (typeof content === "function") content = content();
-      const shown = key === brief?.key ? `shown=${key}&${query()}` : "";
-      const answer = await askFolder(`/changes?${shown}`, "POST", { image: key, version, slice: index, ...content }).finally(settle);
-      if (content.image === "") state.refresh();
+      const body = { ...seen, ...(typeof content === "function" ? content() : content) };
+      const shown = key === summary?.key ? `shown=${key}&${query()}` : "";
+      /** @type {Promise<ImageView>} */
+      const request = askFolder(`/changes?${shown}`, "POST", body);
+      const answer = await request.finally(settle);
+      if (body.image === "") state.refresh();
       if (!shown) return true;
-      take(key, answer);
-      say({ undo: `Undone: ${answer.redo}.`, redo: `Done again: ${answer.undo}.` }[content.action]);
+      setView(key, answer);
+      say({ undo: `Undone: ${answer.redo}.`, redo: `Done again: ${answer.undo}.` }[body.action]);
       return true;
     } catch (error) {
-      say(error.message, true);
-      if (brief) load();
+      say(messageOf(error), true);
+      load();
       return false;
     } finally {
-      waiting -= 1;
+      pendingChanges -= 1;
     }
   });
 }
 
-// A click shows at once, and the server's answer then takes its place.
+/**
+ * Remove an object from the screen at once, and then on the server.
+ * @param {EditorObject} object
+ */
 function remove(object) {
   const pending = removing.add(object.id);
   change({ action: "remove", ids: [object.id] }, () => pending.delete(object.id));
   redraw();
 }
 
-function objectAt([x, y]) {
-  const context = new OffscreenCanvas(1, 1).getContext("2d");
-  const distance = (object) => Math.hypot(object.x - x, object.y - y);
-  const near = objects.filter((object) => object.isShown && stands(object) && distance(object) < Math.max(object.reach, NEAR_MISS / viewer.zoom));
-  const isTiny = (object) => distance(object) * viewer.zoom < NEAR_MISS && object.reach * viewer.zoom < 2 * NEAR_MISS;
-  return near.find((object) => context.isPointInPath(object.path, 2 * x, 2 * y, "evenodd")) ?? near.filter(isTiny).sort((a, b) => distance(a) - distance(b))[0];
+/**
+ * Ring a missed object at once. The server then outlines it.
+ * @param {Point} point
+ */
+function add(point) {
+  const pending = adding.add(point);
+  change({ action: "add", points: [point], kind: chosenClass() }, () => pending.delete(point));
+  redraw();
 }
 
-function pick(point) {
+/**
+ * @param {Point} point
+ * @returns {EditorObject | undefined}
+ */
+function objectAt([x, y]) {
+  const context = new OffscreenCanvas(1, 1).getContext("2d");
+  const tolerance = CLICK_TOLERANCE / viewer.zoom;
+  /** @param {EditorObject} object */
+  const distance = (object) => Math.hypot(object.x - x, object.y - y);
+  const near = objects.filter(
+    (object) => object.isShown && isKept(object) && distance(object) < Math.max(object.reach, tolerance),
+  );
+  const tiny = near.filter((object) => distance(object) < tolerance && object.reach < 2 * tolerance);
+  return (
+    near.find((object) => context?.isPointInPath(object.path, 2 * x, 2 * y, "evenodd")) ??
+    tiny.sort((a, b) => distance(a) - distance(b))[0]
+  );
+}
+
+/**
+ * In a stack, two clicks merge two objects, which may lie in different slices.
+ * @param {Point} point
+ */
+function pickToMerge(point) {
   const [first, id] = [picked, objectAt(point)?.id ?? null];
   picked = first ? null : id;
   if (first && id && id !== first) change({ action: "merge", points: [point], ids: [first, id] });
   redraw();
 }
 
-function click([x, y]) {
-  const hit = objectAt([x, y]);
-  if (hit) return remove(hit);
-  const [point, pending] = [[x, y], adding];
-  pending.add(point);
-  change({ action: "add", points: [point], kind: kind() }, () => pending.delete(point));
-  redraw();
-}
-
-const kind = () => Number(byId("kind").value) || null;
-
-// A click in another dish only chooses it.
-function divideAt(points) {
+/**
+ * Place a division. A click in another dish only chooses that dish.
+ * @param {EditableView} view
+ * @param {Point[]} points
+ */
+function divideAt(view, points) {
   const dish = view.vessels.length > 1 ? view.vessels[vesselAt(view.vessels, points[0])]?.name : undefined;
   const [regions, isOther] = [chosenRegions(), dish !== undefined && dish !== chosenDish()];
   if (isOther) showDivision(view, dish);
@@ -246,34 +409,47 @@ function divideAt(points) {
   else change({ action: "divide", points, regions });
 }
 
-function act(points) {
-  if (!view?.objects) return;
-  if (tool === "click") click(points[0]);
-  else if (tool === "merge" && view.stack && points.length === 1) pick(points[0]);
-  else if (tool === "divide") divideAt(points);
-  else if (tool === "name") change({ action: tool, points, kind: kind(), colour: hasClasses() ? "" : byId("colour").value });
-  else if (tool !== "rim") change({ action: tool, points, kind: kind() });
-  else if (points.length > 1) {
-    const moved = dragged(view.vessels, points);
-    view.vessels[moved.index] = moved;
+/**
+ * A drag moves, resizes or adds a dish. A click removes one of several.
+ * @param {EditableView} view
+ * @param {Point[]} points
+ */
+function changeRim({ vessels }, points) {
+  if (points.length > 1) {
+    const moved = dragged(vessels, points);
+    vessels[moved.index] = { ...moved, name: vessels[moved.index]?.name ?? "" };
     say("Counting within the new rim…");
     change({ action: "rim", rim: moved.rim, vessel: moved.index });
-  } else if (view.vessels.length > 1) change({ action: "rim", vessel: vesselAt(view.vessels, points[0]) });
+  } else if (vessels.length > 1) change({ action: "rim", vessel: vesselAt(vessels, points[0]) });
 }
 
-const changeAll = (content) => change(() => ({ ...(content.action ? content : content()), image: "" }));
-const examples = () => Object.fromEntries(objects.filter(({ named, code, group }) => named && code && group).map(({ code, group }) => [code, group]));
+/** @param {Point[]} points A click or a stroke. */
+function applyTool(points) {
+  if (!view?.objects) return;
+  if (tool === "click") {
+    const hit = objectAt(points[0]);
+    if (hit) remove(hit);
+    else add(points[0]);
+  } else if (tool === "merge" && view.stack && points.length === 1) pickToMerge(points[0]);
+  else if (tool === "divide") divideAt(view, points);
+  else if (tool === "rim") changeRim(view, points);
+  else if (tool === "name")
+    change({ action: tool, points, kind: chosenClass(), colour: hasClasses() ? "" : byId("colour").value });
+  else change({ action: tool, points, kind: chosenClass() });
+}
 
+/** Zoom in on the next doubtful object, or show the whole image if none is left. */
 function nextDoubt(after = doubt) {
   const left = doubts().filter((object) => object.id !== after?.id);
   doubt = left.find((object) => object.id > (after?.id ?? 0)) ?? left[0] ?? null;
-  if (doubt && view.stack) showSlice(doubt.slice);
+  if (doubt && view?.stack) showSlice(doubt.slice);
   if (doubt) viewer.centre(doubt.x, doubt.y, Math.min(...viewer.middle) / Math.max(4 * doubt.reach, viewer.width / 25));
   else viewer.fit();
   redraw();
 }
 
-function decide(keep) {
+/** @param {boolean} keep */
+function decideDoubt(keep) {
   const object = doubt;
   if (!object) return;
   if (keep) {
@@ -283,29 +459,37 @@ function decide(keep) {
   nextDoubt(object);
 }
 
-function choose(name) {
-  [tool, picked] = [name, null];
-  for (const button of document.querySelectorAll("[data-tool]")) button.ariaPressed = button.dataset.tool === tool;
+/** @param {HTMLButtonElement} chosen */
+function chooseTool(chosen) {
+  tool = chosen.dataset.tool ?? tool;
+  picked = null;
+  for (const button of toolButtons) button.ariaPressed = String(button === chosen);
   say();
   redraw();
 }
 
+/**
+ * Handle a key, and return whether it was one of the editor's.
+ * @param {KeyboardEvent} event
+ */
 export function key(event) {
   const letter = event.key.toLowerCase();
   if (event.ctrlKey || event.metaKey) {
     if (letter === "z" || letter === "y") change({ action: letter === "y" || event.shiftKey ? "redo" : "undo" });
     return letter === "z" || letter === "y";
   }
-  const button = document.querySelectorAll("[data-tool]")[letter - 1];
-  const action = button?.offsetParent ? () => button.click() : {
-    d: nextDoubt,
-    k: () => decide(true),
-    x: () => decide(false),
+  const button = toolButtons[Number(letter) - 1];
+  const entersImage = byKeyboard && !(/** @type {Element} */ (event.target).matches("button, a, summary"));
+  const shortcuts = {
+    d: () => nextDoubt(),
+    k: () => decideDoubt(true),
+    x: () => decideDoubt(false),
     o: () => byId("outlines").click(),
-    ",": () => showSlice(slice - 1),
-    ".": () => showSlice(slice + 1),
-    enter: !byKeyboard || event.target.matches("button, a, summary") ? null : () => act([viewer.toImage(viewer.middle)]),
-  }[letter];
+    ",": () => showSlice((slice ?? 0) - 1),
+    ".": () => showSlice((slice ?? 0) + 1),
+    enter: entersImage ? () => applyTool([viewer.toImage(viewer.middle)]) : null,
+  };
+  const action = button?.offsetParent ? () => button.click() : new Map(Object.entries(shortcuts)).get(letter);
   action?.();
   if (action || !viewer.key(event)) return Boolean(action);
   byKeyboard = true;
@@ -313,78 +497,122 @@ export function key(event) {
   return true;
 }
 
-function ring(x, y, radius) {
+/**
+ * @param {Point} centre
+ * @param {number} radius
+ */
+function circle([x, y], radius) {
   const path = new Path2D();
   path.arc(2 * x, 2 * y, 2 * radius, 0, 2 * Math.PI);
   return path;
 }
 
+/** @param {Point[]} points */
+const polyline = (points, end = "") =>
+  new Path2D(
+    `M${points
+      .flat()
+      .map((value) => 2 * value)
+      .join(" ")}${end}`,
+  );
+
+/** @param {Path2D} path */
+function drawBold(path, colour = "white", dashed = false) {
+  viewer.line(path, "#000a", 4, dashed);
+  viewer.line(path, colour, 2, dashed);
+}
+
+// Above the objects lie the rims or regions, the excluded areas, and whatever the user is doing.
 viewer.onpaint = (context) => {
   if (!view?.objects) return;
-  const through = (points, end = "") => new Path2D(`M${points.flat().map((value) => 2 * value).join(" ")}${end}`);
-  const bold = (path, colour, dashed) => [["#000a", 4], [colour, 2]].forEach((pen) => viewer.line(path, ...pen, dashed));
-  const stroke = viewer.stroke?.length > 1 ? viewer.stroke : null;
-  const moved = tool === "rim" && stroke ? dragged(view.vessels, stroke) : null;
-  const rims = () => [...view.vessels.filter((_, index) => index !== moved?.index), moved].filter(Boolean).map(rimPath);
-  for (const path of !viewer.outlines ? [] : tool === "rim" ? rims() : view.regions.map(({ outline }) => outline)) bold(path, RIM, tool === "rim");
-  for (const area of viewer.outlines ? view.exclusions : []) {
-    context.fillStyle = "#0007";
-    context.fill(through(area, "z"), "evenodd");
-    bold(through(area, "z"), EXCLUDED, true);
+  const stroke = viewer.stroke && viewer.stroke.length > 1 ? viewer.stroke : null;
+  if (viewer.outlines) {
+    /** @type {Rim[]} */
+    const rims = [...view.vessels];
+    const moved = tool === "rim" && stroke && dragged(rims, stroke);
+    if (moved) rims[moved.index] = moved;
+    for (const path of tool === "rim" ? rims.map(rimPath) : regionPaths) drawBold(path, RIM_COLOUR, tool === "rim");
+    for (const area of view.exclusions) {
+      context.fillStyle = "#0007";
+      context.fill(polyline(area, "z"), "evenodd");
+      drawBold(polyline(area, "z"), EXCLUDED_COLOUR, true);
+    }
   }
-  if (stroke && tool !== "rim") bold(through(stroke), "white");
-  for (const [x, y] of adding) bold(ring(x, y, 8 / viewer.zoom), "white");
-  if (doubt) bold(ring(doubt.x, doubt.y, doubt.reach + 8 / viewer.zoom), "white", true);
+  if (stroke && tool !== "rim") drawBold(polyline(stroke));
+  for (const point of adding) drawBold(circle(point, 8 / viewer.zoom));
+  if (doubt) drawBold(circle([doubt.x, doubt.y], doubt.reach + 8 / viewer.zoom), "white", true);
   if (!byKeyboard) return;
   const [[x, y], arm] = [viewer.toImage(viewer.middle), 9 / viewer.zoom];
-  bold(through([[x - arm, y], [x + arm, y], [x, y], [x, y - arm], [x, y + arm]]), "white");
+  drawBold(
+    polyline([
+      [x - arm, y],
+      [x + arm, y],
+      [x, y],
+      [x, y - arm],
+      [x, y + arm],
+    ]),
+  );
 };
 
-// The stored picture is small. Once the view rests, the part in view is fetched at the screen's resolution.
+/** Fetch the part in view at the screen's resolution, since the stored picture is small. */
+function loadDetail() {
+  const [stored] = viewer.layers;
+  const sharpness = viewer.zoom * devicePixelRatio;
+  const channel = positive.chosen()?.number;
+  if (!editable() || !stored) return;
+  if (!channel && stored.image.naturalWidth >= viewer.width * Math.min(1, sharpness)) return;
+  const box = viewer.box.map((value, index) => (index < 2 ? Math.floor(value) : Math.ceil(value)));
+  const side = Math.ceil(Math.max(box[2] - box[0], box[3] - box[1]) * sharpness);
+  const image = new Image();
+  image.onload = () => {
+    if (viewer.layers[0] === stored && channel === positive.chosen()?.number) viewer.layers = [stored, { image, box }];
+    viewer.paint();
+  };
+  image.src = photoAddress(`side=${side}&box=${box.join("&box=")}${channel ? `&channel=${channel}` : ""}`);
+}
+
 viewer.onmove = () => {
   byId("fit").textContent = `${Math.round(100 * viewer.zoom)}%`;
   clearTimeout(detailTimer);
-  detailTimer = setTimeout(() => {
-    const [stored] = viewer.layers;
-    const sharpness = viewer.zoom * devicePixelRatio;
-    const channel = positive.chosen()?.number;
-    if (!view?.objects || !stored || (!channel && stored?.image.naturalWidth >= viewer.width * Math.min(1, sharpness))) return;
-    const box = viewer.box.map((value, index) => (index < 2 ? Math.floor(value) : Math.ceil(value)));
-    const side = Math.ceil(Math.max(box[2] - box[0], box[3] - box[1]) * sharpness);
-    const image = new Image();
-    image.onload = () => {
-      if (viewer.layers[0] === stored && channel === positive.chosen()?.number) viewer.layers = [stored, { image, box }];
-      viewer.paint();
-    };
-    image.src = photoAddress(`side=${side}&box=${box.join("&box=")}${channel ? `&channel=${channel}` : ""}`);
-  }, 120);
+  detailTimer = setTimeout(loadDetail, 120);
 };
 viewer.ontap = (point) => {
   byKeyboard = false;
-  act([point]);
+  applyTool([point]);
 };
-viewer.onstroke = act;
+viewer.onstroke = applyTool;
 
-for (const button of document.querySelectorAll("[data-tool]")) button.onclick = () => choose(button.dataset.tool);
-for (const action of ["undo", "redo"]) byId(action).onclick = () => change({ action });
-for (const [id, name] of [["size", "least_diameter"], ["confidence", "least_confidence"]]) {
-  byId(id).oninput = ({ target }) => {
-    filters[name] = Number(Number(target.value).toPrecision(2));
+/** @returns {Change} One that applies the chosen dish's division more widely. */
+const sameDivision = () => ({ action: "divide", division: view?.objects && chosenDivision(view) });
+
+/** @returns {Change} One that sorts all objects into colour groups, after those that the user has named. */
+function sortByExamples() {
+  const named = objects.filter(({ named, code, group }) => named && code && group);
+  return { action: "sort", examples: Object.fromEntries(named.map(({ code, group }) => [code, group])) };
+}
+
+for (const button of toolButtons) button.onclick = () => chooseTool(button);
+for (const action of UNDO_STEPS) byId(action).onclick = () => change({ action });
+for (const id of /** @type {const} */ (["size", "confidence"])) {
+  byId(id).oninput = () => {
+    filters[id === "size" ? "least_diameter" : "least_confidence"] = Number(byId(id).valueAsNumber.toPrecision(2));
     redraw();
   };
   byId(id).onchange = () => change({ action: "filter", ...filters });
 }
-byId("filter-all").onclick = () => changeAll({ action: "filter", ...filters });
+byId("filter-all").onclick = () => change({ action: "filter", ...filters, image: "" });
 byId("divide-bar").onchange = ({ target }) => {
-  if (target.id !== "dish") return change({ action: "divide", regions: chosenRegions(), region: chosenDish() });
-  showDivision(view);
-  say();
+  if (target !== byId("dish")) change({ action: "divide", regions: chosenRegions(), region: chosenDish() });
+  else if (view?.objects) {
+    showDivision(view);
+    say();
+  }
 };
-byId("divide-dishes").onclick = () => change(() => ({ action: "divide", division: chosenDivision(view) }));
-byId("divide-all").onclick = () => changeAll(() => ({ action: "divide", division: chosenDivision(view) }));
-byId("slice").oninput = ({ target }) => showSlice(target.valueAsNumber);
-byId("sort").onclick = () => change(() => ({ action: "sort", examples: examples() }));
-byId("sort-all").onclick = () => changeAll(() => ({ action: "sort", examples: examples() }));
+byId("divide-dishes").onclick = () => change(sameDivision);
+byId("divide-all").onclick = () => change(() => ({ ...sameDivision(), image: "" }));
+byId("slice").oninput = () => showSlice(byId("slice").valueAsNumber);
+byId("sort").onclick = () => change(sortByExamples);
+byId("sort-all").onclick = () => change(() => ({ ...sortByExamples(), image: "" }));
 positive.hooks.change = change;
 positive.hooks.onslide = redraw;
 positive.hooks.onpick = () => {
@@ -393,12 +621,12 @@ positive.hooks.onpick = () => {
   redraw();
 };
 byId("next-doubt").onclick = () => nextDoubt();
-byId("keep").onclick = () => decide(true);
-byId("drop-doubt").onclick = () => decide(false);
+byId("keep").onclick = () => decideDoubt(true);
+byId("drop-doubt").onclick = () => decideDoubt(false);
 byId("zoom-in").onclick = () => viewer.zoomBy(1.5);
 byId("zoom-out").onclick = () => viewer.zoomBy(1 / 1.5);
 byId("fit").onclick = () => viewer.fit();
-byId("outlines").onchange = ({ target }) => {
-  viewer.outlines = target.checked;
+byId("outlines").onchange = () => {
+  viewer.outlines = byId("outlines").checked;
   viewer.paint();
 };

@@ -1,16 +1,19 @@
-// The tab in which the model learns.
-import { askFolder, attempt, byId, counted, make, state } from "./shared.js";
+// The Learn tab, which fine-tunes the model on the corrected images and compares it with its parent.
+import { askFolder, attempt, byId, counted, inside, make, state } from "./shared.js";
 
 const FEWEST = 2;
 let isLearning = false;
-const run = (...request) => attempt("action", askFolder(...request).then(state.refresh));
+/** @type {(path: string, method: string, body?: object) => void} */
+const run = (path, method, body) => attempt("action", askFolder(path, method, body).then(state.refresh));
+/** @param {string} model */
 const countWith = (model) => run("/count", "POST", { model });
 const readyImages = () => state.folder.images.filter((image) => image.teaches).length;
 
+/** @param {number | null} share From 0 to 1, or null if no fine-tuning is running. */
 export function showProgress(share) {
   isLearning = share !== null;
   byId("learning").hidden = !isLearning;
-  byId("learning").firstChild.value = share ?? 0;
+  inside(byId("learning"), "progress").value = share ?? 0;
   byId("start-learning").disabled = isLearning || readyImages() < FEWEST;
 }
 
@@ -21,21 +24,31 @@ export function showLearning() {
     `Ready to learn from: ${counted(readyImages(), "image")}.`,
     readyImages() < FEWEST && `Mark at least ${FEWEST} as done.`,
     unfinished && `Corrected but not marked as done, and so not used: ${counted(unfinished, "image")}.`,
-  ].filter(Boolean).join(" ");
+  ]
+    .filter(Boolean)
+    .join(" ");
   byId("start-learning").disabled = isLearning || readyImages() < FEWEST;
   byId("learned").replaceChildren(...state.learned.toReversed().map(verdict));
 }
 
+/** @param {TunedModel} model */
 function verdict({ name, path, training, validation, helped, offered, tuned, parent }) {
   const item = make("li", {}, make("b", {}, `${name} `), `learned from ${counted(training, "image")}`);
-  if (!tuned) return make("li", {}, ...item.childNodes, ", and could not be tested, so it is not offered.");
+  if (!tuned || !parent) return make("li", {}, ...item.childNodes, ", and could not be tested, so it is not offered.");
+  /** @param {number} value */
   const percent = (value) => `${(100 * value).toFixed(1)}%`;
-  if (helped === null) item.append(` and was tested on ${counted(validation, "image")}: too few to tell whether it is better. Try it on images that are not done, and look. `);
-  else {
+  const tested = counted(validation, "image");
+  if (helped === null) {
     item.append(
-      ` and is ${helped ? "better than" : "no better than"} the model before it. On ${counted(validation, "image")} that it did not learn from, ` +
-      `its outlines agree with yours by ${percent(tuned.f1)} (before: ${percent(parent.f1)}), and its count is off by ` +
-      `${percent(tuned.count_error)} (before: ${percent(parent.count_error)}). `,
+      ` and was tested on ${tested}: too few to tell whether it is better. `,
+      "Try it on images that are not done, and look. ",
+    );
+  } else {
+    item.append(
+      ` and is ${helped ? "better than" : "no better than"} the model before it. ` +
+        `On ${tested} that it did not learn from, ` +
+        `its outlines agree with yours by ${percent(tuned.f1)} (before: ${percent(parent.f1)}), and its count is off by ` +
+        `${percent(tuned.count_error)} (before: ${percent(parent.count_error)}). `,
     );
   }
   if (!offered) item.append("Correct more images, above all those that the model gets wrong, and try again.");

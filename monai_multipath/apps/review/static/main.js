@@ -1,123 +1,186 @@
-// Starts the page, takes dropped files, and keeps all parts in step with the folder.
-import { ask, askFolder, byId, counted, make, setOptions, state, tell } from "./shared.js";
+// Starts the page, uploads dropped files, and polls the server to keep every tab up to date.
 import { closeImage, showImages } from "./images.js";
 import { showLearning, showProgress } from "./learning.js";
 import { showSamples } from "./samples.js";
 import { chosenModel, chosenSettings, showSettings } from "./settings.js";
+import { ask, askFolder, byId, counted, EMPTY_FOLDER, make, messageOf, setOptions, state, tell } from "./shared.js";
+
+/** @typedef {"images" | "samples" | "learn" | "again"} Tab */
+/** @typedef {{file: File, within: string}} Upload A file, and its path within the dropped folder. */
 
 const POLL_MILLISECONDS = 1000;
 const LARGEST_UPLOAD = 500e6;
-let [tab, stamp, uploads, asked] = ["images", "", 0, 0];
+/** @type {Tab} */
+let tab = "images";
+let stamp = "";
+let uploads = 0;
+let latestRequest = 0;
 
 function show() {
-  const isEmpty = !state.folder.images.length && !state.folder.samples?.length;
-  if (!state.folder.images.length) closeImage();
-  if (!state.folder.images.length && tab === "images" && !isEmpty) tab = "samples";
-  document.body.classList.toggle("plates", Boolean(state.folder.isPlates));
-  for (const id of ["tabs", "add-images", "downloads"]) byId(id).hidden = isEmpty;
+  const { images, samples, isPlates, path } = state.folder;
+  const isEmpty = !images.length && !samples.length;
+  if (!images.length) closeImage();
+  if (!images.length && tab === "images" && !isEmpty) tab = "samples";
+  document.body.classList.toggle("plates", isPlates);
+  byId("tabs").hidden = byId("add-images").hidden = byId("downloads").hidden = isEmpty;
   byId("start").hidden = !isEmpty;
-  byId("where").textContent = state.folder.path;
-  for (const button of byId("tabs").children) {
-    button.ariaPressed = button.dataset.tab === tab;
-    byId(button.dataset.tab).hidden = isEmpty || button.dataset.tab !== tab;
+  byId("where").textContent = path;
+  for (const button of byId("tabs").querySelectorAll("button")) {
+    const name = /** @type {Tab} */ (button.dataset.tab);
+    button.ariaPressed = String(name === tab);
+    byId(name).hidden = isEmpty || name !== tab;
   }
   showSettings();
-  if (!isEmpty) ({ images: showImages, samples: showSamples, learn: showLearning })[tab]?.();
+  if (!isEmpty && tab !== "again") ({ images: showImages, samples: showSamples, learn: showLearning })[tab]();
+}
+
+/** @param {Status} status */
+function activity({ counting, learning }) {
+  if (uploads) return `Adding ${counted(uploads, "file")}…`;
+  if (counting) return "Counting…";
+  return learning === null ? "" : `Learning, ${Math.round(100 * learning)}%`;
 }
 
 async function refresh() {
-  const turn = ++asked;
-  const answer = await askFolder(`?known=${encodeURIComponent(stamp)}`);
-  if (turn !== asked) return;
-  stamp = answer.stamp;
-  const doing = uploads ? `Adding ${counted(uploads, "file")}…` : answer.counting ? "Counting…" : "";
-  byId("activity").textContent = doing || (answer.learning === null ? "" : `Learning, ${Math.round(100 * answer.learning)}%`);
-  showProgress(answer.learning);
-  tell("server", answer.problems);
-  if (!answer.folder) return;
-  if (answer.learned.length !== state.learned.length) state.workspace = await ask("workspace");
-  Object.assign(state, { folder: answer.folder, learned: answer.learned });
+  const request = ++latestRequest;
+  /** @type {Status} */
+  const status = await askFolder(`?known=${encodeURIComponent(stamp)}`);
+  if (request !== latestRequest) return;
+  stamp = status.stamp;
+  byId("activity").textContent = activity(status);
+  showProgress(status.learning);
+  tell("server", status.problems);
+  if (!status.folder) return;
+  if (status.learned.length !== state.learned.length) state.workspace = await ask("workspace");
+  state.folder = { ...EMPTY_FOLDER, ...status.folder };
+  state.learned = status.learned;
   show();
 }
-state.refresh = () => refresh().then(() => tell("connection"), (error) => tell("connection", [error.message]));
+state.refresh = () =>
+  refresh().then(
+    () => tell("connection"),
+    (error) => tell("connection", [messageOf(error)]),
+  );
 
 async function poll() {
   await state.refresh();
   setTimeout(poll, POLL_MILLISECONDS);
 }
 
+/** @param {string} key */
 function openFolder(key) {
   [state.folderKey, stamp, tab] = [key, "", "images"];
   closeImage();
   history.replaceState(null, "", `#${key}`);
   setOptions(byId("folders"), state.workspace.folders, key);
-  for (const link of byId("downloads").children) link.href = `api/${key}/files/${link.dataset.file}`;
+  for (const link of byId("downloads").querySelectorAll("a")) link.href = `api/${key}/files/${link.dataset.file}`;
 }
 
-// Sheets go last, and each names the images that came with it. `files` are pairs of a file and its dropped folder.
+/** @param {string} key */
+function switchFolder(key) {
+  openFolder(key);
+  state.refresh();
+}
+
+/**
+ * Upload files one by one. Sample sheets go last, since they name the images that were dropped with them.
+ * @param {Upload[]} files
+ */
 async function upload(files) {
   const [folder, model, settings, drop] = [state.folderKey, chosenModel(), chosenSettings(), crypto.randomUUID()];
-  const isSheet = (file) => /\.(csv|tsv|xls[xm])$/i.test(file.name);
+  /** @param {File} file */
+  const isSheet = (file) => Number(/\.(csv|tsv|xls[xm])$/i.test(file.name));
+  /** @type {string[][]} */
   const [problems, notices] = [[], []];
-  const said = () => [tell("upload", [...problems]), tell("uploaded", [...notices], false)];
+  const report = () => {
+    tell("upload", [...problems]);
+    tell("uploaded", [...notices], false);
+  };
   uploads += files.length;
-  said();
-  for (const [file, within] of files.sort(([a], [b]) => isSheet(a) - isSheet(b) || a.name.localeCompare(b.name, "en", { numeric: true }))) {
+  report();
+  files.sort(
+    ({ file: a }, { file: b }) => isSheet(a) - isSheet(b) || a.name.localeCompare(b.name, "en", { numeric: true }),
+  );
+  for (const { file, within } of files) {
     try {
-      if (file.size > LARGEST_UPLOAD) throw new Error(`${file.name} is larger than 500 MB; count it with the predict command.`);
+      if (file.size > LARGEST_UPLOAD)
+        throw new Error(`${file.name} is larger than 500 MB; count it with the predict command.`);
       const query = new URLSearchParams({ name: file.name, model, settings, drop: `${drop}/${within}` });
-      notices.push(...(await ask(`${folder}/uploads?${query}`, "PUT", file)).notices);
+      /** @type {{notices: string[]}} */
+      const answer = await ask(`${folder}/uploads?${query}`, "PUT", file);
+      notices.push(...answer.notices);
     } catch (error) {
-      problems.push(error.message);
+      problems.push(messageOf(error));
     }
     uploads -= 1;
-    said();
+    report();
   }
   state.refresh();
 }
 
+/**
+ * List the files in a dropped file or folder, except hidden ones.
+ * @param {FileSystemEntry} entry
+ * @returns {Promise<Upload[]>}
+ */
 async function filesIn(entry, within = "") {
   if (entry.name.startsWith(".")) return [];
-  if (entry.isFile) return [[await new Promise((found, failed) => entry.file(found, failed)), within]];
-  const [reader, files] = [entry.createReader(), []];
-  for (let batch; (batch = await new Promise((found) => reader.readEntries(found))).length; ) {
+  if (entry.isFile) {
+    const file = await new Promise((resolve, reject) =>
+      /** @type {FileSystemFileEntry} */ (entry).file(resolve, reject),
+    );
+    return [{ file, within }];
+  }
+  const reader = /** @type {FileSystemDirectoryEntry} */ (entry).createReader();
+  const files = [];
+  while (true) {
+    /** @type {FileSystemEntry[]} */
+    const batch = await new Promise((resolve) => reader.readEntries(resolve));
+    if (!batch.length) return files;
     for (const inner of batch) files.push(...(await filesIn(inner, `${within}${entry.name}/`)));
   }
-  return files;
 }
 
-byId("tabs").onclick = ({ target }) => {
-  tab = target.dataset.tab ?? tab;
-  tell("action");
-  show();
-};
+for (const button of byId("tabs").querySelectorAll("button")) {
+  button.onclick = () => {
+    tab = /** @type {Tab} */ (button.dataset.tab);
+    tell("action");
+    show();
+  };
+}
 byId("add-images").onclick = byId("drop").onclick = () => byId("files").click();
-byId("files").onchange = ({ target }) => {
-  upload([...target.files].map((file) => [file, ""]));
-  target.value = "";
+byId("files").onchange = () => {
+  upload([...(byId("files").files ?? [])].map((file) => ({ file, within: "" })));
+  byId("files").value = "";
 };
-ondragover = ondragleave = ondrop = async (event) => {
-  event.preventDefault();
-  document.body.classList.toggle("dropping", event.type === "dragover");
-  if (event.type !== "drop") return;
-  const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
-  const found = items.map((item) => (item.webkitGetAsEntry() ? filesIn(item.webkitGetAsEntry()) : [[item.getAsFile(), ""]]));
-  upload((await Promise.all(found)).flat());
+window.ondragover =
+  window.ondragleave =
+  window.ondrop =
+    async (event) => {
+      event.preventDefault();
+      document.body.classList.toggle("dropping", event.type === "dragover");
+      if (event.type !== "drop" || !event.dataTransfer) return;
+      const found = [...event.dataTransfer.items].map((item) => {
+        const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
+        if (entry) return filesIn(entry);
+        return file ? [{ file, within: "" }] : [];
+      });
+      upload((await Promise.all(found)).flat());
+    };
+window.onbeforeunload = (event) => {
+  if (uploads) event.preventDefault();
 };
-onbeforeunload = (event) => void (uploads && event.preventDefault());
 
 state.workspace = await ask("workspace");
 const [[first], ...earlier] = Object.entries(state.workspace.folders);
-const choose = (key) => {
-  openFolder(key);
-  state.refresh();
-};
 byId("folders").hidden = !earlier.length;
-byId("folders").onchange = ({ target }) => choose(target.value);
+byId("folders").onchange = () => switchFolder(byId("folders").value);
 if (earlier.length) byId("earlier").append(make("h2", {}, "Or open earlier results"));
-for (const [key, title] of earlier) byId("earlier").append(make("button", { className: "link", onclick: () => choose(key) }, title));
+for (const [key, title] of earlier)
+  byId("earlier").append(make("button", { className: "link", onclick: () => switchFolder(key) }, title));
 Object.entries(state.workspace.models).forEach(([value, title], index) => {
-  byId("models").append(make("label", {}, make("input", { type: "radio", name: "model", value, checked: !index }), ` ${title}`));
+  const radio = make("input", { type: "radio", name: "model", value, checked: !index });
+  byId("models").append(make("label", {}, radio, ` ${title}`));
 });
 openFolder(location.hash.slice(1) in state.workspace.folders ? location.hash.slice(1) : first);
 poll();

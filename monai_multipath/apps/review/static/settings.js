@@ -1,53 +1,77 @@
-// The model and the settings with which images are counted: at the start, or again in the tab Settings.
-import { askFolder, attempt, byId, make, setOptions, state } from "./shared.js";
+// The model and the settings that images are counted with. One form serves the start page and the Settings tab.
+import { askFolder, attempt, byId, isStale, make, setOptions, state } from "./shared.js";
 
+/** The settings whose value is a list of words. */
+const LISTS = ["channel", "colours"];
 const form = byId("settings");
-const words = (text) => text.toLowerCase().split(/[ ,;]+/).filter(Boolean);
-const READERS = { channel: words, colours: words };
-let shown = "";
+const fields = /** @type {(HTMLInputElement | HTMLSelectElement)[]} */ ([...form.querySelectorAll("[name]")]);
 
-export const chosenModel = () => (byId("start").hidden ? byId("other-model").value : document.querySelector("#models :checked").value);
+export function chosenModel() {
+  if (byId("start").hidden) return byId("other-model").value;
+  return [...byId("models").querySelectorAll("input")].find((radio) => radio.checked)?.value ?? "";
+}
 
-// A setting that is hidden does not suit the model, and is left out.
+/** Return the settings as JSON. A hidden one does not suit the model, and is left out. */
 export function chosenSettings() {
-  const given = [...form.elements].filter((field) => field.name).filter((field) => field.value.trim() && !field.closest("label").hidden);
-  return JSON.stringify(Object.fromEntries(given.map(({ name, value }) => [name, READERS[name]?.(value) ?? value])));
+  const given = fields.filter((field) => field.value.trim() && !field.closest("label")?.hidden);
+  /** @param {string} text */
+  const words = (text) =>
+    text
+      .toLowerCase()
+      .split(/[ ,;]+/)
+      .filter(Boolean);
+  const entries = given.map(({ name, value }) => [name, LISTS.includes(name) ? words(value) : value]);
+  return JSON.stringify(Object.fromEntries(entries));
 }
 
 function hideUnsuited() {
   const kind = state.workspace.plateModels.includes(chosenModel()) ? "plates" : "cells";
-  for (const label of form.querySelectorAll("label[data-for]")) label.hidden = label.dataset.for !== kind;
+  for (const label of form.querySelectorAll("label")) label.hidden = (label.dataset.for ?? kind) !== kind;
   byId("channel-pictures").hidden = kind !== "cells";
 }
 
 export function showSettings() {
-  const { images, model, source, settings = {} } = state.folder;
-  const [place, stored] = [byId(byId("start").hidden ? "later-settings" : "first-settings"), JSON.stringify([state.folderKey, source, settings])];
+  const { images, model, source, settings } = state.folder;
+  const place = byId(byId("start").hidden ? "later-settings" : "first-settings");
   if (form.parentNode !== place) place.append(form);
-  setOptions(byId("other-model"), state.workspace.models, stored === shown ? byId("other-model").value : source);
-  if (images.length && stored !== shown) for (const field of form.querySelectorAll("[name]")) field.value = [settings[field.name] ?? ""].flat().join(" ");
-  shown = stored;
-  byId("present-model").textContent = `These results are from the model “${model}”. With another model or other settings, the images that you corrected or marked as done keep their outlines, which are measured anew.`;
+  // What the user has typed stays until the folder's own settings change.
+  const isNew = isStale(form, [state.folderKey, source, settings]);
+  setOptions(byId("other-model"), state.workspace.models, isNew ? source : byId("other-model").value);
+  if (images.length && isNew) for (const field of fields) field.value = [settings[field.name] ?? ""].flat().join(" ");
+  byId("present-model").textContent =
+    `These results are from the model “${model}”. With another model or other settings, ` +
+    "the images that you corrected or marked as done keep their outlines, which are measured anew.";
   hideUnsuited();
   if (!byId("again").hidden) showChannels(images.find((image) => image.key === state.shownKey) ?? images[0]);
 }
 
-// Each channel of the image that was shown last, to choose by its looks.
+/**
+ * Show a thumbnail of each channel, which chooses that channel when it is clicked.
+ * @param {ImageSummary | undefined} image
+ */
 async function showChannels(image) {
-  const [box, field] = [byId("channel-pictures"), form.elements.channel];
-  if (!image || box.shown === image.key) return;
-  box.shown = image.key;
-  const { names } = await askFolder(`/images/${image.key}/channels`).catch(() => ({ names: [] }));
-  box.replaceChildren(...names.map((name, index) => make(
-    "button",
-    { type: "button", title: `Channel ${index + 1} of ${image.name}`, onclick: () => (field.value = index + 1) },
-    make("img", { src: `api/${state.folderKey}/images/${image.key}/photo?side=280&channel=${index + 1}`, alt: "" }),
-    `${index + 1}${name && `: ${name}`}`,
-  )));
+  if (!image || !isStale(byId("channel-pictures"), image.key)) return;
+  const field = /** @type {HTMLInputElement} */ (form.elements.namedItem("channel"));
+  /** @type {Promise<{names: string[]}>} */
+  const request = askFolder(`/images/${image.key}/channels`);
+  const { names } = await request.catch(() => ({ names: [] }));
+  const buttons = names.map((name, index) => {
+    const number = String(index + 1);
+    const src = `api/${state.folderKey}/images/${image.key}/photo?side=280&channel=${number}`;
+    const button = make("button", { type: "button", title: `Channel ${number} of ${image.name}` });
+    button.append(make("img", { src, alt: "" }), `${number}${name && `: ${name}`}`);
+    button.onclick = () => {
+      field.value = number;
+    };
+    return button;
+  });
+  byId("channel-pictures").replaceChildren(...buttons);
 }
 
 byId("models").onchange = byId("other-model").onchange = hideUnsuited;
 form.onsubmit = (event) => event.preventDefault();
 byId("count-again").onclick = () => {
-  if (form.reportValidity()) attempt("action", askFolder("/count", "POST", { model: chosenModel(), settings: chosenSettings() }).then(state.refresh));
+  if (!form.reportValidity()) return;
+  const request = askFolder("/count", "POST", { model: chosenModel(), settings: chosenSettings() });
+  attempt("action", request.then(state.refresh));
 };
