@@ -2,9 +2,9 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
-import pillow_heif
 import pytest
 import tifffile
 from PIL import Image
@@ -75,10 +75,9 @@ def test_other_colour_spaces_become_rgb(tmp_path, mode, compression, orientation
     assert np.abs(picture.pixels.astype(int) - turn_upright(COLOURS, orientation)).mean() < 2.5
 
 
-def test_a_ten_bit_heic_keeps_its_depth(tmp_path):
+def test_a_ten_bit_heic_keeps_its_depth():
     ramp = np.repeat(np.arange(1024, dtype=np.uint16).reshape(16, 64, 1) * 64, 3, axis=-1)
-    pillow_heif.from_bytes("RGB;16", (64, 16), ramp.tobytes()).save(tmp_path / "a.heic", quality=-1, chroma=444)
-    pixels = read_image(tmp_path / "a.heic").pixels
+    pixels = read_image(Path(__file__).parent / "data/heic/ramp-10-bit.heic").pixels
     assert len(np.unique(pixels)) > 800 and np.abs(np.moveaxis(pixels, 0, -1).astype(int) - ramp).max() <= 128
 
 
@@ -132,7 +131,7 @@ from monai_multipath.io.images.folders import find_images
 from monai_multipath.io.images.files import read_image
 assert read_image(find_images([pathlib.Path({str(tmp_path)!r})])["a.jpg"]).shape == (48, 64)
 assert Image.MAX_IMAGE_PIXELS == limit
-loaded = {{"nibabel", "SimpleITK", "pydicom", "nrrd", "pillow_heif", "torch"}} & set(sys.modules)
+loaded = {{"nibabel", "SimpleITK", "pydicom", "nrrd", "pi_heif", "torch"}} & set(sys.modules)
 assert not loaded, loaded
 """
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)

@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from monai.data import list_data_collate
 from PIL import Image, ImageOps
-from pillow_heif import register_heif_opener
 from support import QUICK, cells, cli, finish, save, start
 
 from monai_multipath import api
@@ -26,8 +25,6 @@ from monai_multipath.io.images.folders import find_images
 from monai_multipath.io.images.picture import Picture
 from monai_multipath.transforms import ReadImaged, SaveLabelsd
 from monai_multipath.utils.errors import UserError
-
-register_heif_opener()
 
 RANDOM = np.random.default_rng(0)
 RGB = RANDOM.integers(0, 256, (7, 10, 3), np.uint8)
@@ -51,8 +48,8 @@ def test_exif_orientation_is_applied_as_a_viewer_does(tmp_path, orientation, suf
 
 @pytest.mark.parametrize("name", ["a.heic", "a.jpg"])
 def test_heic_is_read_whatever_its_name(tmp_path, name):
-    image = cells()[0]
-    save(tmp_path / name, Image.fromarray(image).convert("RGB"), format="HEIF", quality=95)
+    image = cells(50, (80, 110), pairs=True)[0]
+    (tmp_path / name).write_bytes((Path(__file__).parent / "data/heic/cells.heic").read_bytes())
     assert np.abs(channels_last(tmp_path / name)[..., 0].astype(int) - image).mean() < 3
 
 

@@ -57,11 +57,11 @@ def _open(path: Path, head: bytes) -> Image.Image:
 
 def _decode_heic(path: Path) -> np.ndarray:
     """The library turns the photo upright itself."""
-    import pillow_heif
+    import pi_heif
 
-    if not pillow_heif.is_supported(path):
+    if not pi_heif.is_supported(path):
         raise UserError("it is not an image in a format that we read")
-    photo = pillow_heif.open_heif(path, convert_hdr_to_8bit=False)
+    photo = pi_heif.open_heif(path, convert_hdr_to_8bit=False)
     check_size(photo.size)
     return np.array(photo)
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import logging
 import math
 import re
 from collections import defaultdict
@@ -25,9 +24,6 @@ SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CA
 _DITTO_SIGNS = (*'"“”„″〃', '""', "''", "’’", "‘’", "``", ",,", "//")
 DITTO = {f"{dash}{sign}{dash[::-1]}" for sign in _DITTO_SIGNS for dash in ("", "-", "–", "—", "- ")}
 DITTO |= {"↑", "↓", "^", "ditto", "dito", "do.", "idem", "same", "as above", "same as above"}
-
-# It warns of undecodable characters in every empty file, and an empty file is a valid label.
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 @dataclass(frozen=True)
@@ -86,14 +82,11 @@ class Table:
 
 def read_text(path: Path) -> str:
     """Read a file in UTF-8, in UTF-16 with its byte-order mark, or else in Windows-1252."""
-    from bs4 import UnicodeDammit  # Slow to import, and most jobs read no table.
+    from ftfy import guess_bytes  # Slow to import, and most jobs read no table.
 
     if path.stat().st_size > SIZE_LIMIT:
         raise UserError(f"{path} is past the limit of {SIZE_LIMIT:,} bytes for a table.")
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None:
-        raise UserError(f"{path} is not text; save it as CSV (UTF-8).")
-    return text
+    return guess_bytes(path.read_bytes())[0].removeprefix("\N{BYTE ORDER MARK}")
 
 
 def read_table(
