@@ -335,3 +335,10 @@ def test_our_tables_are_no_annotations_wherever_they_are(tmp_path, name):
     write(data, {"mine.csv": (predict_into(tmp_path / "results") / name).read_text().replace(",", ";")})
     with pytest.raises(UserError, match="a model's results"):
         read_layouts([data])
+
+
+@pytest.mark.parametrize("name", ["dataset.json", "list.json"])
+def test_a_lists_name_does_not_make_its_masks_classes(tmp_path, name):
+    listed = {"training": [{"image": "a.png", "label": "a-ids.png"}]}
+    write(tmp_path, {"a.png": LABELS, "a-ids.png": LABELS, name: listed})
+    assert not read_layouts([tmp_path / name]).declares_classes

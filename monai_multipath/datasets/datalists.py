@@ -154,7 +154,7 @@ def with_description(layout: DataLayout, description: Mapping[str, Any], path: P
             replace(case, ignore_value=ignored or None, class_names=classes if case.class_image else {})
             for case in layout.cases
         ],
-        declares_classes=bool(names) or path.name.lower() == "dataset.json",
+        declares_classes=bool(names) or not has_lists(description),  # nnU-Net 2 has only masks of classes.
         class_names=classes,
         is_ct=any(str(channel).upper() == "CT" for channel in channels),
     )

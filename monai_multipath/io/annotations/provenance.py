@@ -46,6 +46,22 @@ def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
+def written_files(folder: Path) -> list[tuple[str, str]]:
+    """Read a results folder's list of the files that its jobs wrote, and that list's copy.
+
+    Args:
+        folder: a results folder. Any other gives an empty list.
+
+    Returns:
+        Each file's relative path and SHA-256.
+
+    Raises:
+        TypeError, ValueError: if a list is damaged.
+    """
+    lists = [path for name in (MANIFEST_COPY, MANIFEST) if (path := folder / name).is_file()]
+    return [(name, digest) for path in lists for name, digest in json.loads(path.read_bytes())]
+
+
 class Provenance:
     """Judges the files of a data folder, which may also be a results folder."""
 
@@ -54,11 +70,11 @@ class Provenance:
         self.folder, self.is_results = folder, bool(lists)
         self._digests: dict[Path, set[str]] = {}
         try:
-            for name, digest in json.loads(lists[0].read_bytes()) if lists else []:
+            for name, digest in written_files(folder):
                 self._digests.setdefault(folder / name, set()).add(digest)
         except (TypeError, ValueError) as error:
             raise UserError(
-                f"{lists[0]} is damaged, so predictions cannot be told from labels; "
+                f"{' or '.join(map(str, lists))} is damaged, so predictions cannot be told from labels; "
                 "move the images and their labels to another folder."
             ) from error
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
@@ -26,7 +27,7 @@ def read_photo(path: Path, as_labels: bool) -> Picture:
     if head[4:8] == b"ftyp":
         array, orientation = _decode_heic(path), 1
     else:
-        with _open(path, head) as image:
+        with path.open("rb") as file, _open(file, head) as image:
             check_size(image.size)
             if getattr(image, "is_animated", False):
                 raise UserError("it is an animation; save each frame to its own file")
@@ -43,13 +44,17 @@ def read_photo(path: Path, as_labels: bool) -> Picture:
     return Picture(turn_upright(pixels, orientation), rgb=len(pixels) == 3, orientation=orientation, notes=notes)
 
 
-def _open(path: Path, head: bytes) -> Image.Image:
-    """``Image.open`` has a size limit below a large mosaic's, which can only be raised for the whole process."""
-    decoders: list[Callable[[Path], Image.Image]] = [PngImageFile, JpegImageFile, BmpImageFile]
+def _open(file: BinaryIO, head: bytes) -> Image.Image:
+    """Avoid ``Image.open``, whose size limit is below a large mosaic's and can only be raised for the whole process.
+
+    Given a path, Pillow would map a BMP into memory, and the process would crash if the file were cut short meanwhile.
+    """
+    decoders: list[Callable[[BinaryIO], Image.Image]] = [PngImageFile, JpegImageFile, BmpImageFile]
     for decoder in [WebPImageFile] if head[8:12] == b"WEBP" else decoders:
         try:
-            with suppress(SyntaxError):  # Pillow's word for another format.
-                return decoder(path)
+            with suppress(SyntaxError):  # Pillow raises this for another format.
+                file.seek(0)
+                return decoder(file)
         except Image.DecompressionBombError as error:
             raise UserError("it is too large for a WebP file; save it as TIFF or PNG") from error
     raise UserError("it is not an image in a format that we read, or its header is damaged")

@@ -19,6 +19,7 @@ IMAGE_COLUMN = ("image", "imagename", "imagefile", "imagepath", "file", "filenam
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 TABLE_SUFFIXES = (".csv", *WORKBOOK_SUFFIXES)
 SIZE_LIMIT = 200_000_000
+FindHeader = Callable[[Iterable[Line]], Header | None]
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!|##+)")
 _DITTO_SIGNS = (*'"“”„″〃', '""', "''", "’’", "‘’", "``", ",,", "//")
@@ -109,19 +110,34 @@ def read_table(
         notes: for some columns, the notes that the caller reads from ``Table.headings``. The others may
             have only notes that change nothing, such as "(px)".
     """
-    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
-        raise UserError(f"{path} is a kind of workbook that cannot be read; save it as .xlsx or CSV.")
-    search = HeaderSearch(columns, enough, notes or {})
-    table = _workbook_table(path, search) if path.suffix.lower() in WORKBOOK_SUFFIXES else _csv_table(path, search)
+    table = find_table(path, HeaderSearch(columns, enough, notes or {}).find)
     if table is None:
         raise UserError(f"{path} needs a header line with {needs}.")
     return table
 
 
-def _workbook_table(path: Path, search: HeaderSearch) -> Table | None:
+def find_table(path: Path, find_header: FindHeader, is_grid: bool = False) -> Table | None:
+    """Read the rows under a header, by the rules of :func:`read_table`.
+
+    Args:
+        path: a CSV file or an Excel workbook.
+        find_header: picks the header among the numbered lines.
+        is_grid: whether a merged cell applies to all its columns too.
+
+    Returns:
+        The table, or ``None`` if no line is a header.
+    """
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise UserError(f"{path} is a kind of workbook that cannot be read; save it as .xlsx or CSV.")
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        return _workbook_table(path, find_header, is_grid)
+    return _csv_table(path, find_header)
+
+
+def _workbook_table(path: Path, find_header: FindHeader, is_grid: bool) -> Table | None:
     tables = {}
-    for name, sheet in read_workbook(path).items():
-        if header := search.find(sheet.lines):
+    for name, sheet in read_workbook(path, is_grid).items():
+        if header := find_header(sheet.lines):
             tables[name] = _table(f"{path}, sheet '{name}', line", sheet, header, delimiter="")
     filled = {name: table for name, table in tables.items() if table.rows}
     if len(filled) > 1:
@@ -129,11 +145,11 @@ def _workbook_table(path: Path, search: HeaderSearch) -> Table | None:
     return next(iter((filled or tables).values()), None)
 
 
-def _csv_table(path: Path, search: HeaderSearch) -> Table | None:
+def _csv_table(path: Path, find_header: FindHeader) -> Table | None:
     text = read_text(path)
     for delimiter in ",;\t|":
         # Quotes are checked only once the delimiter is known, since they look wrong under any other.
-        if header := search.find(_csv_lines(path, text[: csv.field_size_limit() - 1], delimiter, check_quotes=False)):
+        if header := find_header(_csv_lines(path, text[: csv.field_size_limit() - 1], delimiter, check_quotes=False)):
             return _table(f"{path}, line", Worksheet(list(_csv_lines(path, text, delimiter))), header, delimiter)
     for number, line in enumerate(itertools.islice(io.StringIO(text, newline=None), HEADER_WITHIN), start=1):
         if line.count('"') % 2 and line.rstrip().replace("\t", " ").isprintable():

@@ -1,6 +1,7 @@
 """The cells of an Excel workbook, as the text that a person sees in them."""
 
 import datetime
+import itertools
 import re
 import warnings
 import zipfile
@@ -42,7 +43,7 @@ class Worksheet:
     hidden_places: list[range] = field(default_factory=list)
 
 
-def read_workbook(path: Path) -> dict[str, Worksheet]:
+def read_workbook(path: Path, is_grid: bool = False) -> dict[str, Worksheet]:
     """Return each visible sheet by its name. A formula gives its saved result."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -50,7 +51,7 @@ def read_workbook(path: Path) -> dict[str, Worksheet]:
                 raise UserError(f"{path} unpacks to over {UNPACKED_LIMIT:,} bytes; save its sheet as CSV.")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about styles and extensions that openpyxl passes over.
-            return _read_sheets(path)
+            return _read_sheets(path, is_grid)
     except (UserError, FileNotFoundError, PermissionError, MemoryError):
         raise
     except Exception as error:  # A damaged workbook can fail in the zip, XML or spreadsheet layer, each in its own way.
@@ -59,7 +60,7 @@ def read_workbook(path: Path) -> dict[str, Worksheet]:
         ) from error
 
 
-def _read_sheets(path: Path) -> dict[str, Worksheet]:
+def _read_sheets(path: Path, is_grid: bool) -> dict[str, Worksheet]:
     import openpyxl  # Slow to import, and most jobs read no workbook.
 
     sheets, cells_read = dict[str, Worksheet](), 0
@@ -74,7 +75,7 @@ def _read_sheets(path: Path) -> dict[str, Worksheet]:
         for sheet in book.worksheets:
             if sheet.sheet_state == "visible":
                 with sheet._get_source() as source:
-                    sheets[sheet.title] = _read_sheet(sheet, _parser(sheet, source), spend)
+                    sheets[sheet.title] = _read_sheet(sheet, _parser(sheet, source), spend, is_grid)
     return sheets
 
 
@@ -95,7 +96,7 @@ def _parser(sheet: Any, source: IO[bytes]) -> Any:
     return Parser(source, sheet._shared_strings, True, book.epoch, *formats, rich_text=True)
 
 
-def _read_sheet(sheet: Any, parser: Any, spend: Callable[[int], None]) -> Worksheet:
+def _read_sheet(sheet: Any, parser: Any, spend: Callable[[int], None], is_grid: bool) -> Worksheet:
     from openpyxl.cell.read_only import ReadOnlyCell
 
     found, rows = Worksheet(), dict[int, list[str]]()
@@ -109,14 +110,15 @@ def _read_sheet(sheet: Any, parser: Any, spend: Callable[[int], None]) -> Worksh
         if any(cells):
             rows[number] = cells
     for span in parser.merged_cells.mergeCell if parser.merged_cells else ():
-        place, top = span.min_col - 1, rows.get(span.min_row, [])
-        spend(span.max_row - span.min_row)
-        for number in range(span.min_row + 1, span.max_row + 1):
-            if number in rows and place < len(top):
+        first, top = span.min_col - 1, rows.get(span.min_row, [])
+        places = range(first, span.max_col if is_grid else first + 1)
+        spend((span.max_row - span.min_row + 1) * len(places))
+        for number, place in itertools.product(range(span.min_row, span.max_row + 1), places):
+            if number in rows and first < len(top) and (number, place) != (span.min_row, first):
                 rows[number] += [""] * (place + 1 - len(rows[number]))
-                rows[number][place] = top[place]
+                rows[number][place] = top[first]
                 found.merged.add((number, place))
-                if (span.min_row, place) in found.struck:
+                if (span.min_row, first) in found.struck:
                     found.struck.add((number, place))
     found.lines = list(rows.items())
     found.hidden_lines = {int(number) for number, row in parser.row_dimensions.items() if _is_hidden(row)}
