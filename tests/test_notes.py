@@ -16,7 +16,7 @@ from monai_multipath.apps.colonies.detection.vessels import MANY_CIRCLES, SMALL_
 from monai_multipath.apps.colonies.flags import NO_DISH, OVERGROWN, Surface, plate_flags
 from monai_multipath.core.notes import flags_among
 from monai_multipath.core.options import PredictorOptions
-from monai_multipath.inference.predictor import EMPTY_CHANNEL
+from monai_multipath.inference.flags import EMPTY_CHANNEL
 from monai_multipath.io.images.files import ImageSource, read_image
 from monai_multipath.io.images.folders import distinct_names, list_inputs
 from monai_multipath.io.images.ome_zarr import CHUNKS_MISSING
@@ -176,7 +176,7 @@ def test_a_grey_jpeg_gets_no_share_unasked():
     ],
 )
 def test_the_pixel_size_sets_x_and_y_and_no_step_is_made_up(stated, units, options, sides, flags):
-    found = spacing_for(Picture(PLANES[None], affine_of(stated), **units), [], PredictorOptions(**options))
+    found = spacing_for(Picture(PLANES[None], affine_of(stated), **units), PredictorOptions(**options))
     assert (found.sides, found.unit, flags_among(found.notes)) == (pytest.approx(sides), "px" if flags else "um", flags)
 
 

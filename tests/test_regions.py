@@ -16,10 +16,11 @@ from support import cells, cli, do, drawn_dish, ring_of, rows, save
 from monai_multipath import Predictor, api
 from monai_multipath.apps.colonies.detection.dish import Dish
 from monai_multipath.apps.colonies.detection.vessels import find_vessels
+from monai_multipath.apps.colonies.layout import PlateLayout, Vessel
 from monai_multipath.apps.review import Review
 from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.io.images.files import read_image
-from monai_multipath.measure.regions import Division, Layout, Vessel, reading_order
+from monai_multipath.measure.regions import Division, reading_order
 from monai_multipath.results.tables import total_rows
 from monai_multipath.utils.errors import UserError
 
@@ -157,7 +158,7 @@ def test_only_walls_at_even_angles_divide_a_dish(walls, expected):
     [("halves", "1212"), ("quarters", "1234"), ("2x2", ["A1", "A2", "B1", "B2"]), ("whole", [""] * 4)],
 )
 def test_regions_are_named_in_reading_order(regions, names):
-    layout = Layout(shape=(200, 200), vessels=[DISH], division=Division.parse(regions))
+    layout = PlateLayout(shape=(200, 200), vessels=[DISH], division=Division.parse(regions))
     found, places = layout.divide(np.array([(60, 60), (60, 140), (140, 60), (140, 140)]))
     assert [found[index].name for index in places] == list(names)
 
@@ -165,7 +166,9 @@ def test_regions_are_named_in_reading_order(regions, names):
 @given(st.integers(2, 12), st.floats(-360, 360), st.integers(0, 99))
 def test_each_object_lies_within_the_outline_of_its_sector(sectors, turn, seed):
     places = np.random.default_rng(seed).uniform(35, 165, (30, 2))
-    layout = Layout(shape=(200, 200), vessels=[DISH], division=Division(kind="sectors", sectors=sectors, turn=turn))
+    layout = PlateLayout(
+        shape=(200, 200), vessels=[DISH], division=Division(kind="sectors", sectors=sectors, turn=turn)
+    )
     regions, found = layout.divide(places)
     assert all(
         measure.points_in_poly([place], regions[index].outline) for place, index in zip(places, found, strict=True)
@@ -180,7 +183,9 @@ def test_uneven_rows_are_still_read_as_rows():
 def test_a_plates_grid_fits_drops_that_lie_off_centre():
     middles = np.array([(70 + 34 * row, 62 + 34 * column) for row, column in np.ndindex(3, 4)])
     places = np.repeat(middles, 9, axis=0) + np.random.default_rng(0).uniform(-9, 9, (108, 2))
-    found = Layout(shape=(200, 200), vessels=[DISH], division=Division.parse("3x4"), is_plate=True).divide(places)[1]
+    found = PlateLayout(shape=(200, 200), vessels=[DISH], division=Division.parse("3x4"), is_plate=True).divide(places)[
+        1
+    ]
     assert found.tolist() == np.repeat(range(12), 9).tolist()
 
 
@@ -193,7 +198,7 @@ def test_a_confluent_drop_is_too_numerous_and_not_one_colony():
         "area": [1, 1],
         "diameter": [1, 1],
     }
-    layout = Layout(shape=(200, 200), vessels=[DISH], division=Division.parse("2x2"), is_plate=True)
+    layout = PlateLayout(shape=(200, 200), vessels=[DISH], division=Division.parse("2x2"), is_plate=True)
     regions = total_rows({"image": "a", "unit": "mm"}, objects, [], layout)[1]
     assert [row["flags"] for row in regions] == ["overgrown", "", "", ""]
 

@@ -42,7 +42,7 @@ def dusty(photo):
 
 
 def test_most_dust_on_a_real_plate_is_not_counted(tmp_path):
-    without = Predictor(model_with(tmp_path, second_look=None))(dusty(PHOTO))
+    without = Predictor(model_with(tmp_path, classifier=None))(dusty(PHOTO))
     result = Predictor("colonies")(dusty(PHOTO))
     assert without.count > 2 * 23 and without.count_range is None
     assert 23 <= result.count < 23 + (without.count - 23) / 4
@@ -63,7 +63,7 @@ def test_the_tables_hold_the_range_and_the_page_speaks_of_empty_plates(tmp_path)
     assert (int(real["count_low"]), int(real["count_high"])) == Predictor("colonies")(PHOTO).count_range
     assert (blank["count"], blank["count_low"]) == ("0", "0")
     assert "Look at the 1 plate without colonies" in (tmp_path / "out/report.html").read_text()
-    assert SHIPPED.second_look.weights[:40] not in (tmp_path / "out/run.json").read_text()
+    assert SHIPPED.classifier.weights[:40] not in (tmp_path / "out/run.json").read_text()
 
 
 def judged(random, colonies, specks):
@@ -103,9 +103,9 @@ def test_adapting_to_clean_plates_does_not_make_it_count_dust(tmp_path):
     clean = label_detections(
         predictor, predictor.prepare(PHOTO), Truth(23, np.zeros(PHOTO.shape[:2], int), boxes=BOXES)
     )
-    look = fit_classifier([clean] * 4, start=FalsePositiveClassifier.load(SHIPPED.second_look))
+    look = fit_classifier([clean] * 4, start=FalsePositiveClassifier.load(SHIPPED.classifier))
     assert (clean.is_colony == 1).sum() >= 22
-    assert Predictor(model_with(tmp_path, second_look=look.stored()))(dusty(PHOTO)).count < 23 + 10
+    assert Predictor(model_with(tmp_path, classifier=look.stored()))(dusty(PHOTO)).count < 23 + 10
 
 
 def test_the_range_holds_nine_new_plates_in_ten():
@@ -116,7 +116,7 @@ def test_the_range_holds_nine_new_plates_in_ten():
 
     plates = [(sure, judged(random, n, 0), round(n * random.normal(1.05, 0.05))) for n in random.integers(50, 300, 900)]
     below, above = fit_range(plates[:500])
-    look, held = replace(FalsePositiveClassifier.load(SHIPPED.second_look), below=below, above=above), []
+    look, held = replace(FalsePositiveClassifier.load(SHIPPED.classifier), below=below, above=above), []
     for _, plate, true in plates[500:]:
         low, high = look.count_range(plate.candidates, sure(plate.candidates), plate.is_colony)
         held.append(low <= true <= high)
@@ -134,9 +134,9 @@ def test_marks_follow_a_spoilt_photo():
 
 def test_a_second_look_that_rejects_a_laboratorys_colonies_is_mended(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("monai_multipath.training.parent.IMAGES_FOR_A_VERDICT", 1)
-    look = FalsePositiveClassifier.load(SHIPPED.second_look)
+    look = FalsePositiveClassifier.load(SHIPPED.classifier)
     never = replace(look, among=replace(look.among, output=np.r_[0 * look.among.output[:-1], -9]))
-    parent = model_with(tmp_path / "parent", second_look=never.stored(), thresholds=Thresholds(confidence=0.5))
+    parent = model_with(tmp_path / "parent", classifier=never.stored(), thresholds=Thresholds(confidence=0.5))
     lines = ["image,xmin,ymin,xmax,ymax"]
     for name, photo in {"a.png": PHOTO, "b.png": PHOTO // 2 + 60}.items():
         save(tmp_path / "data/images" / name, photo)
@@ -145,7 +145,5 @@ def test_a_second_look_that_rejects_a_laboratorys_colonies_is_mended(tmp_path, c
     options = QUICK | {"crop": 64, "learning_rate": 1e-5, "validation_images": ["a"]}
     run = api.train(tmp_path / "data", tmp_path / "run", from_model=parent, **options)
     comparison = json.loads((run / "training.json").read_text())["comparison"]
-    assert (
-        Settings.load(run).second_look != never.stored() and "the new model is better than" in capsys.readouterr().out
-    )
+    assert Settings.load(run).classifier != never.stored() and "the new model is better than" in capsys.readouterr().out
     assert comparison["helped"] and comparison["parent"]["f1"] == 0 and comparison["tuned"]["f1"] > 0.8

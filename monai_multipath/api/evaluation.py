@@ -15,7 +15,8 @@ from ..datasets.cases import case_of_item
 from ..datasets.check.checking import DataCheck, check_data
 from ..datasets.layouts import MaskQuality
 from ..datasets.truth import load_truth
-from ..inference.predictor import PredictedPart, Predictor
+from ..inference.detections import PredictedPart
+from ..inference.predictor import Predictor
 from ..results.folder import ResultsFolder
 from ..results.jobs import Item, method_of, run_job
 from ..results.record import Entry, hash_of_input, now

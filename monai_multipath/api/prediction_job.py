@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .. import __version__
+from ..apps.colonies.cfu.binding import job_edits
+from ..apps.colonies.corrected import CorrectedPlate
+from ..apps.colonies.results import PlateResults
 from ..apps.reports import predictions as page
 from ..apps.reports.outputs import write_outputs
 from ..core.options import PredictOptions
-from ..inference.predictor import PredictedPart, Predictor
+from ..inference.detections import PredictedPart
+from ..inference.predictor import Predictor
 from ..io.annotations.writers import write_geojson, write_rois
 from ..io.images.files import ImageSource, frames_in, label_file_name, write_labels
 from ..io.images.folders import find_images
@@ -20,7 +24,6 @@ from ..measure.shapes import table_columns
 from ..migrations.results import migrate, needs_migration
 from ..results import tables
 from ..results.corrected import Corrected
-from ..results.current import CurrentResults
 from ..results.folder import TABLES, ResultsFolder
 from ..results.geometry import Geometry
 from ..results.inputs import hashed
@@ -65,7 +68,7 @@ class PredictionJob:
         self.record = Record(self.folder.path)
         self.shared = shared_of(predictor, config_edits)
         self.result: list[dict[str, Any]] = []
-        self._current: CurrentResults
+        self._current: PlateResults
         self._entries: dict[str, Entry] = {}
         self._at_path: dict[object, list[Entry]] = defaultdict(list)
         self._planned: dict[str, Entry] = {}
@@ -75,7 +78,7 @@ class PredictionJob:
     def running(self) -> Iterator[None]:
         """Open the folder. On leaving, also by Ctrl-C, write the tables and the page from all that it holds."""
         with self.folder.opened():
-            self._current = CurrentResults(self.folder.path)
+            self._current = PlateResults(self.folder.path)
             self.shared, self._planned = ranks.on_main(self._plan)
             self._current.refresh()
             self._entries = {entry.key: entry for entry in self._current.stored.values()}
@@ -160,9 +163,7 @@ class PredictionJob:
         planned = self._planned[item["name"]]
         stored, cause = self._entries[planned.key], tables.without_folders(cause, planned)
         self.folder.require_present()
-        in_sheets = stored.is_waiting and any(
-            key == planned.key for key, _ in self._current.lines(self.shared).standing
-        )
+        in_sheets = stored.is_waiting and planned.key in self._current.in_sheets(self.shared)
         if stored.is_waiting and cause.startswith("Cannot read") and not in_sheets:
             stored = next(reversed(self._earlier_at_its_path(planned)), stored)  # Its file was damaged since.
         if not stored.method:
@@ -182,7 +183,7 @@ class PredictionJob:
         current.stored[entry.name] = entry
         base = current.outlines_to_measure(entry.name)
         edits = [edit for edit in current.edits(entry.name) if edit.base in ("", base)]
-        return (base, Corrected(*self.record.kept(base), edits)) if base else None
+        return (base, CorrectedPlate(*self.record.kept(base), edits)) if base else None
 
     def _store(self, planned: Entry, details: Mapping[str, Any], **outcome: Any) -> None:
         self.folder.require_present()
@@ -202,10 +203,9 @@ class PredictionJob:
             current.refresh()
             intake = Intake(current, inputs, self.shared, preview)
             intake.refuse_mixing(self._paths)
-            if options.plates:
-                intake.add_sheet(options.plates)
-            intake.add_cfu_settings(options.values())
-            shared = intake.store(folder, self._paths, [note for item in self.items for note in item.get("notes", ())])
+            edits = job_edits(intake, current.lines(self.shared), options)
+            notes = [note for item in self.items for note in item.get("notes", ())]
+            shared = intake.store(folder, self._paths, notes, edits)
         return shared, {frame_name(film, e.frame): e for film, frames in intake.planned.items() for e in frames}
 
     def _is_same_result(self, stored: Entry, planned: Entry) -> bool:
@@ -239,7 +239,7 @@ class PredictionJob:
             raise UserError(f"{record.path} was removed while the job ran; run it again.")
         with current.journal.changing():
             current.refresh()
-            sweep(current, folder, self._planned.values())
+            sweep(current, folder, self._planned.values(), current.in_sheets(self.shared))
         rows, lines = write_outputs(folder, current)
         lines += [*folder.describe_diverted(), f"The results are in {folder.path}; open report.html to check them."]
         say("\n".join([*lines, f"To correct them, run: monai-multipath review {shell_word(str(folder.path))}"]))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..apps.colonies.results import PlateResults
 from ..apps.reports.outputs import is_up_to_date, write_outputs
 from ..core.installed import CELL_BUNDLE
 from ..core.options import PathLike, Paths, Recipe, Size, TrainOptions
@@ -17,7 +18,6 @@ from ..datasets.check.checking import DataCheck
 from ..datasets.datalists import REVIEWED_LIST
 from ..io.images.picture import from_array
 from ..io.images.tiff import write_image
-from ..results.current import CurrentResults
 from ..results.folder import ResultsFolder
 from ..results.journal import Journal
 from ..results.reviewed import models_of
@@ -87,7 +87,7 @@ def _for_results(data: Paths | None, out: PathLike, from_scratch: bool, options:
     for path in map(Path, [data] if isinstance(data, str | os.PathLike) else data or ()):
         if not any(edit.base for edit in Journal(path).edits):
             continue
-        current, folder = CurrentResults(path), ResultsFolder(path)
+        current, folder = PlateResults(path), ResultsFolder(path)
         if not is_up_to_date(current):
             with folder.opened():
                 write_outputs(folder)

@@ -15,11 +15,13 @@ class Note:
         kind: whether the step left something out, assumed something, or doubts its result.
         text: a phrase in lower case that stands alone in a table's cell, such as "segmented channel 2 (DAPI)".
         is_flag: whether the result needs a person's look. A flag's text is a constant, on which advice is keyed.
+        threshold_channels: the channels whose automatic thresholds it is about. It lapses once a person sets those.
     """
 
     kind: Literal["dropped", "assumed", "doubt"]
     text: str
     is_flag: bool = False
+    threshold_channels: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         # Tables part notes with a bar, which a file's or a channel's name may hold too.

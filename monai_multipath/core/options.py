@@ -39,6 +39,8 @@ PAPER_ROWS = (
     "MultiPathUNet-no-dropout",
     "MultiPathUNet-dropout",
 )
+MEASURING = ("channel", "stack", "pixel_size", "z_step", "dish_mm", "plate_mm", "ring", "positive_in", "colours")
+"""The options that change what is measured of an outline."""
 
 
 def option(default: Any, meaning: str, flag: str | None = None) -> Any:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator, model_validator
 
+from ..migrations.models import upgraded_settings
 from ..utils.errors import UserError, describe_invalid
 from ..utils.files import write_json
 from .options import Counting, LabelKind, NormalisationMethod, Positive, Scale, Share, Side
@@ -24,6 +25,11 @@ INTENSITY_TRANSFORMS = (
     "ScaleIntensityRanged", "ScaleIntensityRangePercentilesd", "ShiftIntensityd", "StdShiftIntensityd",
     "ThresholdIntensityd",
 )  # fmt: skip
+PREPROCESSING = {
+    "channels", "blend_channels", "colour", "normalisation", "transforms_before", "transforms_after",
+    "scale", "spacing", "resize", "dish_pixels", "finds_scale",
+}  # fmt: skip
+"""The settings that decide the network's input."""
 INFERERS = ("SimpleInferer", "SlidingWindowInferer")
 
 
@@ -85,7 +91,7 @@ class Thresholds(Strict):
 
 
 class StoredClassifier(Strict):
-    """The second look at a plate's finds, which ``plates/second_look.py`` applies."""
+    """The weights of the false-positive classifier in ``apps/colonies/classifier``."""
 
     weights: Annotated[str, Field(max_length=100_000, repr=False)]
     """Little-endian ``float32`` in Base64."""
@@ -96,6 +102,8 @@ class StoredClassifier(Strict):
 
 class Settings(Strict):
     """A model's settings. With its weights they fix its predictions, preprocessing included."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
 
     format_version: Literal[4] = 4
     network: Component
@@ -137,8 +145,18 @@ class Settings(Strict):
     crop: list[Side]
     size_multiple: Annotated[int, Field(ge=1, le=256)] = 1
     thresholds: Thresholds = Thresholds()
-    second_look: StoredClassifier | None = None
-    """For plates. An object's confidence is then its probability of being a colony."""
+    classifier: StoredClassifier | None = Field(default=None, alias="second_look")
+    """The false-positive classifier, whose probability becomes each object's confidence. Stored under its alias."""
+
+    @property
+    def application(self) -> Literal["colonies"] | None:
+        """The application whose steps and simulator the model uses, if any."""
+        return "colonies" if self.dish_pixels else None
+
+    @property
+    def working_side(self) -> int | None:
+        """About how wide the working grid is in pixels, if that does not follow from the image's size."""
+        return self.resize or self.dish_pixels
 
     @property
     def classes(self) -> int:
@@ -181,8 +199,10 @@ class Settings(Strict):
         for transform in self.transforms_before + self.transforms_after:
             if transform.name not in INTENSITY_TRANSFORMS:
                 raise ValueError(f"'{transform.name}' is none of the transforms {', '.join(INTENSITY_TRANSFORMS)}")
-        if self.second_look and not (self.dish_pixels and self.counting == "separate" and self.channels in (1, 3)):
-            raise ValueError("a second look is for grey or colour plates whose colonies are separated")
+        if self.classifier and not (self.dish_pixels and self.counting == "separate" and self.channels in (1, 3)):
+            raise ValueError(
+                "second_look, the false-positive classifier, is for grey or colour plates whose colonies are separated"
+            )
         separates_flat_objects = self.spatial_dims == 2 and self.counting == "separate" and self.object_diameter
         if self.finds_scale and (self.dish_pixels or self.resize or not separates_flat_objects):
             raise ValueError("finding the scale is for a 2D model that separates objects of a stated diameter")
@@ -210,9 +230,7 @@ class Settings(Strict):
                 f"{path} has format version {version!r} and this release reads up to {FORMAT_VERSION}; "
                 "upgrade monai-multipath."
             )
-        if version < 3:  # Their other missing fields have defaults that keep their predictions.
-            content["blend_channels"] = True
         try:
-            return cls.model_validate(content | {"format_version": FORMAT_VERSION})
+            return cls.model_validate(upgraded_settings(content) | {"format_version": FORMAT_VERSION})
         except ValidationError as error:
             raise UserError(f"{path} is not valid: {describe_invalid(error)}.") from error

@@ -11,7 +11,7 @@ from ignite.engine import Engine, Events
 from monai.engines import IterationEvents
 from monai.transforms import apply_transform
 
-from ..inference.predictor import PredictedPart
+from ..inference.detections import PredictedPart
 from ..inference.torch_backend import activate
 from ..inferers import to_logits
 from ..losses import one_hot

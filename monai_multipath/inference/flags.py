@@ -1,71 +1,65 @@
-"""Which results need a person's look."""
+"""The toolkit's steps that flag a result for review."""
 
-import numpy as np
+from dataclasses import replace
 
-from ..apps.colonies.classifier.features import Photo
-from ..apps.colonies.detection.dish import AGAR_SHARE
-from ..apps.colonies.flags import SMALLEST_DISH, WIDEST_COLONY, Surface, plate_flags, survey_surface
-from ..core.settings import Settings
+from ..core.notes import doubts
 from ..io.images.picture import ball_diameter
 from ..measure.shapes import doubtful_below
 from ..objects.geometry import usual_size
-from ..postprocessing.separating import Objects
-from ..preprocessing.preparing import Prepared
+from .detections import Detections
 from .scale import LEAST_SURENESS, MOST_SIDE, foreground_share, sureness
 from .sizing import votes_of
 
 LOST = "unlike the images that the model knows, try another model or teach this one"
 FEW_AND_LARGE = "scale taken from one or two large shapes, check them or give --diameter"
 UNSTATED_STACK = "taken as a Z-stack, give --stack frames if it is a film"
-LEAST_SHARE = 0.01  # Less of an image than this, doubtful or foreign, does not make it unknown.
+LEAST_SHARE = 0.01  # A smaller doubtful or foreign share of an image does not make it out of distribution.
+EMPTY_CHANNEL = "the segmented channel seems empty"
 SIZE_TOLERANCE = 2.5
-# A count is uncertain if its range is wider than this many colonies and this share of it together.
-# Under a tenth of the rightly counted training plates reach it.
-USUAL_RANGE = (5, 0.6)
 
 
-def flags_of(
-    objects: Objects, sizes: np.ndarray, maps: np.ndarray, prepared: Prepared, settings: Settings
-) -> list[str]:
-    """List the reasons to doubt a count. The objects fill the grid's window, and ``sizes`` are in its pixels."""
-    count, doubtful = len(objects), (objects.confidence < doubtful_below(settings.thresholds.confidence)).sum()
-    flags = ["many doubtful objects"] if doubtful >= max(5, 0.25 * count) else []
-    if objects.count_range and np.ptp(objects.count_range) > USUAL_RANGE[0] + USUAL_RANGE[1] * count:
-        flags.append("uncertain count")
-    if photo := prepared.photo:
-        surface = _surface(objects.labels, sizes, maps, prepared, photo)
-        return plate_flags(photo.dish, prepared.grid.window_shape, surface) + flags
-    if settings.any_stains and _is_lost(objects, sizes, maps, prepared, settings):
-        return [LOST]
+def flag_doubtful(found: Detections) -> Detections:
+    """Flag a part in which a quarter of the objects, and at least five, have a low confidence.
+
+    Args:
+        found: restored objects.
+
+    Returns:
+        The detections, with the flag if it applies.
+    """
+    doubtful = (found.objects.confidence < doubtful_below(found.thresholds.confidence)).sum()
+    flags = ["many doubtful objects"] if doubtful >= max(5, 0.25 * len(found.objects)) else []
+    return replace(found, notes=[*found.notes, *doubts(flags)])
+
+
+def flag_unfamiliar(found: Detections) -> Detections:
+    """Flag an image that is out of the model's distribution, or whose objects have an unusual size.
+
+    Args:
+        found: restored objects.
+
+    Returns:
+        The detections with their flags. Out of distribution, that flag replaces the others.
+    """
+    settings, prepared, count, flags = found.settings, found.prepared, len(found.objects), []
+    if settings.any_stains and _is_out_of_distribution(found):
+        return replace(found, notes=doubts([LOST]))
     if prepared.diameter and 0 < count < 3 and prepared.diameter > min(prepared.grid.image_shape) / 4:
         flags.append(FEW_AND_LARGE)
     if settings.object_diameter and count and not settings.finds_scale:
-        typical = ball_diameter(usual_size(sizes) * prepared.grid.zoom.prod(), objects.labels.ndim)
+        typical = ball_diameter(usual_size(found.sizes) * prepared.grid.zoom.prod(), found.objects.labels.ndim)
         if not 1 / SIZE_TOLERANCE <= typical / settings.object_diameter <= SIZE_TOLERANCE:
             flags.append("unusual object size, try --diameter")
-    return flags
+    return replace(found, notes=[*found.notes, *doubts(flags)])
 
 
-def _is_lost(objects: Objects, sizes: np.ndarray, maps: np.ndarray, prepared: Prepared, settings: Settings) -> bool:
-    share = foreground_share(maps)
-    if share > LEAST_SHARE and sureness(objects, sizes, share) < LEAST_SURENESS:
+def _is_out_of_distribution(found: Detections) -> bool:
+    share, image = foreground_share(found.maps), found.prepared.image
+    if share > LEAST_SHARE and sureness(found.objects, found.sizes, share) < LEAST_SURENESS:
         return True
-    if not (len(objects) and settings.finds_scale):  # A fine-tuned model may have learnt what is foreign to others.
+    # A fine-tuned model may have learnt what is foreign to the shipped ones.
+    if not (len(found.objects) and found.settings.finds_scale):
         return False
-    middle = [slice(max(0, side - MOST_SIDE) // 2, (side + MOST_SIDE) // 2) for side in prepared.image.shape[1:]]
-    votes = votes_of(prepared.image[:, *middle], settings.target)
+    middle = [slice(max(0, side - MOST_SIDE) // 2, (side + MOST_SIDE) // 2) for side in image.shape[1:]]
+    votes = votes_of(image[:, *middle], found.settings.target)
     return votes.foreign > max(LEAST_SHARE, votes.objects)
-
-
-def _surface(labels: np.ndarray, sizes: np.ndarray, maps: np.ndarray, prepared: Prepared, photo: Photo) -> Surface:
-    """Judge the agar at every second working pixel, or more coarsely where those would enlarge the camera's grain."""
-    grid, dish = prepared.grid, photo.dish
-    step = round(2 * grid.zoom.mean()) if dish and dish.diameter < SMALLEST_DISH and grid.zoom.mean() > 1 else 2
-    at = grid.nearest_pixels(step)
-    burnt = np.median(photo.pixels[:, at[0], at[1]], axis=0) > photo.black + 0.96 * photo.span
-    agar = dish.radius_at(*at) < AGAR_SHARE if dish else np.ones_like(burnt)
-    burnt &= burnt[agar].sum() < agar.sum() / 2  # Agar lit from behind can be white all over.
-    single = ball_diameter(sizes, 2) < WIDEST_COLONY * (dish.diameter if dish else max(grid.window_shape))
-    counted = np.concatenate([[False], single])[labels[at]]
-    growth = maps[0, ::step, ::step] < 0.5
-    return survey_surface(prepared.image[:, ::step, ::step].astype(np.float32), growth, counted, burnt, agar)

@@ -1,4 +1,4 @@
-"""The parts of an image that are counted apart: its dishes or wells, and their sectors, grids or drawn areas."""
+"""The regions of an image that are counted apart: its parts, and their sectors, grid cells or drawn areas."""
 
 import re
 from collections.abc import Sequence
@@ -9,58 +9,29 @@ import numpy as np
 from pydantic import Field
 from skimage import measure
 
-from ..apps.colonies.detection.dish import DISH_MM, Dish
+from ..core.options import PredictorOptions
 from ..core.settings import Strict
+from ..io.images.picture import Picture
 from ..io.images.scenes import row_letters
+from ..objects.boundary import Boundary
 from ..utils.errors import UserError
+from .shapes import ObjectTable
+from .spacing import Spacing, spacing_for
 
-GRID_SHARE = 0.845  # Of a plate's sides. On a microplate's footprint that is where the 96 wells lie.
 MOST_PARTS = 48
-Rim = tuple[float, float, float, float, float, float]
-"""A dish's centre, as row and column, and then its axes."""
 Parts = Annotated[int, Field(ge=1, le=MOST_PARTS)]
 
 
-class Vessel(Strict):
-    """A dish, well or plate as it was counted. The attributes not listed are those of :class:`Dish`.
-
-    Attributes:
-        flags: the reasons to doubt its count.
-        count_range: where its true count likely lies, if the model can tell.
-    """
-
-    rim: Rim
-    name: str = ""
-    is_box: bool = False
-    is_well: bool = False
-    millimetres: float = DISH_MM
-    walls: tuple[int, float] | None = None
-    flags: list[str] = []
-    count_range: tuple[int, int] | None = None
-
-    @classmethod
-    def of(cls, dish: Dish, **verdict: Any) -> Self:
-        """Turn a dish into plain numbers."""
-        rim = np.concatenate([dish.centre, dish.axes], axis=None).round(2).tolist()
-        return cls(rim=rim, **{k: v for k, v in vars(dish).items() if k not in ("centre", "axes")}, **verdict)
-
-    @property
-    def dish(self) -> Dish:
-        """The same, for geometry."""
-        kind = self.model_dump(exclude={"rim", "flags", "count_range"})
-        return Dish(np.array(self.rim[:2]), np.reshape(self.rim[2:], (2, 2)), **kind)
-
-
 class Division(Strict):
-    """How each dish, or an image without one, is divided.
+    """How each part of an image is divided into regions.
 
-    Positions are down and across, from -1 to 1 within the dish or image, so that they follow a dish that moves.
+    Positions are down and across, from -1 to 1 within the part, so that they follow a part that moves.
 
     Attributes:
         sectors: how many.
-        turn: of a border between sectors, in degrees. By default it follows the dish's walls, or is upright.
+        turn: of a border between sectors, in degrees. By default it follows the part's walls, or is upright.
         grid: its rows and columns.
-        corners: two opposite ones of the grid. By default a plate's grid fits its drops.
+        corners: two opposite ones of the grid. By default the layout places it.
         areas: the outlines that were drawn.
         in_pixels: the areas are in the image's rows and columns, and divide the image as a whole.
     """
@@ -87,94 +58,165 @@ class Division(Strict):
 
 
 class Region(NamedTuple):
-    """One part that is counted apart.
+    """An area that is counted apart.
 
     Attributes:
-        name: empty if it is an image's only one.
-        outline: rows and columns.
-        vessel: the dish that it lies in, if there is one.
-        is_whole: whether it is all of that dish, or of the image.
+        name: empty if it is an image's only region.
+        outline: points as rows and columns.
+        part: the index in :meth:`Layout.boundaries` of the part that it lies in.
+        is_whole: whether it is all of that part.
     """
 
     name: str
     outline: np.ndarray
-    vessel: Vessel | None
+    part: int
     is_whole: bool
 
 
 class Layout(Strict):
-    """An image's dishes, and how they are divided.
+    """An image's parts, and how they are divided into regions.
+
+    Here the image is one part. An application whose steps find several overrides the methods that say so.
 
     Attributes:
         shape: the image's rows and columns.
-        division: by default each dish's own walls divide it.
-        is_plate: whether the image is one of colonies, even if no dish was found.
+        division: how each part is divided; by default along its own walls, if it has any.
+        divisions: by a part's name, a division that a person gave that part alone. The journal holds these.
     """
 
     shape: tuple[int, int]
-    vessels: list[Vessel] = []
     division: Division | None = None
-    is_plate: bool = False
+    divisions: dict[str, Division] = Field(default={}, exclude=True)
 
-    def frames(self) -> list[Dish]:
-        """Return the dishes, or a rectangle that stands for the image."""
-        whole = Dish(np.subtract(self.shape, 1) / 2, np.diag(self.shape) / 2, is_box=True)
-        return [vessel.dish for vessel in self.vessels] or [whole]
+    def boundaries(self) -> Sequence[Boundary]:
+        """List the parts. An application may override it.
+
+        Returns:
+            A rectangle that stands for the image.
+        """
+        return [Boundary(np.subtract(self.shape, 1) / 2, np.diag(self.shape) / 2, is_box=True)]
+
+    @property
+    def sorts_by_colour(self) -> bool:
+        """Whether objects differ by their colour rather than by stains. An application may override it."""
+        return False
+
+    def spacing(self, picture: Picture, options: PredictorOptions) -> Spacing:
+        """Choose the size of a pixel. An application may override it.
+
+        Args:
+            picture: the image.
+            options: the user's options.
+
+        Returns:
+            The spacing that the file or the options state.
+        """
+        return spacing_for(picture, options)
+
+    def at_own_scales(self, table: ObjectTable, options: PredictorOptions) -> ObjectTable:
+        """Correct the objects' sizes where parts differ in scale. An application may override it.
+
+        Args:
+            table: the objects, measured with :meth:`spacing`.
+            options: the user's options.
+
+        Returns:
+            The table, here unchanged.
+        """
+        return table
+
+    def grid_spans(self, grid: tuple[int, int], anchors: np.ndarray) -> list[tuple[float, float]]:
+        """Place a grid whose corners were not given. An application may override it.
+
+        Args:
+            grid: its numbers of rows and columns.
+            anchors: the objects that it may be fitted to, from -1 to 1 within the part.
+
+        Returns:
+            Where it starts and ends along each axis, here at the part's edges.
+        """
+        return [(-1, 1)] * 2
+
+    def annotated(self, row: dict[str, Any], region: Region | None, sizes: np.ndarray) -> dict[str, Any]:
+        """Add flags and cells to a row of ``counts.csv``. An application may override it.
+
+        Args:
+            row: the totals of a region or of the image.
+            region: the region, or ``None`` for the image.
+            sizes: the number of pixels of each object in the row.
+
+        Returns:
+            The row, here unchanged.
+        """
+        return row
 
     def nearest(self, places: np.ndarray) -> np.ndarray:
-        """Return the index in :meth:`frames` of the one that each row and column lies in, or nearest to."""
-        return np.argmin([frame.radius_at(*places.T) for frame in self.frames()], axis=0)
+        """Find the part that each place lies in, or nearest to.
 
-    def millimetres_at(self, places: np.ndarray) -> np.ndarray:
-        """Return a pixel's width at each place, by the dish that it lies in."""
-        return np.array([frame.millimetres / frame.width for frame in self.frames()])[self.nearest(places)]
+        Args:
+            places: rows and columns, of shape (n, 2).
 
-    def divide(self, places: np.ndarray, drops: np.ndarray | None = None) -> tuple[list[Region], np.ndarray]:
-        """List the regions in reading order, and the index of the one that holds each place, or -1.
-
-        A grid is fitted to ``drops``, which by default are the places.
+        Returns:
+            Indices in :meth:`boundaries`.
         """
-        drops = places if drops is None else drops
-        vessels: Sequence[Vessel | None] = [*self.vessels] or [None]
+        return np.argmin([boundary.radius_at(*places.T) for boundary in self.boundaries()], axis=0)
+
+    def divide(self, places: np.ndarray, anchors: np.ndarray | None = None) -> tuple[list[Region], np.ndarray]:
+        """Divide the image into its regions.
+
+        Args:
+            places: rows and columns, of shape (n, 2).
+            anchors: the places that a grid may be fitted to; by default ``places``.
+
+        Returns:
+            The regions in reading order, and for each place the index of its region, or -1.
+        """
+        anchors = places if anchors is None else anchors
         if self.division and self.division.in_pixels and self.division.areas:
             outlines, found = _drawn(self.division.areas, places)
             owners = self.nearest(np.array([outline.mean(axis=0) for outline in outlines]))
-            return [Region(str(n + 1), outlines[n], vessels[owner], False) for n, owner in enumerate(owners)], found
+            return [Region(str(n + 1), outlines[n], int(owner), False) for n, owner in enumerate(owners)], found
         regions, found = list[Region](), np.full(len(places), -1)
-        nearest, nearest_to_drop = self.nearest(places), self.nearest(drops)
-        for index, (frame, vessel) in enumerate(zip(self.frames(), vessels, strict=True)):
-            inside = places[nearest == index], drops[nearest_to_drop == index]
-            names, outlines, parts = self._parts(frame, *(np.stack(frame.within(*each.T), -1) for each in inside))
-            found[nearest == index] = np.where(parts < 0, -1, parts + len(regions))
+        nearest, nearest_to_anchor = self.nearest(places), self.nearest(anchors)
+        for index, part in enumerate(self.boundaries()):
+            inside = places[nearest == index], anchors[nearest_to_anchor == index]
+            names, outlines, own = self._regions_in(part, *(np.stack(part.within(*each.T), -1) for each in inside))
+            found[nearest == index] = np.where(own < 0, -1, own + len(regions))
             for name, outline in zip(names, outlines, strict=True):
-                full_name = "-".join(filter(None, (frame.name, name)))
-                regions.append(Region(full_name, frame.centre + outline @ frame.axes.T, vessel, not name))
+                full_name = "-".join(filter(None, (part.name, name)))
+                regions.append(Region(full_name, part.centre + outline @ part.axes.T, index, not name))
         return regions, found
 
-    def division_in(self, frame: Dish) -> Division:
-        """Return the division that was asked for, or else the one by a dish's walls."""
-        return self.division or (Division(kind="sectors", sectors=frame.walls[0]) if frame.walls else Division())
+    def division_in(self, part: Boundary) -> Division:
+        """Tell how one part is divided.
 
-    def _parts(
-        self, frame: Dish, places: np.ndarray, drops: np.ndarray
+        Args:
+            part: one of :meth:`boundaries`.
+
+        Returns:
+            Its own division, or else the image's, or else the one along its walls.
+        """
+        by_walls = Division(kind="sectors", sectors=part.walls[0]) if part.walls else None
+        return self.divisions.get(part.name) or self.division or by_walls or Division()
+
+    def _regions_in(
+        self, part: Boundary, places: np.ndarray, anchors: np.ndarray
     ) -> tuple[list[str], list[np.ndarray], np.ndarray]:
-        """The names and outlines of one frame's parts, and the part of each place, all within that frame."""
-        unit = replace(frame, centre=np.zeros(2), axes=np.eye(2))
-        division = self.division_in(frame)
+        """The names and outlines of one part's regions, and the region of each place, from -1 to 1 within the part."""
+        unit = replace(part, centre=np.zeros(2), axes=np.eye(2))
+        division = self.division_in(part)
         if division.kind == "grid":
-            reach = GRID_SHARE if self.vessels else 1
-            spans = [_span(drops[:, axis] if self.is_plate else [], n, reach) for axis, n in enumerate(division.grid)]
-            return _grid(division.grid, np.sort(division.corners, axis=0).T if division.corners else spans, places)
+            spans = np.sort(division.corners, axis=0).T if division.corners else self.grid_spans(division.grid, anchors)
+            return _grid(division.grid, spans, places)
         if division.kind == "sectors":
-            by_walls = frame.walls[1] if frame.walls else 270
-            outlines, parts = _sectors(
-                unit, division.sectors, by_walls if division.turn is None else division.turn, places
-            )
+            by_walls = part.walls[1] if part.walls else 270
+            turn = by_walls if division.turn is None else division.turn
+            outlines, found = _sectors(unit, division.sectors, turn, places)
         elif division.kind == "drawn" and division.areas:
-            outlines, parts = _drawn(division.areas, places)
+            outlines, found = _drawn(division.areas, places)
         else:
             return [""], [unit.outline()], np.zeros(len(places), int)
-        return [str(number + 1) for number in range(len(outlines))], outlines, parts
+        return [str(number + 1) for number in range(len(outlines))], outlines, found
 
 
 def reading_order(outlines: Sequence[np.ndarray]) -> list[int]:
@@ -190,11 +232,11 @@ def reading_order(outlines: Sequence[np.ndarray]) -> list[int]:
 
 
 def sector_at(count: int, turn: float, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """Return the sector of each position within a dish, counted clockwise from the border at ``turn`` degrees."""
+    """Return the sector of each position within a part, counted clockwise from the border at ``turn`` degrees."""
     return ((np.degrees(np.arctan2(down, across)) - turn) * count // 360).astype(int) % count
 
 
-def _sectors(unit: Dish, count: int, turn: float, places: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+def _sectors(unit: Boundary, count: int, turn: float, places: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
     start, step = np.radians(turn), 2 * np.pi / count
     arcs = start + step * (np.arange(count)[:, None] + np.linspace(0, 1, 40))
     outlines = [np.vstack([(0, 0), unit.offsets(np.stack([np.sin(arc), np.cos(arc)], -1))]) for arc in arcs]
@@ -211,23 +253,6 @@ def _drawn(areas: Sequence[Sequence[tuple[float, float]]], places: np.ndarray) -
     for index in np.argsort([-np.ptp(outline, axis=0).prod() for outline in outlines]) if len(places) else ():
         parts[measure.points_in_poly(places, outlines[index])] = index
     return outlines, parts
-
-
-def _span(drops: np.ndarray | Sequence[float], cells: int, reach: float) -> tuple[float, float]:
-    """Where a grid starts and ends along one axis: round evenly spaced drops, or else at ``reach``."""
-    if cells < 2 or len(drops) < 4 * cells:
-        return -reach, reach
-    pitches = 2 / cells * np.linspace(0.5, 1.05, 221)
-    waves = np.exp(2j * np.pi * np.asarray(drops) / pitches[:, None]).mean(axis=1)
-    best = np.abs(waves).argmax()
-    if abs(waves[best]) < max(0.25, 2.6 / np.sqrt(len(drops))) or np.ptp(drops) < pitches[best]:
-        return -reach, reach
-    starts = pitches[best] * (np.angle(waves[best]) / (2 * np.pi) - 0.5 - np.arange(-1, cells + 2))
-    ends = starts + cells * pitches[best]
-    # Stray colonies and rows without growth leave the first row in doubt, so the most central choice wins a tie.
-    missed = ((np.asarray(drops) < starts[:, None]) | (np.asarray(drops) > ends[:, None])).mean(axis=1)
-    chosen = (20 * missed + np.abs(starts + ends)).argmin()
-    return float(starts[chosen]), float(ends[chosen])
 
 
 def _grid(

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from ..core.notes import Note, flags_among
-from ..core.options import MeasureOptions
+from ..core.options import MeasureOptions, PredictorOptions
 from ..io.annotations.files import read_marks
 from ..io.annotations.shapes import Marks
 from ..io.images.picture import Picture, ball_diameter
@@ -31,6 +30,7 @@ from .intensities import (
 from .regions import Division, Layout
 from .shapes import ObjectTable, measure_objects, places_of
 
+BRIGHT_FIELD = Note("assumed", "took the image for bright field, so objects below a threshold are positive")
 MOST_DRAWN = 96
 REGION_FILES = (".zip", ".roi", ".geojson")
 
@@ -44,9 +44,9 @@ class Segmentation:
         objects: the columns of ``objects.csv`` by name, with a value for each object.
         unit: of the lengths in ``objects``: ``um``, ``mm`` or ``px``.
         notes: what each step left out, assumed or doubts.
-        spacing: a pixel's sides in ``unit``. Of several dishes it is the first one's.
-        layout: the dishes with their own flags, and how they are divided.
-        count_range: the least and the most that the true count is likely to be, if the model has a second look.
+        spacing: a pixel's sides in ``unit``. Of parts that differ in scale it is the first one's.
+        layout: the image's parts, and how they are divided into regions.
+        count_range: the least and the most that the true count is likely to be, if the model has a false-positive classifier.
         scale_diameter: the objects' usual width in pixels, if the model found its scale by it.
         ring: the width in pixels of the ring round each object, if one was measured.
         thresholds: by channel, the brightness above which an object is positive.
@@ -89,9 +89,9 @@ class Segmentation:
         return Objects(self.labels, self.objects["confidence"], self.objects["class"]).class_map()
 
 
-def region_column(layout: Layout, places: np.ndarray, drops: np.ndarray | None = None) -> dict[str, np.ndarray]:
+def region_column(layout: Layout, places: np.ndarray, anchors: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """Name each object's region, unless the image is counted as one. An object outside all regions has no name."""
-    regions, found = layout.divide(places, drops)
+    regions, found = layout.divide(places, anchors)
     return {"region": np.array([*(region.name for region in regions), ""])[found]} if regions[0].name else {}
 
 
@@ -124,28 +124,19 @@ def _absorbs(small: Picture, table: ObjectTable, background: np.ndarray) -> bool
 def _threshold_notes(picture: Picture, found: dict[int, float | None]) -> list[Note]:
     notes = []
     if chosen := [channel for channel, threshold in found.items() if threshold is not None]:
-        notes.append(Note("assumed", f"took the threshold for {channels_named(picture, chosen)} from this image"))
+        text = f"took the threshold for {channels_named(picture, chosen)} from this image"
+        notes.append(Note("assumed", text, threshold_channels=tuple(chosen)))
     if alike := [channel for channel, threshold in found.items() if threshold is None]:
         text = (
             f"no positive share for {channels_named(picture, alike)} without a threshold: the objects are of one kind"
         )
-        notes.append(Note("dropped", text))
+        notes.append(Note("dropped", text, threshold_channels=tuple(alike)))
     return notes
 
 
 def _one_ring(rings: Sequence[np.ndarray]) -> np.ndarray:
     """Join an area's holes and pieces to its first ring, by bridges that enclose nothing."""
     return np.vstack([rings[0], *(part for ring in rings[1:] for part in (rings[0][:1], ring, ring[:1], rings[0][:1]))])
-
-
-class Measured(NamedTuple):
-    """An image's objects in figures. The fields are as in :class:`Segmentation`."""
-
-    table: ObjectTable
-    ring: float | None
-    thresholds: dict[int, float]
-    dark_stains: list[int]
-    notes: list[Note]
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,15 +184,31 @@ class Measurer:
         areas = [(outline[:, ::-1] - 0.5).round(1).tolist() for outline in outlines]
         return Division(kind="drawn", areas=areas, in_pixels=True)
 
-    def measure(
-        self, objects: Objects, picture: Picture, spacing: tuple[float, ...], layout: Layout, channels: list[int] | None
-    ) -> Measured:
-        """Measure the objects, which were segmented on ``channels``, and sort them."""
+    def __call__(
+        self, objects: Objects, picture: Picture, layout: Layout, channels: list[int] | None, scale: PredictorOptions
+    ) -> Segmentation:
+        """Measure objects and sort them.
+
+        Args:
+            objects: the objects at the image's own size.
+            picture: the image.
+            layout: the image's parts, which are divided here.
+            channels: the channels that were segmented, counted from 1, if not all.
+            scale: the options that may state the size of a pixel.
+
+        Returns:
+            A result whose notes are those of measuring alone.
+
+        Raises:
+            UserError: if the options name a channel, a region or colours that the image does not have.
+        """
+        layout = layout.model_copy(update={"division": self.division(picture)})
+        spacing, unit, notes = layout.spacing(picture, scale)
         options, given = self.options, parse_thresholds(self.options.positive or ())
         if given and max(given) > len(picture.pixels):
             raise UserError(f"There is no channel {max(given)} to be positive in.")
         small, background = _without_gaps(objects.labels, picture)
-        is_stained = not layout.is_plate and has_stains(small)
+        is_stained = not layout.sorts_by_colour and has_stains(small)
         ring, in_ring = options.ring, options.positive_in == "ring"
         if not ring and (is_stained or in_ring):
             sizes = np.bincount(objects.labels[objects.labels > 0])[1:] * np.prod(np.divide(spacing, min(spacing)))
@@ -219,27 +226,39 @@ class Measurer:
         thresholds = {channel: value for channel, value in found.items() if value is not None} | given
         table |= positives(table, thresholds, in_ring, dark_stains)
         table |= self._colours(objects.labels, picture, table, layout) | region_column(layout, places_of(table))
-        notes = _threshold_notes(picture, found) if len(objects) else []
+        notes += _threshold_notes(picture, found) if len(objects) else []
         if thresholds and dark_stains:
-            notes.append(Note("assumed", "took the image for bright field, so objects below a threshold are positive"))
+            notes.append(BRIGHT_FIELD)
         if self.drawn and (unused := len(self.drawn.dots) + len(self.drawn.polygons) * _is_analysis(self.drawn)):
             notes.append(
                 Note("dropped", f"passed over {counted(unused, 'mark')} among the regions: dots or detections")
             )
-        return Measured(table, ring, thresholds, dark_stains, notes)
+        return Segmentation(
+            objects.labels,
+            layout.at_own_scales(table, scale),
+            unit,
+            notes,
+            spacing,
+            layout,
+            objects.count_range,
+            ring=ring,
+            thresholds=thresholds,
+            channels=channels,
+            dark_stains=dark_stains,
+        )
 
     def _colours(self, labels: np.ndarray, picture: Picture, table: ObjectTable, layout: Layout) -> ObjectTable:
-        """A plate's colonies are always grouped, apart for each dish or walled sector. Cells are only on request."""
+        """Group by colour if the layout or the options ask for it, apart for each part or walled sector."""
         if not picture.rgb or picture.is_grey or labels.ndim > 2:
             if self.options.colours:
                 raise UserError("Only a flat colour image can be sorted by colour.")
             return {}
         colours = sample_colours(labels, picture.pixels, table, *photo_range(picture.pixels))
-        if not (layout.is_plate or self.options.colours):
+        if not (layout.sorts_by_colour or self.options.colours):
             return {"colour": colours.codes()}
         groups = np.empty(len(colours.own), object)
-        dishes = layout.model_copy(update={"division": None}).divide(places_of(table))[1]
-        for dish in np.unique(dishes):
-            own = Colours(colours.own[dishes == dish], colours.around[dishes == dish])
-            groups[dishes == dish] = group_colours(own, self.options.colours or ())
+        areas = layout.model_copy(update={"division": None}).divide(places_of(table))[1]
+        for area in np.unique(areas):
+            own = Colours(colours.own[areas == area], colours.around[areas == area])
+            groups[areas == area] = group_colours(own, self.options.colours or ())
         return {"colour": colours.codes(), "colour_group": groups.astype(str)}

@@ -1,6 +1,5 @@
-"""The size of an image's pixels, from its file, its dish or the user's word."""
+"""The size of an image's pixels, from its file or the user's options."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from ..core.notes import Note
 from ..core.options import PredictorOptions
 from ..io.images.picture import MICROMETRES, Picture
-from .regions import Vessel
 
 NO_Z_STEP = "no step between slices, so sizes are in voxels"
 NO_PIXEL_SIZE = "no pixel size, so sizes are in voxels"
@@ -22,12 +20,10 @@ class Spacing(NamedTuple):
     notes: list[Note]
 
 
-def spacing_for(picture: Picture, vessels: Sequence[Vessel], options: PredictorOptions) -> Spacing:
+def spacing_for(picture: Picture, options: PredictorOptions) -> Spacing:
     """Choose the spacing in which an image is measured. Unless every axis has a size, that is pixels."""
     sides, is_volume = np.array(picture.spacing), len(picture.shape) == 3
     in_pixels = (1.0,) * len(sides), "px"
-    if vessels and not options.pixel_size:
-        return Spacing((vessels[0].millimetres / vessels[0].dish.width,) * 2, "mm", _assumed_widths(vessels, options))
     if not (options.pixel_size or (options.z_step and is_volume)):
         notes = [Note("dropped", NO_Z_STEP)] * bool(picture.plane_unit)
         return Spacing(picture.spacing, picture.unit, []) if picture.unit else Spacing(*in_pixels, notes)
@@ -42,14 +38,3 @@ def spacing_for(picture: Picture, vessels: Sequence[Vessel], options: PredictorO
     elif is_volume and (picture.plane_unit or np.allclose(sides[is_depth], width)):
         return Spacing(*in_pixels, [Note("dropped", NO_Z_STEP, is_flag=True)])
     return Spacing(tuple(scaled.tolist()), "um", [])
-
-
-def _assumed_widths(vessels: Sequence[Vessel], options: PredictorOptions) -> list[Note]:
-    widest = max(vessels, key=lambda vessel: vessel.dish.width)
-    if widest.is_well:
-        return [Note("assumed", "took the circles for wells, and the scale from the standard distance between them")]
-    is_given = options.plate_mm if widest.is_box else options.dish_mm != PredictorOptions.dish_mm
-    kind = "plate" if widest.is_box else "dish"
-    widths = sorted({round(vessel.millimetres) for vessel in vessels}, reverse=True)
-    text = f"took {'each' if len(vessels) > 1 else 'the'} {kind} to be {' or '.join(map(str, widths))} mm wide"
-    return [] if is_given and len(widths) == 1 else [Note("assumed", text)]

@@ -13,21 +13,22 @@ from typing import Any
 import numpy as np
 from skimage import measure
 
+from ..apps.colonies.cfu.shared import PlateShared
 from ..apps.colonies.detection.dish import DISH_MM, Dish
 from ..apps.colonies.detection.vessels import find_dish
+from ..apps.colonies.layout import PlateLayout, Vessel, plate_class
 from ..core.installed import SHIPPED_MODELS
 from ..io.images.files import read_image
 from ..io.images.picture import Picture
 from ..io.tables.csv_writer import FORMULA_STARTS
-from ..measure.regions import Layout, Vessel
 from ..measure.shapes import table_columns
 from ..results.folder import ResultsFolder
 from ..results.geometry import MOST_OBJECTS, Geometry
-from ..results.record import FORMAT_1_VERSION as VERSION
 from ..results.record import Entry, Method, Record, Shared
 from ..results.tables import count_row
 from ..utils.errors import UserError
 from ..utils.slabs import sums_by_label
+from .records import FORMAT_1_VERSION as VERSION
 
 TEXT_COLUMNS = {"image", "flags", "unit", "error", "sample", "qualifier", "result"}
 
@@ -62,6 +63,8 @@ def migrate(folder: ResultsFolder, record: Record, expected: Shared | None = Non
         objects = {column: [row[column] for row in rows] for column in (rows[0] if rows else expected.object_columns)}
         objects = {column: values for column, values in objects.items() if column not in ("image", "unit")}
         row = counts.get(name) or count_row(name, objects, card["unit"], card["flags"], columns)
+        if "class" in columns and "class" not in row:
+            row["class"] = plate_class(row["count"], card["flags"])
         error = row.get("error", "") if counts else "" if card["view"] else card["flags"][0]
         entry = Entry(
             name=name,
@@ -109,7 +112,7 @@ def lacks_geometry(entry: Entry, details: Mapping[str, Any]) -> bool:
     return "geometry" not in details or is_old_volume
 
 
-def add_geometry(results: Path, key: str, shared: Shared, picture: Picture | None) -> None:
+def add_geometry(results: Path, key: str, shared: PlateShared, picture: Picture | None) -> None:
     """Give an earlier result the geometry that its label image and its ``picture`` tell, if that image still fits."""
     record, folder = Record(results), ResultsFolder(results)
     (entry, details), geometry = record.read(key), None
@@ -128,7 +131,7 @@ def add_geometry(results: Path, key: str, shared: Shared, picture: Picture | Non
     if geometry:
         options: Any = entry.method.options if entry.method else {}
         vessels = [Vessel.of(replace(dish, millimetres=options.get("dish_mm", DISH_MM)))] if dish else []
-        layout = Layout(shape=geometry.plane, vessels=vessels, is_plate=shared.is_plates)
+        layout = PlateLayout(shape=geometry.plane, vessels=vessels, is_plate=shared.is_plates)
         record.upgrade()
         record.save(entry, {"layout": layout.model_dump()} | details | {"geometry": geometry.model_dump()})
 

@@ -12,17 +12,34 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from ..apps.colonies.cfu.concentration import PlateCount, concentration
+from ..apps.colonies.cfu.lines import sample_key
+from ..apps.colonies.cfu.shared import PlateShared
 from ..apps.colonies.flags import OVERGROWN
-from ..results.record import Entry, Shared, flags_in
+from ..results.record import Entry, flags_in
+from .records import DEFAULT_COUNTABLE
 
 MOST_CHOICES = 200_000
-FORMAT_1_COUNTABLE = (10, 300)
 OUTDATED = "its count has changed, and version 0.2 did not keep the sheet; give the sheet again"
 
 
-def following(row: Mapping[str, Any], entries: Sequence[Entry], shared: Shared) -> dict[str, Any]:
+def earlier_samples(entries: Sequence[Entry], shared: PlateShared) -> list[dict[str, Any]]:
+    """Bring the samples of format 1 up to date.
+
+    Args:
+        entries: the folder's images as they stand.
+        shared: what they share, as it stands.
+
+    Returns:
+        Rows of ``samples.csv``, for those samples that no later sheet has listed.
+    """
+    given = {sample_key(plating.sample) for plating in shared.platings if plating.sample}
+    rows = (row for row in shared.earlier_samples if sample_key(str(row["sample"])) not in given)
+    return [_following(row, entries, shared) for row in rows]
+
+
+def _following(row: Mapping[str, Any], entries: Sequence[Entry], shared: PlateShared) -> dict[str, Any]:
     """Bring a row of ``samples.csv`` up to date. If a changed plate may be one of its own, it has no number."""
-    before, (fewest, most) = shared.earlier_counts, FORMAT_1_COUNTABLE
+    before, (fewest, most) = shared.earlier_counts, DEFAULT_COUNTABLE
     now = {entry.key: entry for entry in entries if entry.key in before and entry.method}
     changed = [key for key, entry in now.items() if entry.count != before[key] or _is_called_overgrown(entry)]
     if not changed:
@@ -64,7 +81,7 @@ def _recomputed(row: Mapping[str, Any], plates: Sequence[Entry]) -> dict[str, An
     volume = next((each for each in rounded if least <= each <= most), (least + most) / 2)
     counts = [PlateCount(entry.count, volume, OVERGROWN in entry.flags) for entry in plates]
     total = PlateCount(sum(plate.count for plate in counts), volume, any(plate.overgrown for plate in counts))
-    fewest, most_colonies = FORMAT_1_COUNTABLE
+    fewest, most_colonies = DEFAULT_COUNTABLE
     result = concentration([total], (fewest * len(counts), most_colonies * len(counts)))
     values = {"cfu_per_ml": result.value, "qualifier": result.qualifier, "low_95": result.low, "high_95": result.high}
     return values | {"colonies": total.count, "result": str(result)}

@@ -8,14 +8,10 @@ from types import ModuleType
 import numpy as np
 from scipy import ndimage, sparse
 
-from ..apps.colonies.detection.dish import DISH_MM, Dish
 from ..core.settings import Settings
 from ..io.images.picture import Picture, check_size
 from ..utils.slabs import slabs
 
-# The fitted rim may be a little off, so this much of its surroundings stays in view.
-DISH_MARGIN = 1.04
-BOX_SHARE, WELL_ENLARGEMENT = 1.25, 2
 MICROMETRES = {"um": 1, "mm": 1000}
 
 
@@ -77,13 +73,6 @@ def spacing_in(unit: str, spacing: tuple[float, ...], own_unit: str) -> np.ndarr
     return np.array(spacing) * (MICROMETRES[own_unit] / MICROMETRES[unit] if unit and own_unit else 1)
 
 
-def _working_width(dish: Dish, dish_pixels: int) -> float:
-    """A rectangular plate is larger than a dish. A well is smaller, and is enlarged only as far as that shows more."""
-    if dish.is_well:
-        return float(np.clip(WELL_ENLARGEMENT * dish.diameter, dish_pixels * dish.millimetres / DISH_MM, dish_pixels))
-    return dish_pixels * (BOX_SHARE if dish.is_box else 1)
-
-
 @dataclass(frozen=True)
 class Grid:
     """``window`` of the image, resized to ``shape``; volumes are then turned to one ``orientation``."""
@@ -94,25 +83,47 @@ class Grid:
     orientation: np.ndarray | None = None
 
     @classmethod
-    def plan(cls, picture: Picture, settings: Settings, dish: Dish | None = None) -> "Grid":
-        """Choose the grid on which a model with ``settings`` sees ``picture``."""
-        size = np.array(picture.shape)
-        start, stop, scale = np.zeros_like(size), size, np.full(len(size), float(settings.scale))
-        orientation = _orientations().io_orientation(picture.affine) if len(size) == 3 else None
-        # Steps of 1 without a unit are what a file gives that knows nothing, unless the training data were like that.
+    def whole(cls, shape: tuple[int, ...]) -> "Grid":
+        """Make the grid that leaves an image as it is.
+
+        Args:
+            shape: the image's spatial shape.
+
+        Returns:
+            The identity grid.
+        """
+        return cls(shape, tuple(slice(0, side) for side in shape), shape)
+
+    @classmethod
+    def plan(
+        cls, picture: Picture, settings: Settings, window: tuple[slice, ...] | None = None, zoom: float = 1
+    ) -> "Grid":
+        """Choose the grid on which a model sees an image.
+
+        Args:
+            picture: the image.
+            settings: the model's settings.
+            window: the part to see; by default all of the image.
+            zoom: a factor on top of the model's own ``scale``.
+
+        Returns:
+            The working grid.
+
+        Raises:
+            UserError: if the grid would be past the limit on an image's size.
+        """
+        dims, window = len(picture.shape), window or cls.whole(picture.shape).window
+        size, scale = np.array([side.stop - side.start for side in window]), np.full(dims, settings.scale * zoom, float)
+        orientation = _orientations().io_orientation(picture.affine) if dims == 3 else None
+        # A file without a spacing reports steps of 1 and no unit. They count only if the training data were alike.
         states_spacing = picture.unit or not settings.spacing_unit or not np.allclose(picture.spacing, 1)
-        if dish and settings.dish_pixels:
-            start, stop = np.array([(side.start, side.stop) for side in dish.window(DISH_MARGIN, picture.shape)]).T
-            scale *= _working_width(dish, settings.dish_pixels) / dish.diameter
-        elif settings.dish_pixels:
-            scale *= min(1, settings.dish_pixels / size.min())
-        elif settings.spacing and orientation is not None and states_spacing:
+        if settings.spacing and orientation is not None and states_spacing:
             spacing = spacing_in(settings.spacing_unit, picture.spacing, picture.unit)
             scale *= spacing / np.array(settings.spacing)[orientation[:, 0].astype(int)]
-        sides = np.full(len(size), settings.resize) if settings.resize else np.rint((stop - start) * scale).clip(1)
+        sides = np.full(dims, settings.resize) if settings.resize else np.rint(size * scale).clip(1)
         shape = tuple(int(side) for side in sides)
         check_size(shape)
-        return cls(picture.shape, tuple(map(slice, start.tolist(), stop.tolist())), shape, orientation)
+        return cls(picture.shape, window, shape, orientation)
 
     def placed(self, corner: Sequence[int], image_shape: tuple[int, ...]) -> "Grid":
         """Return the same grid in a larger image, in which this grid's image begins at ``corner``."""

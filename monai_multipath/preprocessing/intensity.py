@@ -147,13 +147,3 @@ def _level_step(sample: np.ndarray) -> int:
     """The factor by which a photo of fewer bits was scaled up, such as 257 or 16, or else 1."""
     lit = sample[sample > 0][::16].astype(float)
     return next((step for step in (257, 256, 64, 16, 4) if np.count_nonzero(lit % step) < 0.1 * len(lit)), 1)
-
-
-def against_agar(photo: np.ndarray, agar: np.ndarray) -> np.ndarray:
-    """Return a 0 to 1 photo's difference from the agar's colour, compressed so that faint and stark colonies both show.
-
-    The gain depends on the agar alone, so an empty plate stays flat.
-    """
-    unit = 0.12 * (float(agar.mean()) + 0.15)
-    x = (photo - agar.astype(np.float32)[:, None, None]) / unit
-    return 0.5 * np.log(x + np.sqrt(x * x + 1))  # Several times as fast as np.arcsinh.

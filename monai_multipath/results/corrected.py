@@ -1,6 +1,5 @@
 """One image's result with a person's corrections applied."""
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,27 +7,27 @@ from typing import Any
 import numpy as np
 from skimage import measure
 
-from ..apps.colonies.detection.dish import DISH_MM, RIM_TOLERANCE
-from ..apps.colonies.flags import NO_DISH, OVERGROWN
 from ..core.notes import Note
+from ..core.options import PredictorOptions
 from ..measure.colours import like_examples
 from ..measure.intensities import mean_column, positives
 from ..measure.regions import Layout
 from ..measure.segmentation import region_column
-from ..measure.shapes import places_of, rescaled
+from ..measure.shapes import ObjectTable, places_of
 from ..objects.runs import ID, unpacked
 from ..utils.errors import counted
 from .geometry import Geometry
 from .journal import Edit, Shape
-from .layouts import DividedLayout, after_edit, dish_of, sized_like, too_numerous_key
 from .record import Entry, flags_in
-from .tables import RANGE, THRESHOLD, filter_in_words, plate_class, total_rows
+from .tables import RANGE, THRESHOLD, filter_in_words, total_rows
 
+Replay = tuple[Entry, Mapping[str, Any], Sequence[Edit]]
+"""The arguments of :class:`Corrected`."""
 SETTLED_BY_REVIEW = ("uncertain count", "many doubtful objects")
 
 
 class Corrected:
-    """Replays edits on a model's result.
+    """Replays edits on a model's result. An application subclasses it for edits of its own.
 
     Args:
         entry: the result that the edits refer to.
@@ -45,18 +44,21 @@ class Corrected:
         confirmed: for each of those, whether a person made or confirmed it.
     """
 
+    layout_keys: tuple[str, ...] = ("division", "divisions")
+    """The values of edits that change the regions."""
+
     def __init__(self, entry: Entry, details: Mapping[str, Any], edits: Sequence[Edit] = ()) -> None:
         self.entry, self.details, self.edits = entry, details, edits
         self.geometry = Geometry(**details["geometry"]) if details.get("geometry") else None
         self.values: dict[str, Any] = {}
         self.reviewed_at, self.shapes, self.kinds = "", dict[int, Shape](), dict[int, int | str]()
-        removed, confirmed, vessels = set[int](), set[int](), details.get("layout", {}).get("vessels", ())
+        removed, confirmed = set[int](), set[int]()
         for edit in edits:
             removed.update(edit.remove)
             confirmed.update(edit.confirm)
             self.shapes |= {shape.id: shape for shape in edit.add}
             self.kinds |= edit.kinds
-            self.values = after_edit(self.values, edit.values, vessels)
+            self.values = self._after(edit.values)
             if "reviewed" in edit.values:
                 self.reviewed_at = edit.time if edit.values["reviewed"] else ""
         self.shapes = {key: shape for key, shape in self.shapes.items() if key not in removed}
@@ -76,15 +78,29 @@ class Corrected:
         return self.entry.channels or self.options.get("channel")
 
     @cached_property
-    def layout(self) -> DividedLayout:
-        """The dishes and their division, as the model found them or a person set them."""
-        found = self.details.get("layout", {"shape": (1, 1)})
-        own = {name: self.values[name] for name in ("vessels", "division", "divisions") if self.values.get(name)}
-        layout = DividedLayout(**found | own)
-        if "vessels" not in own:
-            return layout
-        vessels = sized_like(layout.vessels, Layout(**found).vessels, self.options.get("dish_mm", DISH_MM))
-        return layout.model_copy(update={"vessels": vessels})
+    def layout(self) -> Layout:
+        """The image's regions, as the job or a person divided it."""
+        return Layout(**{name: value for name, value in self._layout_fields().items() if name in Layout.model_fields})
+
+    def _layout_fields(self) -> dict[str, Any]:
+        own = {name: self.values[name] for name in ("division", "divisions") if self.values.get(name)}
+        return self.details.get("layout", {"shape": (1, 1)}) | own
+
+    def layout_under(self, latest: Layout, options: PredictorOptions) -> Layout:
+        """Choose the layout in which a later job measures these outlines.
+
+        Args:
+            latest: the layout of that job's own result.
+            options: that job's options.
+
+        Returns:
+            The layout, here the job's own.
+        """
+        return latest
+
+    def _after(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The values after one more edit. Dividing the whole image replaces the divisions of single parts."""
+        return {**self.values, **({"divisions": {}} if "division" in changes else {}), **changes}
 
     @property
     def exclusions(self) -> list[list[list[float]]]:
@@ -93,8 +109,8 @@ class Corrected:
 
     @property
     def unit(self) -> str:
-        """Of the lengths. A rim that a person drew gives millimetres."""
-        return "mm" if self._is_scaled_by_rims else str(self.entry.row["unit"])
+        """The unit of the lengths."""
+        return str(self.entry.row["unit"])
 
     @property
     def least_diameter(self) -> float:
@@ -124,14 +140,9 @@ class Corrected:
     @property
     def notes(self) -> list[Note]:
         """The result's notes, but for those on thresholds that a person has set since."""
-        chosen = self._chosen_thresholds
-
-        def is_overruled(note: Note) -> bool:
-            named = set(map(int, re.findall(r"\d+", re.sub(r"\(.*?\)", "", note.text))))
-            return "threshold" in note.text and bool(named) and named <= chosen.keys()
-
-        own = [Note("assumed", f"a person set the threshold for channel {channel}") for channel in chosen]
-        return [note for note in self.entry.notes if not is_overruled(note)] + own
+        chosen = self._chosen_thresholds.keys()
+        kept = [n for n in self.entry.notes if not n.threshold_channels or not chosen >= set(n.threshold_channels)]
+        return kept + [Note("assumed", f"a person set the threshold for channel {channel}") for channel in chosen]
 
     @cached_property
     def table(self) -> dict[str, np.ndarray]:
@@ -144,14 +155,12 @@ class Corrected:
         if not self.edits:
             return table
         places = places_of(table)
-        if self._is_scaled_by_rims or (len(self.layout.vessels) > 1 and self.unit == "mm"):
-            table = rescaled(table, self.layout.millimetres_at(places))
-        table = {column: values for column, values in table.items() if column != "region"}
+        table = {column: values for column, values in self._rescaled(table).items() if column != "region"}
         table |= positives(table, self.thresholds, self.in_ring, self.details.get("dark_stains", ()))
-        return table | region_column(self.layout, places, self.drops) | self._sorted(table)
+        return table | region_column(self.layout, places, self.anchors) | self._sorted(table)
 
     @cached_property
-    def drops(self) -> np.ndarray:
+    def anchors(self) -> np.ndarray:
         """Where the model found objects. A grid is fitted to these, so that no correction moves it."""
         return places_of(self.details["objects"])
 
@@ -171,22 +180,27 @@ class Corrected:
 
     @cached_property
     def in_place(self) -> np.ndarray:
-        """Which objects lie within the rims that a person set, and outside the excluded areas."""
-        return self.allows(self.table["x"], self.table["y"], "vessels" in self.values)
+        """Which objects lie where a person lets them count."""
+        return self._outside_exclusions(self.table["x"], self.table["y"])
 
-    def allows(self, columns: np.ndarray, rows: np.ndarray, by_rims: bool = True) -> np.ndarray:
-        """Tell of each place whether an object there would count."""
-        inside = np.ones(len(rows), bool)
-        if by_rims and self.layout.vessels:
-            inside &= np.min([dish.radius_at(rows, columns) for dish in self.layout.frames()], axis=0) < RIM_TOLERANCE
+    def _outside_exclusions(self, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        outside = np.ones(len(rows), bool)
         for area in self.exclusions if len(rows) else ():
-            inside &= ~measure.points_in_poly(np.stack([columns, rows], 1) + 0.5, area)
-        return inside
+            outside &= ~measure.points_in_poly(np.stack([columns, rows], 1) + 0.5, area)
+        return outside
+
+    def _rescaled(self, table: ObjectTable) -> ObjectTable:
+        """The objects in :attr:`unit`, where an edit has changed the scale."""
+        return table
+
+    def _flags(self) -> list[str]:
+        """The image's flags before any review."""
+        return self.entry.flags
 
     @cached_property
     def region_numbers(self) -> np.ndarray:
         """For each object, the index of its region, or -1 if it lies in none."""
-        return self.layout.divide(places_of(self.table), self.drops)[1]
+        return self.layout.divide(places_of(self.table), self.anchors)[1]
 
     @cached_property
     def counted(self) -> np.ndarray:
@@ -235,13 +249,11 @@ class Corrected:
 
     def rows(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """Make the image's row of ``counts.csv``, and its regions' rows with the model's count of each."""
-        layout, flags = self.layout, self.entry.flags
-        if "vessels" in self.values:
-            flags = list(dict.fromkeys(flag for vessel in layout.vessels for flag in vessel.flags if flag != NO_DISH))
+        layout, flags = self.layout, self._flags()
         whole = self.entry.row | {"unit": self.unit, "flags": " | ".join(flags), "reviewed": self.reviewed_at}
         whole |= {f"{THRESHOLD}{channel}": value for channel, value in self.thresholds.items()}
-        total, regions = total_rows(whole, self.objects, list(self.entry.row), layout, self.drops)
-        found, touched = layout.divide(self.drops)[1], self._touched_regions()
+        total, regions = total_rows(whole, self.objects, list(self.entry.row), layout, self.anchors)
+        found, touched = layout.divide(self.anchors)[1], self._touched_regions()
         regions = [
             self._judged(row, self.region_numbers == n, n in touched) | {"model_count": int((found == n).sum())}
             for n, row in enumerate(regions)
@@ -251,32 +263,22 @@ class Corrected:
         return total | {"model_count": int((found >= 0).sum())}, regions
 
     def _touched_regions(self) -> set[int]:
-        """The indices of the regions in which a person changed an object or the rim. A setting is no such change."""
-        own, by_hand = self.details["objects"], [edit for edit in self.edits if edit.action != "rim"]
-        ids = {key for e in by_hand for key in (*e.remove, *e.confirm, *e.kinds, *(shape.id for shape in e.add))}
+        """The indices of the regions in which a person changed an object. A setting is no such change."""
+        places = np.vstack([self._places_changed_by(self.edits), places_of(self.table)[~self.in_place]])
+        return set(self.layout.divide(places, self.anchors)[1].tolist()) - {-1}
+
+    def _places_changed_by(self, edits: Sequence[Edit]) -> np.ndarray:
+        own = self.details["objects"]
+        ids = {key for e in edits for key in (*e.remove, *e.confirm, *e.kinds, *(shape.id for shape in e.add))}
         places = [(own["y"][key - 1], own["x"][key - 1]) for key in ids if key <= len(own["object"])]
         places += [(s.values["y"], s.values["x"]) for edit in self.edits for s in edit.add if s.id in ids]
-        everywhere = np.vstack([np.reshape(places, (-1, 2)), places_of(self.table)[~self.in_place]])
-        regions, found = self.layout.divide(everywhere, self.drops)
-        if "vessels" not in self.values:
-            return set(found.tolist()) - {-1}
-        # The colonies of a dish that was removed lie nearest to another, which nobody touched.
-        was_inside = np.arange(len(found)) < len(places)
-        was_inside |= np.min([dish.radius_at(*everywhere.T) for dish in self.layout.frames()], axis=0) < RIM_TOLERANCE
-        rims = {vessel.rim for vessel in Layout(**self.details["layout"]).vessels}
-        moved = {n for n, region in enumerate(regions) if region.vessel and region.vessel.rim not in rims}
-        return (set(found[was_inside].tolist()) | moved) - {-1}
+        return np.reshape(places, (-1, 2))
 
     def _judged(self, row: dict[str, Any], within: np.ndarray, is_touched: bool) -> dict[str, Any]:
-        """Apply to a row what a person has said of it, and say what was left out of the objects ``within`` it."""
-        region = row.get("region", "")
-        verdicts = (self.values.get(too_numerous_key(name)) for name in (region, dish_of(region), ""))
-        verdict = next((each for each in verdicts if each is not None), None)
-        settled = [*SETTLED_BY_REVIEW * bool(self.reviewed_at), *[OVERGROWN] * (verdict is not None)]
-        flags = [flag for flag in flags_in(row) if flag not in settled] + [OVERGROWN] * bool(verdict)
+        """Apply a review to a row, and say what was left out of the objects ``within`` it."""
+        flags = [flag for flag in flags_in(row) if not (self.reviewed_at and flag in SETTLED_BY_REVIEW)]
         row = row | {"flags": " | ".join(flags)} | self._left_out(within)
-        row |= {"class": plate_class(row["count"], flags)} if "class" in row else {}
-        by_person = is_touched or bool(self.reviewed_at) or verdict is not None
+        by_person = is_touched or bool(self.reviewed_at)
         if by_person or row.get("filtered_out"):
             row |= {end: None for end in RANGE if end in row}
         return row | {"counted_by": "review" if by_person else "model"}
@@ -292,10 +294,6 @@ class Corrected:
             cells, notes = {}, ["no filter applies, since there are too many objects to correct"]
         if asked[0] and not self.least_diameter:
             notes.append(f"the least diameter in {asked[1]} does not apply to sizes in {self.unit}")
-        if marked := int((within & ~self.allows(self.table["x"], self.table["y"], by_rims=False)).sum()):
+        if marked := int((within & ~self._outside_exclusions(self.table["x"], self.table["y"])).sum()):
             notes.append(f"left out {counted(marked, 'object')} in areas that a person marked")
         return cells | {"notes": " | ".join(notes)}
-
-    @property
-    def _is_scaled_by_rims(self) -> bool:
-        return "vessels" in self.values and not self.options.get("pixel_size")

@@ -1,22 +1,17 @@
-"""A results folder as it stands: the record with people's corrections and counts applied."""
+"""A results folder as it stands: the record with people's corrections applied."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..apps.colonies.cfu.lines import ABOUT_SAMPLES, Lines
-from ..apps.colonies.cfu.sheet import Plating
-from ..apps.colonies.flags import OVERGROWN
 from ..core.notes import Note
 from ..measure.intensities import parse_thresholds
-from .corrected import Corrected
+from .corrected import Corrected, Replay
 from .folder import refuse_links
 from .journal import Edit, Journal
 from .record import Entry, Record, Shared, flags_in, notes_in
 from .remeasuring import is_measured_alike, with_measurements
-from .tables import NOTHING_FOUND, OTHER_METHOD, THRESHOLD, plate_class, stated_count
+from .tables import NOTHING_FOUND, OTHER_METHOD, THRESHOLD
 
 STALE_CORRECTIONS = "the file changed since it was corrected"
 OTHER_STACKING = "corrected with another setting for stacks"
@@ -35,6 +30,11 @@ class CurrentResults:
     Attributes:
         stored: the entries by name, as the model left them.
     """
+
+    folder_actions: tuple[str, ...] = ()
+    """The actions of an application that concern no image's objects."""
+    verdicts: tuple[str, ...] = ("done",)
+    """The actions that hold on to a result only until they are taken back."""
 
     def __init__(self, folder: Path) -> None:
         refuse_links(folder)
@@ -60,15 +60,17 @@ class CurrentResults:
         return [edit for edit in self.journal.in_force(entry.key) if self._fits(edit, entry)]
 
     def history(self, name: str) -> list[Edit]:
-        """List what can be undone or redone for an image, or without a name for the samples."""
+        """List what can be undone or redone for an image, or without a name for the folder."""
         if not name:
-            return [edit for edit in self.journal.concerning() if edit.action in ABOUT_SAMPLES and not edit.by_job]
+            return [
+                edit for edit in self.journal.concerning() if edit.action in self.folder_actions and not edit.by_job
+            ]
         entry = self.stored[name]
         return [edit for edit in self.journal.concerning(entry.key) if self._fits(edit, entry) and not edit.by_job]
 
     def _fits(self, edit: Edit, entry: Entry) -> bool:
         """Whether an edit was made to this content, and to outlines that can stand for the latest result."""
-        if edit.action in (*ABOUT_SAMPLES, DISCARD) or (entry.sha256 and edit.sha256 not in ("", entry.sha256)):
+        if edit.action in (*self.folder_actions, DISCARD) or (entry.sha256 and edit.sha256 not in ("", entry.sha256)):
             return False
         if not edit.base or not entry.method:
             return True
@@ -84,10 +86,9 @@ class CurrentResults:
     def base(self, name: str) -> str:
         """Name the copy of the model's result that an image's edits hold on to. It is empty if they hold none."""
         edits = [edit for edit in self.edits(name) if edit.base and self._base(edit.base)[1]]
-        verdicts = {key: edit for edit in edits if edit.action in ("done", "too numerous") for key in edit.values}
-        # A verdict holds its result only until it is taken back.
+        verdicts = {key: edit for edit in edits if edit.action in self.verdicts for key in edit.values}
         holding = [edit for key, edit in verdicts.items() if edit.values[key] is True]
-        holding += [edit for edit in edits if edit.action not in ("done", "too numerous")]
+        holding += [edit for edit in edits if edit.action not in self.verdicts]
         return max(holding, key=lambda edit: edit.number).base if holding else ""
 
     def outlines_to_measure(self, name: str) -> str:
@@ -101,10 +102,20 @@ class CurrentResults:
         return not base or latest.remeasured == base or is_measured_alike(self._base(base)[0], latest)
 
     def corrected(self, name: str) -> Corrected:
-        """Apply its edits to an image that has a result."""
+        """Apply its edits to an image.
+
+        Args:
+            name: an image that has a result.
+
+        Returns:
+            The corrected result.
+        """
+        return Corrected(*self._replay(name))
+
+    def _replay(self, name: str) -> Replay:
         base, latest, edits = self.base(name), self.stored[name], self.edits(name)
         if not base:
-            return Corrected(*self.record.read(latest.key), edits)
+            return *self.record.read(latest.key), edits
         entry, details = self.record.kept(base)
         if latest.remeasured == base:
             return with_measurements(details, self.record.details(latest.key), edits)
@@ -116,7 +127,7 @@ class CurrentResults:
             entry = entry.model_copy(update={"row": entry.row | {key: latest.row[key] for key in given}})
             if options.get("regions") and "layout" in details:
                 details["layout"]["division"] = self.record.details(latest.key)["layout"]["division"]
-        return Corrected(entry, details, edits)
+        return entry, details, edits
 
     def discarded(self) -> list[Entry]:
         """List the images that a person has taken out of the results."""
@@ -128,64 +139,41 @@ class CurrentResults:
         discarded = {entry.key for entry in self.discarded()}
         return [entry for entry in self.stored.values() if entry.key not in discarded]
 
-    def lines(self, shared: Shared) -> Lines:
-        """Replay the sheets and the typed lines on what :meth:`Record.shared` gave. They name images by their keys."""
-        return Lines(shared, self.journal.in_force())
-
     def shared(self) -> Shared | None:
-        """Read what the images share, with the plates' lines and the settings for CFU/mL as they stand."""
+        """Read what the images share.
+
+        Returns:
+            That, with a note on each image that a person removed, or ``None`` if the folder has no record.
+        """
         shared = self.record.shared()
-        if shared is None:
-            return None
-        lines, discarded = self.lines(shared), self.discarded()
-        names = {name: f"{name} (gone)" for name in self.stored} | {e.key: e.name for e in self.stored.values()}
-        out = {entry.key for entry in discarded}
-        platings = [
-            replace(line, image=names.get(line.image, line.image))
-            for line in lines.standing.values()
-            if line.image not in out
-        ]
-        notes = [Note("dropped", f"{entry.name}: removed by a person") for entry in discarded]
-        standing = {"platings": platings, "passed_over": [*shared.passed_over, *notes, *lines.notes]}
-        return Shared.model_validate(dict(shared) | lines.settings | standing)
+        notes = [Note("dropped", f"{entry.name}: removed by a person") for entry in self.discarded()]
+        return shared and shared.model_copy(update={"passed_over": [*shared.passed_over, *notes]})
 
-    def entries(self, shared: Shared) -> list[Entry]:
-        """List the entries in the tables' order, each with its rows as they stand."""
-        platings, firsts = defaultdict(list), dict[object, str]()
-        for plating in shared.platings:
-            platings[plating.image].append(plating)
-        entries = []
-        for entry in self.listed():
-            first = firsts.setdefault((entry.sha256 or entry.key, entry.scene, entry.frame), entry.name)
-            notes = [f"the same image as {first}"] * (first != entry.name)
-            entries.append(self._standing(entry, platings[entry.name], notes))
-        return entries
+    def entries(self, only: str | None = None) -> list[Entry]:
+        """List the entries in the tables' order, each with its rows as they stand.
 
-    def entry(self, name: str, shared: Shared) -> Entry:
-        """Return one of :meth:`entries`."""
-        entry = self.stored[name]
-        content = entry.sha256, entry.scene, entry.frame
-        twins = (e.name for e in self.listed() if entry.sha256 and (e.sha256, e.scene, e.frame) == content)
-        notes = [f"the same image as {first}"] if (first := next(twins, name)) != name else []
-        return self._standing(entry, [plating for plating in shared.platings if plating.image == name], notes)
+        Args:
+            only: the name of the one image to list, even if it was discarded.
 
-    def _standing(self, entry: Entry, platings: Sequence[Plating], notes: Sequence[str]) -> Entry:
+        Returns:
+            Copies of the stored entries.
+        """
+        listed = self.listed()
+        firsts = {_content_of(entry): entry.name for entry in reversed(listed)}
+        chosen = listed if only is None else [self.stored[only]]
+        return [self._standing(entry, firsts.get(_content_of(entry), entry.name)) for entry in chosen]
+
+    def _standing(self, entry: Entry, first_of_its_content: str) -> Entry:
         if not entry.method:
             return entry
         made = self.journal.in_force(entry.key)
         own = self._with_edits(entry, [edit for edit in made if self._fits(edit, entry)])
         made = [edit for edit in made if edit.base]
         flags = [*self._set_aside(entry, made), *[OTHER_METHOD] * (not self.is_measured(entry.name))] if made else []
-        notes = [*(note.text for note in own.notes if not note.is_flag), *notes]
-        typed = {p.place_among(own.rows): p for p in platings if p.is_counted}
-        rows = [_as_it_stands(row, flags, notes, typed.get(place)) for place, row in enumerate(own.rows)]
-        if not own.regions:
-            return own.model_copy(update={"row": rows[0]})
-        total = _as_it_stands(own.row, flags, notes, None)
-        total["count"] = sum(count for row in rows if isinstance(count := stated_count(row), int))
-        total["flags"] = " | ".join(dict.fromkeys(flag for row in rows for flag in flags_in(row)))
-        total |= {"counted_by": "sheet"} if typed.keys() - {None} else {}
-        return own.model_copy(update={"row": total, "regions": rows})
+        notes = [note.text for note in own.notes if not note.is_flag]
+        notes += [f"the same image as {first_of_its_content}"] * (first_of_its_content != entry.name)
+        own = own.model_copy(update={"row": _as_it_stands(own.row, flags, notes)})
+        return with_regions(own, [_as_it_stands(row, flags, notes) for row in own.regions]) if own.regions else own
 
     def _set_aside(self, entry: Entry, made: Sequence[Edit]) -> list[str]:
         """Flag an image whose corrections are kept, but cannot apply to its latest result."""
@@ -204,7 +192,7 @@ class CurrentResults:
             corrected = self.corrected(entry.name)
             own_total, own_regions = corrected.rows()
             # Where the regions are still the model's, its count is the latest one and not that of the kept result.
-            is_redivided = any(corrected.values.get(key) for key in ("division", "divisions", "vessels"))
+            is_redivided = any(corrected.values.get(key) for key in corrected.layout_keys)
             latest = {row.get("region"): {"model_count": row["count"]} for row in (total, *regions) if not is_redivided}
             total, *regions = (row | latest.get(row.get("region"), {}) for row in (own_total, *own_regions))
             changes = {"row": total, "regions": regions, "columns": list(corrected.objects), "notes": corrected.notes}
@@ -212,16 +200,26 @@ class CurrentResults:
         return self._rows[entry.key][1]
 
 
-def _as_it_stands(
-    row: dict[str, Any], more_flags: Sequence[str], notes: Sequence[str], own_count: Plating | None
-) -> dict[str, Any]:
-    """Put a count that was typed in into a row, and flag a zero that nobody has confirmed."""
-    row, flags = {"counted_by": "model"} | row, [*flags_in(row), *more_flags]
-    if own_count:
-        flags = [flag for flag in flags if flag != OVERGROWN] + [OVERGROWN] * own_count.too_numerous
-        count = row["count"] if own_count.count is None else own_count.count
-        derived = {"class": plate_class(count, flags), "count_low": None, "count_high": None}
-        row |= {"count": count, "counted_by": "sheet"} | {key: derived[key] for key in derived if key in row}
-    elif row["count"] == 0 and not row.get("reviewed") and OVERGROWN not in flags:
-        flags.append(NOTHING_FOUND)
-    return row | {"flags": " | ".join(flags), "notes": " | ".join([*notes, *notes_in(row)])}
+def with_regions(entry: Entry, rows: list[dict[str, Any]]) -> Entry:
+    """Replace the rows of an image's regions.
+
+    Args:
+        entry: an image that has regions.
+        rows: a row for each region.
+
+    Returns:
+        A copy whose own row has the sum of their counts, and all of their flags.
+    """
+    flags = " | ".join(dict.fromkeys(flag for row in rows for flag in flags_in(row)))
+    total = entry.row | {"count": sum(row["count"] for row in rows), "flags": flags}
+    return entry.model_copy(update={"row": total, "regions": rows})
+
+
+def _content_of(entry: Entry) -> object:
+    return entry.sha256 or entry.key, entry.scene, entry.frame
+
+
+def _as_it_stands(row: dict[str, Any], more_flags: Sequence[str], notes: Sequence[str]) -> dict[str, Any]:
+    """Add the folder's flags and notes to a row, and flag a zero that nobody has confirmed."""
+    flags = [*flags_in(row), *more_flags] + [NOTHING_FOUND] * (row["count"] == 0 and not row.get("reviewed"))
+    return {"counted_by": "model"} | row | {"flags": " | ".join(flags), "notes": " | ".join([*notes, *notes_in(row)])}

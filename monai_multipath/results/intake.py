@@ -1,16 +1,13 @@
-"""Taking images, a sheet and settings into a results folder, before anything is counted."""
+"""Taking images and settings into a results folder, before anything is counted."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from ..apps.colonies.cfu.binding import sheet_values
-from ..apps.colonies.cfu.lines import CFU_SETTINGS
 from ..core.notes import Note
 from ..measure.intensities import parse_thresholds
-from ..utils.errors import UserError, suggest
+from ..utils.errors import UserError
 from ..utils.files import shortened_path
 from .current import CurrentResults
 from .folder import ResultsFolder
@@ -18,6 +15,8 @@ from .inputs import Input, Preview, places_of_file, planned_entries
 from .record import Entry, Method, Shared
 from .tables import THRESHOLD
 
+JobEdits = Sequence[tuple[str, dict[str, Any]]]
+"""The actions and values that an application adds to the journal for a job."""
 FilesOf = Callable[[Entry], Mapping[str, str]]
 """Names an entry's files in the results folder, by their kind."""
 
@@ -41,7 +40,6 @@ class Intake:
         self.current, self.shared, self.earlier = current, shared, current.record.shared() or shared
         self.planned = planned_entries(inputs, current, preview)
         self._own = {entry.key: entry for frames in self.planned.values() for entry in frames}
-        self._lines, self._edits = current.lines(self.earlier), list[tuple[str, dict[str, Any]]]()
 
     def refuse_mixing(self, files_of: FilesOf) -> None:
         """Raise ``UserError`` if the folder would hold results of two methods, or two images would share a file."""
@@ -61,37 +59,17 @@ class Intake:
             if shared_files := [path for path in files_of(entry).values() if files[path.casefold()] > 1]:
                 raise UserError(f"Two images would share {shared_files[0]}; rename one.")
 
-    def add_sheet(self, path: Path) -> None:
-        """Bind a sheet's lines to the job's images, or to those that the folder holds."""
-        entries = {entry.key: entry for entry in self.current.listed()} | self._own
-        given = {name: frames[0] for name, frames in self.planned.items()}
-        if values := sheet_values(path, entries.values(), given, self._lines):
-            self._edits.append(("sheet", values))
-            self._lines.apply(values)
-
-    def add_cfu_settings(self, options: Mapping[str, Any]) -> None:
-        """Take the rule, the range and the control, in place of any earlier ones. They need samples."""
-        given = {name: options[name] for name in CFU_SETTINGS if options[name]}
-        samples = {line.sample for line in self._lines.standing.values() if line.sample}
-        if given and not samples:
-            raise UserError(
-                f"The {next(iter(given))} setting is for CFU/mL; give a sheet with --plates, or leave it out."
-            )
-        if (control := given.get("control")) and control not in samples:
-            raise UserError(f"The control '{control}' is none of the samples{suggest(control, samples)}")
-        given |= {"countable": list(given["countable"])} if "countable" in given else {}
-        if changed := {name: value for name, value in given.items() if value != self._lines.settings[name]}:
-            self._edits.append(("rule", changed))
-
-    def store(self, folder: ResultsFolder, files_of: FilesOf, passed_over: Iterable[Note]) -> Shared:
-        """List the images as waiting, give moved ones their new places, and note the sheet and the settings."""
+    def store(
+        self, folder: ResultsFolder, files_of: FilesOf, passed_over: Iterable[Note], edits: JobEdits = ()
+    ) -> Shared:
+        """List the images as waiting, give moved ones their new places, and put the job's ``edits`` in the journal."""
         record, journal = self.current.record, self.current.journal
         shared = self.shared.carrying(self.earlier).model_copy(update={"passed_over": self._passed_over(passed_over)})
         overruled = _overruled(self.earlier.method, shared.method, {k for e in journal.in_force() for k in e.values})
         record.save_shared(shared)
         record.enlist(self._own.values())
         self._move(folder, files_of)
-        for action, values in [*self._edits, *[("new settings", overruled)] * bool(overruled)]:
+        for action, values in [*edits, *[("new settings", overruled)] * bool(overruled)]:
             journal.append(action=action, values=values, by_job=True)
         return shared
 
@@ -138,17 +116,15 @@ def _overruled(earlier: Method, method: Method, set_in_page: set[str]) -> dict[s
     return dict.fromkeys(key for key in keys if key in set_in_page)
 
 
-def sweep(current: CurrentResults, folder: ResultsFolder, own: Iterable[Entry]) -> None:
+def sweep(current: CurrentResults, folder: ResultsFolder, own: Iterable[Entry], needed: Collection[str]) -> None:
     """After a job, forget frames that an image is no longer taken as, and files without a result that have gone."""
-    planned, shared = {entry.key: entry for entry in own}, current.record.shared()
-    assert shared
-    in_sheets = {key for key, _ in current.lines(shared).standing}
+    planned = {entry.key: entry for entry in own}
     replaced = {e.image for e in current.stored.values() if e.key in planned and e.method and not e.error}
     contents, gone = {entry.path: entry.sha256 for entry in planned.values()}, []
     for entry in (entry for entry in current.stored.values() if entry.key not in planned):
         is_there = any(map(os.path.lexists, places_of_file(entry, folder.path)))
         is_there &= contents.get(entry.path, entry.sha256) == entry.sha256
-        if entry.image in replaced or (entry.path and not (entry.method or is_there or entry.key in in_sheets)):
+        if entry.image in replaced or (entry.path and not (entry.method or is_there or entry.key in needed)):
             gone.append(entry.key)
             current.record.remove(entry.key)
             for file in entry.files:

@@ -11,7 +11,9 @@ from typing import Any, Protocol
 
 from ..core.options import MeasureOptions, PredictorOptions
 from ..core.settings import Settings
-from ..inference.predictor import PredictedPart, Predictor
+from ..core.steps import unused_options
+from ..inference.detections import PredictedPart
+from ..inference.predictor import Predictor
 from ..utils.errors import UserError, causes, is_out_of_memory
 from ..utils.files import sha256_of
 from ..utils.terminal import progress_bar
@@ -47,12 +49,11 @@ def method_of(predictor: Predictor, config_edits: Mapping[str, Any] | None = Non
     """Describe a predictor for the record."""
     options = {k: v for k, v in predictor.as_json(PredictorOptions).items() if k not in ("device", "trust")}
     options |= predictor.as_json(MeasureOptions)
-    if not predictor.settings.dish_pixels:
-        del options["dish_mm"]
     if predictor.measurer.drawn:
         file = Path(str(predictor.regions)).resolve()
         options |= {"regions": str(file), "the regions' SHA-256": sha256_of(file)}
-    options = {name: value for name, value in options.items() if value is not None}
+    unused = unused_options(predictor.settings)
+    options = {name: value for name, value in options.items() if value is not None and name not in unused}
     return Method(
         model=predictor.name,
         weights_sha256=[model.weights_sha256 for model in predictor.models],
@@ -62,9 +63,9 @@ def method_of(predictor: Predictor, config_edits: Mapping[str, Any] | None = Non
 
 
 def _described(settings: Settings) -> dict[str, Any]:
-    """A second look's weights would be repeated for every image, so their hash stands in."""
-    look = settings.second_look and hashlib.sha256(settings.second_look.model_dump_json().encode()).hexdigest()
-    return settings.model_dump(mode="json", exclude={"format_version"}) | {"second_look": look}
+    """A classifier's weights would be repeated for every image, so their hash stands in."""
+    digest = settings.classifier and hashlib.sha256(settings.classifier.model_dump_json().encode()).hexdigest()
+    return settings.model_dump(mode="json", exclude={"format_version"}) | {"second_look": digest}
 
 
 @contextmanager

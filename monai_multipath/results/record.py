@@ -9,17 +9,15 @@ from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any, Literal
 
-from pydantic import JsonValue, ValidationError, field_validator, model_validator
+from pydantic import ConfigDict, JsonValue, ValidationError, field_validator, model_validator
 
 from .. import __version__
-from ..apps.colonies.cfu.concentration import RULES
-from ..apps.colonies.cfu.sheet import Plating
 from ..core.notes import Note
-from ..core.options import RuleName, differences
+from ..core.options import differences
 from ..core.settings import Strict
-from ..io.annotations.masks import stored_values, value_name
 from ..io.images.files import files_of
 from ..measure.shapes import doubtful_below
+from ..migrations.records import upgraded_entry, upgraded_shared
 from ..utils.errors import UserError
 from ..utils.files import sha256_of, write_bytes, write_json
 
@@ -27,9 +25,8 @@ RECORD_FOLDER = "record"
 SHARED_FILE = "shared.json"
 WAITING_FILE = "waiting.json"
 KEPT_FOLDER = "kept"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """The first results folders, which stored only their tables and their page, count as version 1."""
-FORMAT_1_VERSION, FORMAT_2_VERSION = "0.2.0", "0.3.0"
 NOT_YET = "Not counted yet; run the command again."
 
 
@@ -142,12 +139,8 @@ class Entry(Strict):
 
     @model_validator(mode="before")
     @classmethod
-    def _migrated(cls, content: Any) -> Any:
-        if not isinstance(content, dict):
-            return content
-        if content.get("version") == FORMAT_2_VERSION and content["method"]:
-            content = content | {"method": _migrated_method(content["method"])}
-        return {"key": content.get("name")} | content
+    def _upgraded(cls, content: Any) -> Any:
+        return upgraded_entry(content) if isinstance(content, dict) else content
 
     @property
     def image(self) -> str:
@@ -181,7 +174,7 @@ class Entry(Strict):
 
 
 class Shared(Strict):
-    """What a folder's images have in common.
+    """What a folder's images have in common. Further fields belong to an application, and are kept as they are.
 
     Attributes:
         method: that of the latest job.
@@ -192,15 +185,11 @@ class Shared(Strict):
         classes: their names by value, if the model has any.
         writes_classes: whether the label files hold those values, and not the objects' ids.
         passed_over: notes on the jobs' files that gave no image of their own.
-        platings: the sheets' lines. Since format version 4 those, and the next three, change only in the journal.
-        rule: for CFU/mL.
-        countable: its range, if that is not the rule's own.
-        control: the sample against which log reductions are given.
-        earlier_samples: rows of ``samples.csv`` from format version 1, which did not keep its sheet.
-        earlier_counts: by key, the count of each plate that those rows may rest on.
     """
 
-    format_version: Literal[4] = 4
+    model_config = ConfigDict(extra="allow")
+
+    format_version: Literal[5] = 5
     method: Method
     models: list[str] = []
     count_columns: list[str]
@@ -209,33 +198,24 @@ class Shared(Strict):
     classes: dict[int, str] = {}
     writes_classes: bool = False
     passed_over: list[Note] = []
-    platings: list[Plating] = []
-    rule: RuleName = "pooled"
-    countable: tuple[int, int] | None = None
-    control: str = ""
-    earlier_samples: list[dict[str, JsonValue]] = []
-    earlier_counts: dict[str, int] = {}
 
     def carrying(self, earlier: "Shared | None") -> "Shared":
-        """Return this description of a job, with what a folder holds from before it."""
-        names = ("passed_over", "platings", "rule", "countable", "control", "earlier_samples", "earlier_counts")
-        return self.model_copy(update={name: getattr(earlier, name) for name in names if earlier})
+        """Add to a job's description what the folder holds from before it.
 
-    @property
-    def countable_range(self) -> tuple[int, int]:
-        """The fewest and the most colonies of a countable plate."""
-        return self.countable or RULES[self.rule].countable
+        Args:
+            earlier: what the folder has stored, if anything.
+
+        Returns:
+            A copy with the earlier notes on files, and the applications' fields.
+        """
+        carried = {"passed_over": earlier.passed_over, **(earlier.model_extra or {})} if earlier else {}
+        return self.model_copy(update=carried)
 
     @property
     def doubtful_below(self) -> float:
         """The confidence under which an object is shown as doubtful."""
         settings: Any = self.method.model_settings
         return doubtful_below(settings[0]["thresholds"]["confidence"] if settings else 0)
-
-    @property
-    def is_plates(self) -> bool:
-        """Whether the images are Petri dishes."""
-        return "class" in self.count_columns
 
 
 class Record:
@@ -258,15 +238,10 @@ class Record:
             content = json.loads(path.read_bytes())
             if content["format_version"] > FORMAT_VERSION:
                 raise UserError(f"{self.path.parent} was written by a later release; upgrade monai-multipath.")
-            content = _from_format_2(content) if content["format_version"] == 2 else content
-            return Shared.model_validate(self._from_format_3(content) if content["format_version"] == 3 else content)
+            content = upgraded_shared(content, self._read_entries())
+            return Shared.model_validate(content | {"format_version": FORMAT_VERSION})
         except (json.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
             raise UserError(f"{path} is damaged; choose another folder for the results.") from error
-
-    def _from_format_3(self, shared: dict[str, Any]) -> dict[str, Any]:
-        """It did not note the counts behind the samples of version 1, but those entries still have them."""
-        first = [e for e in self._read_entries() if e.version == FORMAT_1_VERSION] if shared["earlier_samples"] else []
-        return shared | {"format_version": 4, "earlier_counts": {e.key: e.count for e in first if e.method}}
 
     def upgrade(self) -> None:
         """Mark the record as today's before anything new is stored, so that an earlier release refuses it."""
@@ -386,23 +361,3 @@ def _read(path: Path) -> tuple[Entry, dict[str, Any]]:
     with path.open("rb") as file:
         entry, details = map(json.loads, file)
     return Entry.model_validate(entry), {"objects": {}, "view": {}} | details
-
-
-def _from_format_2(shared: dict[str, Any]) -> dict[str, Any]:
-    """Format version 2 stored the default range as if it had been chosen, and knew classes by the model's settings."""
-    settings: dict[str, Any] = next(iter(shared["method"]["model_settings"]), {})
-    values = settings["class_values"] if settings.get("labels") == "classes" else []
-    names = [settings["class_names"].get(str(value), f"class {value_name(value)}") for value in values]
-    return shared | {
-        "format_version": 3,
-        "countable": None if tuple(shared["countable"]) == RULES["pooled"].countable else shared["countable"],
-        "classes": dict(zip(stored_values(values), names, strict=True)),
-        "writes_classes": bool(values),
-        "method": _migrated_method(shared["method"]),
-    }
-
-
-def _migrated_method(method: dict[str, Any]) -> dict[str, Any]:
-    """Format version 2 stored a single channel."""
-    channel = method["options"].get("channel")
-    return method | {"options": method["options"] | {"channel": [channel]}} if isinstance(channel, int) else method

@@ -6,24 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from ..core.options import MEASURING
 from ..inference.predictor import Predictor
 from ..io.images.picture import Picture
 from ..measure.colours import sample_colours
-from ..measure.regions import Layout
-from ..measure.segmentation import Segmentation
+from ..measure.segmentation import BRIGHT_FIELD, Segmentation
 from ..measure.shapes import measure_objects
 from ..objects.runs import unpacked
 from ..postprocessing.separating import Objects
 from ..preprocessing.intensity import photo_range
-from .corrected import Corrected
+from .corrected import Corrected, Replay
 from .geometry import Geometry
 from .journal import Edit
-from .layouts import sized_like
 from .record import Entry, Shared
 from .tables import image_row, total_rows
-
-MEASURING = ("channel", "stack", "pixel_size", "z_step", "dish_mm", "plate_mm", "ring", "positive_in", "colours")
-"""The options that change what is measured of an outline."""
 
 
 def is_measured_alike(one: Entry, other: Entry) -> bool:
@@ -93,10 +89,9 @@ def measured_anew(
     """
     assert kept.geometry
     entry, before, geometry = kept.entry, kept.details["objects"], kept.geometry
-    vessels = Layout(**kept.details["layout"]).vessels if shared.is_plates else []
     labels = np.ascontiguousarray(geometry.labels(unpacked(geometry.runs)))
     objects = Objects(labels, np.array(before["confidence"], float), np.array(before["class"], int))
-    result = predictor.measured(objects, picture, sized_like(vessels, found.layout.vessels, predictor.dish_mm))
+    result = predictor.measured(objects, picture, kept.layout_under(found.layout, predictor))
     table = {column: values.tolist() for column, values in result.objects.items()}
     if "colour_group" in before and kept.options.get("colours") == predictor.colours:
         table["colour_group"] = before["colour_group"]  # These are the groups that a person saw.
@@ -105,13 +100,13 @@ def measured_anew(
     }
     row = image_row(entry, result, picture.seconds, shared.count_columns) | told
     row, regions = total_rows(row, table, shared.count_columns, result.layout)
-    of_reading = [note for note in found.notes if not note.is_flag and "threshold" not in note.text]
+    of_reading = [note for note in found.notes if not (note.is_flag or note.threshold_channels or note == BRIGHT_FIELD)]
     notes = dict.fromkeys([*(note for note in entry.notes if note.is_flag), *of_reading, *result.notes])
     outcome = {"row": row, "regions": regions, "columns": list(table), "channels": result.channels}
     entry = entry.model_copy(update=outcome | {"method": shared.method, "notes": list(notes)})
     details = {"objects": table, "layout": result.layout.model_dump(), "dark_stains": result.dark_stains}
     anew = {"entry": entry.model_dump(), "details": details, "spacing": result.spacing, "shapes": {}}
-    measure = ShapeMeasurer(with_measurements(kept.details, {"remeasured": anew}, kept.edits), picture)
+    measure = ShapeMeasurer(Corrected(*with_measurements(kept.details, {"remeasured": anew}, kept.edits)), picture)
     shapes = {
         str(shape.id): measure(
             unpacked(shape.runs), int(str(shape.values["class"])), float(str(shape.values["confidence"]))
@@ -122,7 +117,7 @@ def measured_anew(
     return anew | {"shapes": shapes}
 
 
-def with_measurements(kept: Mapping[str, Any], latest: Mapping[str, Any], edits: Sequence[Edit]) -> Corrected:
+def with_measurements(kept: Mapping[str, Any], latest: Mapping[str, Any], edits: Sequence[Edit]) -> Replay:
     """Apply edits to the details of a ``kept`` result, with the measurements that the ``latest`` job made of it."""
     anew = latest["remeasured"]
     geometry = Geometry(**kept["geometry"] | {"spacing": anew["spacing"]}).model_dump()
@@ -137,4 +132,4 @@ def with_measurements(kept: Mapping[str, Any], latest: Mapping[str, Any], edits:
         ]
         return edit.model_copy(update={"add": shapes})
 
-    return Corrected(Entry.model_validate(anew["entry"]), details, list(map(measured, edits)))
+    return Entry.model_validate(anew["entry"]), details, list(map(measured, edits))

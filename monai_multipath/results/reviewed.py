@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..apps.colonies.flags import OVERGROWN
 from ..core.installed import SHIPPED_MODELS
 from ..core.settings import SETTINGS_FILE
 from ..datasets.datalists import REVIEWED_LIST
@@ -26,7 +25,7 @@ from .inputs import original_of
 from .record import Entry, Shared, file_key
 
 IGNORED = 65535
-DISH_SURROUNDINGS = 1.1
+SURROUNDINGS = 1.1
 TAUGHT_SLICES = 5
 LEARNED_FOLDER = "models"
 """In a results folder: the runs that the review page has trained."""
@@ -43,15 +42,10 @@ def models_of(results: Path, shared: Shared) -> tuple[str, ...]:
     return tuple(found)
 
 
-def can_teach(entry: Entry) -> bool:
-    """Tell whether a person has said that every object of an image is marked."""
-    return bool(entry.row.get("reviewed")) and OVERGROWN not in entry.flags
-
-
 def write_examples(
     results: Path, entry: Entry, corrected: Corrected, labels: np.ndarray, shared: Shared
 ) -> list[dict[str, str]]:
-    """Write a reviewed image's labels, and return its lines of the list: one, or one for each of its dishes.
+    """Write a reviewed image's labels, and return its lines of the list: one, or one for each of its parts.
 
     A stack teaches a 2D model a few of its slices. An image whose file has gone gives none.
     """
@@ -66,13 +60,13 @@ def write_examples(
     for area in corrected.exclusions:
         for plane in planes["label"].reshape(-1, *labels.shape[-2:]):
             fill_area(plane, [np.array(area)], IGNORED)
-    dishes, options, model = corrected.layout.frames(), corrected.options, shared.method.model_settings[0]
+    parts, options, model = corrected.layout.boundaries(), corrected.options, shared.method.model_settings[0]
     if len(corrected.details.get("channel_names", ())) > 3:
         # A model that learns does not choose a channel by its name, and can take no more than three.
         options = options | {"channel": corrected.channels}
     windows: list[tuple[Any, ...]] = [()]
-    if len(dishes) > 1:
-        windows = [dish.window(DISH_SURROUNDINGS, labels.shape) for dish in dishes]
+    if len(parts) > 1:
+        windows = [part.window(SURROUNDINGS, labels.shape) for part in parts]
     elif labels.ndim > int(str(model["spatial_dims"])):
         windows = [(index,) for index in _slices_to_teach(labels)]
     # A data set names whole files.

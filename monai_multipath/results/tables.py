@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from ..apps.colonies.flags import OVERGROWN, is_confluent_drop
 from ..core.settings import Settings
+from ..core.steps import STEP_COLUMNS, steps_of
 from ..io.annotations.masks import stored_values
 from ..io.tables.csv_writer import csv_bytes
-from ..measure.bins import CLASS_NAMES, count_class
-from ..measure.regions import Layout
+from ..measure.regions import Layout, Region
 from ..measure.segmentation import Segmentation
 from ..measure.shapes import places_of
 from .record import Entry, Method, Shared, flags_in, notes_in, now
 
 OTHER_METHOD = "counted with another model or other settings"
 NOTHING_FOUND = "nothing found"
-TNTC = "TNTC"
 BY_COLOUR, THRESHOLD = "count_colour_", "threshold_"
 PLACE_COLUMNS, RANGE = ("region", "frame", "seconds"), ("count_low", "count_high")
 REVIEW_COLUMNS = ("model_count", "counted_by", "reviewed", "notes")
@@ -36,20 +34,10 @@ def count_columns(settings: Settings) -> list[str]:
     """List the columns of ``counts.csv``. Those of regions, frames, colours and channels come on top."""
     classes = [f"count_class_{value}" for value in stored_class_values(settings)[1:]] * (settings.classes > 2)
     total = "total_area" if settings.spatial_dims == 2 else "total_volume"
-    of_plates = ["class"] * bool(settings.dish_pixels)
-    ends = list(RANGE) * bool(settings.second_look)
+    of_steps = [column for step, own in STEP_COLUMNS.items() if step in steps_of(settings) for column in own]
+    ends = list(RANGE) * bool(settings.classifier)
     ends += ["scale_diameter"] * settings.finds_scale
-    return ["image", "count", *of_plates, *classes, "flags", total, "mean_diameter", "unit", "error", *ends]
-
-
-def plate_class(count: int, flags: Sequence[str]) -> str:
-    """Name the paper's class of a plate."""
-    return CLASS_NAMES[-1 if OVERGROWN in flags else count_class(count)]
-
-
-def stated_count(row: Mapping[str, Any]) -> int | str | None:
-    """Return a row's cell in ``counts.csv``. Where a person let "too numerous" stand, that is no number."""
-    return TNTC if OVERGROWN in flags_in(row) and row["counted_by"] != "model" else row.get("count")
+    return ["image", "count", *of_steps, *classes, "flags", total, "mean_diameter", "unit", "error", *ends]
 
 
 def filter_in_words(row: Mapping[str, Any]) -> str:
@@ -64,7 +52,7 @@ def count_row(
 ) -> dict[str, Any]:
     """Total some objects into a row of ``counts.csv``. ``columns`` are those that the model's results all have."""
     count, size = len(objects["object"]), "area" if "area" in objects else "volume"
-    row = {"image": name, "count": count} | ({"class": plate_class(count, flags)} if "class" in columns else {})
+    row: dict[str, Any] = {"image": name, "count": count}
     for column in columns:
         if column.startswith("count_class_"):
             row[column] = int(np.equal(objects["class"], int(column.removeprefix("count_class_"))).sum())
@@ -99,7 +87,7 @@ def total_rows(
     objects: Mapping[str, Any],
     columns: Sequence[str],
     layout: Layout,
-    drops: np.ndarray | None = None,
+    anchors: np.ndarray | None = None,
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Total an image's objects into one row, and into one for each region if it has regions.
 
@@ -107,38 +95,29 @@ def total_rows(
         whole: the image's row, of which :func:`image_row` gives enough.
         objects: the columns of ``objects.csv``.
         columns: those of ``counts.csv`` that the model's results all have.
-        layout: the dishes and their division.
-        drops: where the model found objects, if that differs from ``objects``.
+        layout: the image's parts and their division.
+        anchors: where the model found objects, if that differs from ``objects``.
     """
     common = {column: value for column, value in whole.items() if not column.startswith(BY_COLOUR)}
     table = {column: np.asarray(values) for column, values in objects.items()}
-    regions, found = layout.divide(places_of(table), drops)
+    regions, found = layout.divide(places_of(table), anchors)
 
-    def row_of(chosen: np.ndarray, flags: Sequence[str]) -> dict[str, Any]:
+    def row_of(chosen: np.ndarray, region: Region | None) -> dict[str, Any]:
         own = {column: values[chosen] for column, values in table.items()}
-        return common | count_row(common["image"], own, common["unit"], flags, columns)
+        row = common | count_row(common["image"], own, common["unit"], flags_in(common), columns)
+        if region:  # The image's range says nothing of one region.
+            row |= {"region": region.name} | {end: None for end in RANGE if end in columns}
+        return layout.annotated(row, region, own["pixels"])
 
-    rows = []
-    for index, region in enumerate(regions if regions[0].name else ()):
-        vessel = region.vessel if len(layout.vessels) > 1 else None
-        flags = vessel.flags if vessel else flags_in(common)
-        if (
-            layout.is_plate
-            and not region.is_whole
-            and is_confluent_drop(table["pixels"][found == index], region.outline)
-        ):
-            flags = list(dict.fromkeys([*flags, OVERGROWN]))
-        row = row_of(found == index, flags) | {"region": region.name}
-        ends = vessel.count_range if vessel and region.is_whole else None
-        rows.append(row | {end: n for end, n in zip(RANGE, ends or (None, None), strict=True) if end in columns})
-    return row_of(found >= 0, flags_in(common)), rows
+    rows = [row_of(found == index, region) for index, region in enumerate(regions if regions[0].name else ())]
+    return row_of(found >= 0, None), rows
 
 
 def count_rows(entries: Sequence[Entry], shared: Shared) -> list[dict[str, Any]]:
     """Make the rows of ``counts.csv``, all with the same columns."""
     rows = [
         row
-        | {"image": entry.image, "count": stated_count(row), "flags": " | ".join(flags_of(entry, shared, row))}
+        | {"image": entry.image, "count": row.get("count"), "flags": " | ".join(flags_of(entry, shared, row))}
         | {"error": entry.error}
         | ({"frame": entry.frame} if entry.frame else {})
         for entry in entries

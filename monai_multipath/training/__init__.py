@@ -1,6 +1,8 @@
 """Planning a run, feeding it crops, and keeping its folder: the parts that the training configs are built from."""
 
-from ..apps.colonies.training import SimulatedPlates
+import pkgutil
+from typing import Any
+
 from ..optimizers import ConvMuon
 from .dataset import CropDataset
 from .folder import check_output_folder
@@ -21,3 +23,10 @@ __all__ = [
     "plan_training",
     "replicate",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Stored configs name the application's simulator by this path.
+    if name != "SimulatedPlates":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"monai_multipath.apps.colonies.training:{name}")

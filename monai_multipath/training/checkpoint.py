@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,16 +14,14 @@ from ..core.installed import SHIPPED_MODELS
 from ..core.options import TrainOptions, differences
 from ..core.settings import FORMAT_VERSION, READABLE_VERSIONS, WEIGHTS_FILE
 from ..inference.model import read_tensors
+from ..migrations.models import comparable_edits, upgraded_checkpoint
 from ..utils.errors import UserError
 from ..utils.files import write_bytes
 
 RESUME_FILE = Path("models", "resume.pt")
 LAST_FILE = Path("models", "last.pt")
-EARLIER_FINE_TUNING_RATE = 3e-3  # The default in format versions 1 and 2.
 # These may differ between a run and its resumption.
 INCIDENTAL = ("output_dir", "resume", "workers", "device", "trust")
-# Format versions 1 and 2 stored these options as if they had not been given.
-ONCE_UNSTORED = ("groups", "exclude", "validation_images", "window")
 
 
 def save_tensors(path: Path, content: Any) -> None:
@@ -87,7 +84,7 @@ class StoredRun:
         if not isinstance(content, dict) or content.get("format_version") not in READABLE_VERSIONS:
             raise UserError(f"{path} is not a checkpoint of a format version up to {FORMAT_VERSION}.")
         try:
-            return cls(folder, **content if content["format_version"] >= 3 else _migrated(content))
+            return cls(folder, **upgraded_checkpoint(content, TrainOptions().as_json()))
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path} is damaged, so the run cannot be resumed.") from error
 
@@ -122,56 +119,10 @@ class StoredRun:
 
     def require_config(self, edits: Mapping[str, Any]) -> None:
         """Raise ``UserError`` unless a config has the edits that the run's had."""
-        keys = sorted({*self.edits, *edits})
-        if self.format_version < 3:  # Its edits named other parts, so only their places can be compared.
-            changed = [key for key in ("loss", "optimizer") if (key in self.edits) != (key in edits)]
-        else:
-            changed = [key for key in keys if self.edits.get(key) != edits.get(key)]
-        if changed:
+        now = comparable_edits(edits, self.format_version)
+        if changed := [key for key in sorted({*self.edits, *now}) if self.edits.get(key, ...) != now.get(key, ...)]:
             was = json.dumps(self.edits[changed[0]]) if self.edits.get(changed[0]) else "otherwise"
             raise self.changed(
                 f"the config's '{changed[0]}' was {was if changed[0] in self.edits else 'the default'}; the run's own "
                 "config is configs/train.json in its folder, for MONAI's command"
             )
-
-    def older_hyperparameters(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """Recover what ``training.json`` did not state before format version 3."""
-        if self.format_version >= 3:
-            return {}
-        simulated = re.search(r"(\d+)% of crops simulated", record["choices"][0])
-        default_rate = self.options["learning_rate"] is None
-        counted = [int(count) for name, count in self.states["network"].items() if name.endswith("batches_tracked")]
-        return {
-            "simulated_share": int(simulated[1]) / 100 if simulated else 0,
-            # Batch norm counts its batches, and a fine-tuned network's are its parent's.
-            "fine_tuning": (default_rate and record["learning_rate"] == EARLIER_FINE_TUNING_RATE)
-            or max(counted, default=0) > self.epoch * record["steps_per_epoch"],
-        }
-
-
-def _migrated(content: Mapping[str, Any]) -> dict[str, Any]:
-    """Format versions 1 and 2 kept one state for the whole run, and each option as JSON text or the word "default"."""
-    said, state, defaults = content["fingerprint"], content["state"], TrainOptions().as_json()
-    known = [name for name in defaults if name in said and name not in ONCE_UNSTORED]
-    return {
-        "format_version": content["format_version"],
-        "options": {name: defaults[name] if said[name] == "default" else json.loads(said[name]) for name in known},
-        "edits": {key: None for key in ("loss", "optimizer") if said[key] != "default"},
-        "data_digest": said["the data"],
-        "processes": int(said["the number of processes"]),
-        "epoch": state["epoch"],
-        "iteration": None,
-        "finished": state["finished"],
-        "states": {
-            "network": content["network"],
-            "optimizer": content["optimizer"],
-            "Clock": {"elapsed": state["seconds"]}
-            | {name: state[name] for name in ("progress", "validation_seconds", "validated_at")},
-            "LossMonitor": {"lowest": state["lowest_loss"], "epochs_since_lowest": state["epochs_without_lower_loss"]},
-            "BestWeights": {
-                "weights": state["best_weights"],
-                "metrics": state["best_metrics"],
-                "epoch": state["best_epoch"],
-            },
-        },
-    }

@@ -82,7 +82,7 @@ def plan_hyperparameters(
     epochs = None if options.minutes else options.epochs or default_epochs
     validation_steps = 0.6 * held_out / (batch * crop) + 1
     interval = max(math.ceil(validation_steps / VALIDATION_SHARE / steps), epochs // 8) if epochs else None
-    simulated = SIMULATED_SHARES[start] if settings.dish_pixels else 0
+    simulated = SIMULATED_SHARES[start] if settings.application else 0
     return Hyperparameters(
         batch_size=batch,
         steps_per_epoch=steps,

@@ -7,14 +7,13 @@ import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from monai.transforms import Compose, Randomizable, RandomizableTrait
 from torch.utils.data import DataLoader
 
-from ..apps.colonies.training import SimulatedPlates
 from ..handlers.schedule import Clock
 from ..inference.devices import send
 from ..transforms.augment import RandBlankd, RandIntensityd
@@ -33,6 +32,29 @@ LANE_LENGTH = 2**32
 MOST_CONTRADICTED = 0.2
 
 
+class Simulator(Protocol):
+    """A source of synthetic training crops.
+
+    Attributes:
+        share: the share of a run's crops that it supplies.
+        transform: the random transforms that it applies to each.
+    """
+
+    share: float
+    transform: Any
+
+    def crop(self, random: np.random.Generator, draw: int) -> Any:
+        """Make one crop.
+
+        Args:
+            random: the draw's own generator.
+            draw: the draw's number. Neighbouring draws may share a synthetic image.
+
+        Returns:
+            An item, or a list of them, as the data set's transform gives.
+        """
+
+
 class CropLoader:
     """Draw batches from a data set without end, starting where the run stands.
 
@@ -48,7 +70,7 @@ class CropLoader:
         device: where the batches go.
         workers: processes that cut crops. On a CPU the network needs every core, so by default only a GPU gets any.
         cache_dir: for a :class:`CropDataset`.
-        simulated: drawn plates to mix in.
+        simulated: a source of synthetic crops to mix in.
         reuse: how many steps each crop serves, each time mirrored and lit anew. That takes our own random transforms
             and no others. By default it is 4 on a GPU if they allow it, and otherwise 1.
     """
@@ -62,7 +84,7 @@ class CropLoader:
         device: torch.device | None = None,
         workers: int | None = None,
         cache_dir: Path | None = None,
-        simulated: SimulatedPlates | None = None,
+        simulated: Simulator | None = None,
         reuse: int | None = None,
     ) -> None:
         if isinstance(dataset, CropDataset):
@@ -144,7 +166,7 @@ def _ignore_lost_connections(_: int) -> None:
 
 class _Draws(torch.utils.data.Dataset[list[Item]]):
     def __init__(
-        self, seed: int, dataset: Any, simulated: SimulatedPlates | None = None, batch_size: int = 1, lanes: int = 0
+        self, seed: int, dataset: Any, simulated: Simulator | None = None, batch_size: int = 1, lanes: int = 0
     ) -> None:
         self.dataset, self.seed, self.simulated = dataset, seed, simulated
         self.batch_size, self.lanes, self.ranks = batch_size, lanes, ranks.world_size()
@@ -164,7 +186,7 @@ class _Draws(torch.utils.data.Dataset[list[Item]]):
         return crops if isinstance(crops, list) else [crops]
 
     def _in_its_lane(self, draw: int) -> int:
-        """Give each worker's draws a range of their own. Neighbours share drawn plates, which all would draw again."""
+        """Give each worker's draws a range of their own. Neighbours share images, which all would make again."""
         if not self.lanes:
             return draw
         own, rank = divmod(draw, self.ranks)
@@ -194,7 +216,7 @@ def _collate(draws: list[list[Item]]) -> Item:
     if len(shapes) > 1:
         raise UserError(
             f"train::preprocessing gives images and targets of several sizes, {sorted(shapes)}; crop 'image' and "
-            "'label' to one size, and for plates to the size of the setting 'crop'."
+            "'label' to one size, and with simulated crops to the size of the setting 'crop'."
         )
     batch = {key: np.stack([np.asarray(crop[key]) for crop in crops], dtype=np.float32) for key in keys}
     label, covered = batch["label"].round(out=batch["label"]) > 0, batch["coverage"].sum(1, keepdims=True)

@@ -4,17 +4,15 @@ import inspect
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from nibabel import orientations
 from pydantic import ValidationError
 
-from ..apps.colonies.detection.vessels import find_dish
-from ..core.options import Counting, TrainOptions
+from ..core.options import Counting, NormalisationMethod, TrainOptions
 from ..core.settings import Component, Normalisation, Settings, Thresholds
+from ..core.steps import from_app
 from ..datasets.check.checking import CaseSummary, DataCheck
 from ..datasets.discs import fit_discs
 from ..datasets.truth import load_truth
@@ -30,11 +28,6 @@ from ..utils.errors import UserError, describe_invalid
 
 # Objects are brought into this range of diameters: smaller ones lose their outline, larger ones waste time.
 WORKING_DIAMETERS = (10, 22)
-DISH_PIXELS = 1024
-COLONY_DIAMETER = 16
-USUAL_COLONY_SIZE = 300
-PLATE_CROP = 160
-DECISIVE_LEAD = 8
 LARGEST_NOISE_FLOOR = 50
 THICK_SLICES = 3
 CT_IMAGES, CT_VOXELS = 50, 10_000
@@ -62,20 +55,46 @@ class ModelParts:
     inferer: Component | None = None
 
 
+@dataclass(frozen=True)
+class Preset:
+    """What an application knows of its 2D images, so that the planner need not measure it.
+
+    Attributes:
+        subject: what the images show, for messages.
+        settings: fields of the model's settings that choose the application's steps.
+        channels: the network's number of input channels.
+        object_diameter: the usual object's width in working pixels.
+        crop: the side of a square training crop.
+        normalisation: the default method.
+        min_size: the least size of an object, in working pixels.
+        usual_size: the usual size of an object, as in :class:`Thresholds`.
+    """
+
+    subject: str
+    settings: dict[str, Any]
+    channels: int
+    object_diameter: float
+    crop: int
+    normalisation: NormalisationMethod
+    min_size: int
+    usual_size: int
+
+
 def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent: Settings | None = None) -> Settings:
     """Choose what the options leave open. A ``parent`` lends its input, its network and its thresholds."""
     records = data.records
     dims = len(records[0].shape)
-    dish_pixels = options.dish_pixels or (parent.dish_pixels if parent else DISH_PIXELS * _are_plates(records) or None)
-    if (parent and parent.spatial_dims != dims) or (dish_pixels and dims != 2):
+    preset: Preset | None = from_app("colonies.planning:plate_preset")(records, options, parent)
+    fixed = preset.settings if preset else {}
+    if (parent and parent.spatial_dims != dims) or (preset and dims != 2):
         raise UserError(f"The data is {dims}D and the model is not.")
-    counting = options.counting or _counting(data, bool(dish_pixels), parent)
+    counting = options.counting or _counting(data, preset, parent)
     data = data if counting == "separate" else data.without_object_classes()
-    if len(data.class_values) > 1 and dish_pixels and counting != "separate":
-        raise UserError("On plates, classes are for colonies that are separated; leave counting out.")
+    if len(data.class_values) > 1 and preset and counting != "separate":
+        raise UserError(f"On {preset.subject}, classes are for objects that are separated; leave counting out.")
     is_semantic = data.labels == "classes" and counting != "separate"
     has_classes = data.labels == "classes" or data.has_object_classes
-    in_data = 3 if dish_pixels else max(1 if record.grey else record.channels for record in records)
+    in_data = preset.channels if preset else max(1 if record.grey else record.channels for record in records)
     if in_data == 1 and parts.is_built and parts.network.args.get("in_channels") == 3:
         in_data = 3  # A colour network takes grey images too.
     channels, stain_names = _input(records, options.channels, in_data, parent)
@@ -83,25 +102,23 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
     unit = Counter(record.unit for record in records if record.unit).most_common(1)
     spacing_unit: Any = unit[0][0] if unit and dims == 3 else ""
     spacing = _median_spacing(records, spacing_unit) if dims == 3 else None
-    diameters = [] if dish_pixels or is_semantic else _diameters(records)
+    diameters = [] if preset or is_semantic else _diameters(records)
     scale = options.scale or _scale(diameters, parent, dims)
-    diameter = COLONY_DIAMETER if dish_pixels else round(float(np.median(diameters)) * scale, 1) if diameters else None
+    measured = round(float(np.median(diameters)) * scale, 1) if diameters else None
+    diameter = preset.object_diameter if preset else measured
     resize = options.resize or (parent.resize if parent else None)
     widest = float(np.percentile(diameters, 90)) * scale if diameters else 0
-    usual_crop = [resize] if resize else [PLATE_CROP] if dish_pixels else _crop(records, scale, widest, spacing)
+    usual_crop = [resize] if resize else [preset.crop] if preset else _crop(records, scale, widest, spacing)
 
     outputs = len(data.class_values) + 1 + (counting == "separate")
     sizes = {"spatial_dims": dims, "in_channels": channels, "out_channels": outputs}
     network = _network(parts, parent, spacing)
     network, crop, multiple = _fit_network(network, sizes, options.crop, usual_crop, parts.is_built)
-    if dish_pixels and len(set(crop)) > 1:
-        raise UserError(f"The crop for plates is one number, not {crop}.")
-    sees_alike = parent and (dish_pixels, scale, resize, counting) == (
-        parent.dish_pixels,
-        parent.scale,
-        None,
-        "separate",
-    )
+    if preset and len(set(crop)) > 1:
+        raise UserError(f"The crop for {preset.subject} is one number, not {crop}.")
+    # A classifier's features hold only at the scale that it was fitted at.
+    inputs = fixed | {"scale": scale}
+    sees_alike = parent and parent.model_dump(include=set(inputs)) == inputs and not resize and counting == "separate"
     try:
         return Settings(
             network=network,
@@ -115,7 +132,7 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
             class_values=data.class_values if has_classes else [1],
             class_names=data.class_names if has_classes else {},
             counting=counting,
-            normalisation=_normalisation(data, options, parent, bool(dish_pixels)),
+            normalisation=_normalisation(data, options, parent, preset),
             transforms_before=_with_inherited(parts.transforms_before, parent.transforms_before if parent else []),
             transforms_after=_with_inherited(parts.transforms_after, parent.transforms_after if parent else []),
             inferer=parts.inferer,
@@ -123,12 +140,12 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
             spacing=spacing,
             spacing_unit=spacing_unit,
             resize=resize,
-            dish_pixels=dish_pixels,
             object_diameter=diameter,
             crop=crop,
             size_multiple=multiple,
-            thresholds=_starting_thresholds(counting, diameter, dims, bool(dish_pixels), parent),
-            second_look=parent.second_look if parent and sees_alike else None,
+            thresholds=_starting_thresholds(counting, diameter, dims, preset, parent),
+            second_look=parent.classifier if parent and sees_alike else None,
+            **fixed,
         )
     except ValidationError as error:
         raise UserError(f"The model cannot be trained as it is set: {describe_invalid(error)}.") from error
@@ -136,7 +153,7 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
 
 def working_pixels(record: CaseSummary, settings: Settings) -> float:
     """Estimate the number of an image's pixels on the working grid."""
-    if side := settings.resize or settings.dish_pixels:
+    if side := settings.working_side:
         return float(side**settings.spatial_dims)
     return float(np.prod(record.shape)) * settings.scale**settings.spatial_dims
 
@@ -173,9 +190,9 @@ def _input(
     return channels, stains if too_many or all(record.rgb for record in several) else []
 
 
-def _counting(data: DataCheck, plates: bool, parent: Settings | None) -> Counting:
-    """Masks of classes show regions, unless they are of plates or teach a model that separates objects."""
-    shows_objects = len(data.class_values) > 1 and (plates or (parent and parent.counting == "separate"))
+def _counting(data: DataCheck, preset: Preset | None, parent: Settings | None) -> Counting:
+    """Masks of classes show regions, unless they are for an application or teach a model that separates objects."""
+    shows_objects = len(data.class_values) > 1 and (preset or (parent and parent.counting == "separate"))
     return "separate" if data.labels != "classes" or shows_objects else "components"
 
 
@@ -226,24 +243,6 @@ def _fit_network(
 def _with_inherited(own: list[Component], inherited: list[Component]) -> list[Component]:
     """A run's own config lists its transforms too, and fine-tuning with it must not run them twice."""
     return own if own[: len(inherited)] == inherited else inherited + own
-
-
-def _are_plates(records: Sequence[CaseSummary]) -> bool:
-    """Photos with boxes, dots or polygons are plates if most show a dish. A clear lead ends the count early."""
-    if not all(record.case.marks and len(record.shape) == 2 for record in records):
-        return False
-    lead = 0
-    for index in np.random.default_rng(0).permutation(len(records)):
-        lead += 1 if _shows_dish(records[index].case.image, records[index].image_digest) else -1
-        if abs(lead) >= DECISIVE_LEAD:
-            break
-    return lead >= 0
-
-
-@lru_cache(maxsize=256)
-def _shows_dish(image: tuple[Path, ...], digest: str) -> bool:
-    """A comparison asks once for every network and fold. ``digest`` tells a changed file apart."""
-    return find_dish(read_image(image).pixels) is not None
 
 
 def _diameters(records: Sequence[CaseSummary]) -> list[float]:
@@ -302,13 +301,15 @@ def _crop(records: Sequence[CaseSummary], scale: float, widest: float, spacing: 
     return [int(min(size, 64 * min(spacing) / step)) for size, step in zip(sizes, spacing, strict=True)]
 
 
-def _normalisation(data: DataCheck, options: TrainOptions, parent: Settings | None, plates: bool) -> Normalisation:
+def _normalisation(
+    data: DataCheck, options: TrainOptions, parent: Settings | None, preset: Preset | None
+) -> Normalisation:
     if window := options.window:
         return Normalisation(method="window", window=window, offset=window[0], unit=window[1] - window[0])
     if parent and options.normalisation is None:
         return parent.normalisation
     is_ct = data.is_ct and data.records[0].channels == 1
-    method = options.normalisation or ("plate" if plates else "ct" if is_ct else "percentile")
+    method = options.normalisation or (preset.normalisation if preset else "ct" if is_ct else "percentile")
     if method == "ct":
         return _ct_normalisation(data)
     if method == "plate" and len(data.records[0].shape) != 2:
@@ -335,10 +336,10 @@ def _ct_normalisation(data: DataCheck) -> Normalisation:
 
 
 def _starting_thresholds(
-    counting: str, diameter: float | None, dims: int, plates: bool, parent: Settings | None
+    counting: str, diameter: float | None, dims: int, preset: Preset | None, parent: Settings | None
 ) -> Thresholds:
     if counting == "components":
         return Thresholds()
-    least = 2 if plates else max(2, round(0.03 * ball_size(diameter or 0, dims)))
+    least = preset.min_size if preset else max(2, round(0.03 * ball_size(diameter or 0, dims)))
     start = parent.thresholds if parent and parent.counting == counting else Thresholds(min_size=least, confidence=0.45)
-    return start.model_copy(update={"usual_size": USUAL_COLONY_SIZE}) if plates else start
+    return start.model_copy(update={"usual_size": preset.usual_size}) if preset else start

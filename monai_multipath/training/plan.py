@@ -13,16 +13,17 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 
-from ..apps.colonies.training import SIMULATED_NAME, simulated_item
 from ..core.options import TrainOptions
 from ..core.settings import RECORD_FILE, Settings
+from ..core.steps import from_app
 from ..datasets.cases import Case
 from ..datasets.check.checking import DataCheck
 from ..datasets.folds import Split
 from ..inference.devices import choose_device
 from ..inference.model import load_model
+from ..inference.pipeline import preprocess
 from ..io.images.files import read_image
-from ..preprocessing.preparing import preprocess
+from ..migrations.models import unstated_hyperparameters
 from ..transforms.files import Item
 from ..utils import ranks
 from ..utils.errors import UserError, describe_invalid
@@ -32,8 +33,9 @@ from .model_planning import ModelParts, fits_network, plan_model, working_pixels
 from .network import inherited_weights, pretrained_weights
 from .split import Datalist, SharedData, check_training_data, choose_split, digest_of
 
+SIMULATED_NAME = "simulated {}"
 SIMULATED_VALIDATION = 8
-STEPS_FOR_A_SIMULATED_PLATE = 500
+STEPS_FOR_A_SIMULATED_IMAGE = 500
 # These options say where one run's files are, and have no place in the config that it saves.
 OF_ONE_RUN = ("dataset_dir", "output_dir", "from_model", "resume", "groups", "exclude", "validation_images", "device")
 # A count that is off by a tenth costs as much as 0.025 of F1.
@@ -68,7 +70,7 @@ class Plan:
         grid_settings: the same without the transforms that the config runs itself.
         hyperparameters: the run's numbers.
         split: the images to train and to validate on.
-        simulated_plates: how many drawn plates join the validation images.
+        simulated_images: how many synthetic images join the validation images.
         device: where the network runs.
         output_dir: the run's folder.
         initial_weights: those of the model that is fine-tuned, or of a pretrained pathway.
@@ -82,7 +84,7 @@ class Plan:
     grid_settings: Settings
     hyperparameters: Hyperparameters
     split: Split
-    simulated_plates: int
+    simulated_images: int
     device: torch.device
     output_dir: Path
     seed: int
@@ -105,14 +107,11 @@ class Plan:
     @property
     def validation_data(self) -> list[Item]:
         """This rank's share of the datalist to validate on."""
-        everything = range(len(self.split.held_out) + self.simulated_plates)
+        everything = range(len(self.split.held_out) + self.simulated_images)
         # A rank without images would leave the others waiting; equal repeats on all ranks change no score.
         mine = ranks.my_share(everything) if len(everything) >= ranks.world_size() else everything
         real = self.split.held_out
-        return [
-            self._item(real[n]) if n < len(real) else simulated_item(self.settings, self.seed, n - len(real))
-            for n in mine
-        ]
+        return [self._item(real[n]) if n < len(real) else self._simulated_item(n - len(real)) for n in mine]
 
     @property
     def score_luck(self) -> float:
@@ -151,11 +150,15 @@ class Plan:
 
     def record(self) -> dict[str, Any]:
         """Return the plan as ``training.json`` holds it."""
-        simulated = [SIMULATED_NAME.format(number) for number in range(self.simulated_plates)]
+        simulated = [SIMULATED_NAME.format(number) for number in range(self.simulated_images)]
         return self.hyperparameters.model_dump() | {
             "training_images": [case.name for case in self.split.kept],
             "validation_images": [case.name for case in self.split.held_out] + simulated,
         }
+
+    def _simulated_item(self, number: int) -> Item:
+        simulate = from_app(f"{self.settings.application}.training:simulated_item")
+        return {"name": SIMULATED_NAME.format(number)} | simulate(self.settings, self.seed, number)
 
     def _item(self, case: Case) -> Item:
         item: Item = {"name": case.name, "image": case.image, "case": case}
@@ -189,13 +192,11 @@ def plan_training(options: TrainOptions, config: TrainingConfig, checked: DataCh
     else:
         split = choose_split(data, options)
         settings = plan_model(shared or data, options, config.model, parent.settings if parent else None)
-        if options.simulated_share and not settings.dish_pixels:
-            raise UserError("Only plates can be simulated; leave simulated_share out.")
         pixels = {record.case.name: working_pixels(record, settings) for record in data.records}
         sides = (sum(pixels[case.name] for case in cases) for cases in (split.kept, split.held_out))
         numbers = plan_hyperparameters(options, settings, device.type == "cuda", *sides)
         numbers = numbers.model_copy(update={"value_range": _value_range(split.kept[0], settings)})
-        simulated = _simulated_plates(numbers) if config.validation_data is None else 0
+        simulated = _simulated_images(numbers) if config.validation_data is None else 0
     before, after = settings.transforms_before, settings.transforms_after
     inherited = {
         "transforms_before": before[: len(before) - len(config.model.transforms_before)],
@@ -208,7 +209,7 @@ def plan_training(options: TrainOptions, config: TrainingConfig, checked: DataCh
         grid_settings=settings.model_copy(update=inherited),
         hyperparameters=numbers,
         split=split,
-        simulated_plates=simulated,
+        simulated_images=simulated,
         device=device,
         output_dir=folder,
         seed=options.seed,
@@ -220,11 +221,11 @@ def plan_training(options: TrainOptions, config: TrainingConfig, checked: DataCh
     )
 
 
-def _simulated_plates(numbers: Hyperparameters) -> int:
-    """One or two real plates are too few to choose an epoch or thresholds for a model of all laboratories."""
+def _simulated_images(numbers: Hyperparameters) -> int:
+    """One or two real images are too few to choose an epoch or thresholds for a model of all laboratories."""
     adapting = numbers.fine_tuning and numbers.simulated_share <= 0.5
     wanted = SIMULATED_VALIDATION if numbers.simulated_share and not adapting else 0
-    return min(wanted, math.ceil(numbers.rough_steps / STEPS_FOR_A_SIMULATED_PLATE))
+    return min(wanted, math.ceil(numbers.rough_steps / STEPS_FOR_A_SIMULATED_IMAGE))
 
 
 def _value_range(case: Case, settings: Settings) -> float:
@@ -267,7 +268,7 @@ def _stored_plan(
     try:
         record = json.loads(path.read_bytes())
         known = {name: record[name] for name in Hyperparameters.model_fields if name in record}
-        numbers = Hyperparameters(**stored.older_hyperparameters(record) | known)
+        numbers = Hyperparameters(**unstated_hyperparameters(record, vars(stored)) | known)
     except ValidationError as error:
         raise UserError(f"{path} is not valid: {describe_invalid(error)}.") from error
     except (ValueError, KeyError) as error:

@@ -10,8 +10,8 @@ from monai.networks import eval_mode
 from torch import nn
 
 from ..inference.model import make_network
+from ..inference.pipeline import preprocess
 from ..networks.registry import heads_of, unwrapped
-from ..preprocessing.preparing import preprocess
 from ..transforms.files import picture_of
 from ..utils.errors import UserError
 from .loader import CropLoader
@@ -32,7 +32,7 @@ def check_before_training(plan: Plan, trainer: Any, evaluator: Any, stateful: Ma
     if not any(parameter in own for group in trainer.optimizer.param_groups for parameter in group["params"]):
         raise UserError("The optimizer has none of the trained network's parameters; give it '$@network.parameters()'.")
     if plan.hyperparameters.simulated_share and not isinstance(trainer.data_loader, CropLoader):
-        raise UserError("Only our loader mixes in simulated plates; with another, set simulated_share to 0.")
+        raise UserError("Only our loader mixes in simulated images; with another, set simulated_share to 0.")
     _check_network(plan, network)
     _check_preprocessing(plan, evaluator)
     for name, part in stateful.items():

@@ -160,7 +160,7 @@ class RunSaver:
             network.load_state_dict(self.best.weights)
             settings = tune_thresholds(network, settings, self.best.evaluator, self.plan.split.kept)
             say(f"Thresholds: {settings.thresholds}")
-            if self.plan.settings.second_look and not settings.second_look:
+            if self.plan.settings.classifier and not settings.classifier:
                 say("The model does better on the validation plates without the second look, so it has none.")
         outcome = {"epochs_done": trainer.state.epoch, "seconds_taken": round(self.clock.elapsed(), 1)}
         scores = {name: value for name, value in self.best.metrics.items() if abs(value) < float("inf")}

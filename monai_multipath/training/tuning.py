@@ -13,8 +13,8 @@ import torch
 from monai.networks import eval_mode
 from torch import nn
 
-from ..apps.colonies.classifier.fitting import with_adapted_classifier
 from ..core.settings import Settings, Thresholds
+from ..core.steps import from_app
 from ..datasets.cases import Case
 from ..datasets.truth import Truth
 from ..inference.model import Model
@@ -44,13 +44,14 @@ LUCK = 3
 def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any, cases: Sequence[Case] = ()) -> Settings:
     """Choose a network's thresholds on an evaluator's images, with its inferer.
 
-    An inherited second look is refitted to the training ``cases``. It stays as it was, or is dropped, only if that does
-    clearly better.
+    An inherited false-positive classifier is refitted to the training ``cases``. It stays as it was, or is dropped, only
+    if that does clearly better.
     """
     variants = [settings]
-    if settings.second_look:
-        adapted = with_adapted_classifier(Predictor(Model(settings, network), device=evaluator.state.device), cases)
-        variants = [adapted, settings, settings.model_copy(update={"second_look": None})]
+    if settings.classifier:
+        refit = from_app("colonies.classifier.fitting:with_adapted_classifier")
+        adapted = refit(Predictor(Model(settings, network), device=evaluator.state.device), cases)
+        variants = [adapted, settings, settings.model_copy(update={"classifier": None})]
     tuners = [ThresholdTuner(Predictor(Model(variant, network), device="cpu")) for variant in variants]
     trying = deque[Future[None]]()
     with eval_mode(network):
@@ -118,7 +119,7 @@ class ThresholdTuner:
         best = max(merits, key=lambda candidate: merits[candidate] + self.luck * (candidate == start))
         self.merit = merits[best]
         dices = [row for share, _ in shares for row in share]
-        if dices and not self.predictor.settings.dish_pixels:
+        if dices and not self.predictor.settings.application:
             mean = np.mean(dices, axis=0) + 0.001 * (np.array(FOREGROUNDS) == start.foreground)
             best = best.model_copy(update={"foreground": FOREGROUNDS[mean.argmax()]})
         return best

@@ -14,11 +14,12 @@ from ..core.options import PredictorOptions
 from ..core.settings import Settings
 from ..datasets.cases import Case
 from ..datasets.truth import Truth
+from ..inference.pipeline import prepare_parts, preprocess
 from ..io.annotations.masks import UNKNOWN, UNRESOLVED
 from ..io.images.files import ImageSource
 from ..io.images.picture import ball_size
 from ..postprocessing.depth import depth_and_weight
-from ..preprocessing.preparing import Prepared, prepare_parts, preprocess
+from ..preprocessing.preparing import Prepared
 from .files import Item, picture_of
 
 PIXEL_TARGETS = ("coverage", "depth", "weight")
@@ -40,7 +41,7 @@ class ToWorkingGridd(Transform):
     """Give ``image`` a model's channels, brightness and scale, and run the transforms that the model carries.
 
     It adds ``prepared``, which holds the image as it was read and the way back to it. If the item has a ``predictor``,
-    as a ``JobLoader``'s items do, the image's scale is found, and there is an item for each of its dishes or slices.
+    as a ``JobLoader``'s items do, the image's scale is found, and there is an item for each of its parts.
 
     Args:
         settings: the model's.
@@ -60,7 +61,7 @@ class ToWorkingGridd(Transform):
 
         if predictor is None:
             return item_of(preprocess(picture, self.settings, self.channels, name))
-        options = PredictorOptions(channel=self.channels, stack=predictor.stack, wells=predictor.wells)
+        options = PredictorOptions(**predictor.values(PredictorOptions) | {"channel": self.channels})
         return list(map(item_of, prepare_parts(picture, self.settings, options, name, predictor.scale_finder)))
 
 
@@ -139,7 +140,7 @@ class MakeTargetsd(Transform):
 
 
 def _doubt_large_boxes(labels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """Large colonies are seldom discs, so the rest of such a box is not taught as background."""
+    """Large objects are seldom discs, so the rest of such a box is not taught as background."""
     labels = labels.copy()
     for left, top, right, bottom in boxes.clip(0).astype(int):
         if min(right - left, bottom - top) > LARGE_BOX * max(labels.shape):

@@ -15,6 +15,7 @@ from scipy import ndimage
 from monai_multipath import Predictor
 from monai_multipath.apps.colonies.classifier.fitting import LabelledPlate, fit_classifier, fit_range, thinned
 from monai_multipath.apps.colonies.classifier.network import CANDIDATE_THRESHOLDS, FalsePositiveClassifier
+from monai_multipath.apps.colonies.classifier.steps import candidates_in
 from monai_multipath.apps.colonies.detection.dish import Dish
 from monai_multipath.apps.colonies.detection.vessels import find_dish
 from monai_multipath.apps.colonies.simulation import simulate_plate
@@ -23,6 +24,7 @@ from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.core.settings import Settings
 from monai_multipath.datasets.cases import Case
 from monai_multipath.datasets.layouts import read_layouts
+from monai_multipath.inference.detections import PredictedPart
 from monai_multipath.io.annotations.masks import numbered
 from monai_multipath.io.images.files import read_image
 from monai_multipath.io.images.picture import Picture
@@ -83,7 +85,7 @@ def predictor() -> Predictor:
 
 def judge(kind: str, fold: int, pixels: np.ndarray, colonies: np.ndarray, doubtful: np.ndarray) -> Example:
     prepared = predictor().prepare(Picture(pixels, rgb=True))
-    objects, candidates = predictor().candidates(predictor().maps(prepared), prepared)
+    objects, candidates = candidates_in(PredictedPart(prepared, predictor().maps(prepared)), predictor().settings)
     corner, zoom = np.array([side.start for side in prepared.grid.window])[::-1], prepared.grid.zoom[::-1]
     middles = (colonies[:, :2] + colonies[:, 2:]) / 2
     middles = middles[((middles > 0) & (middles < pixels.shape[:0:-1])).all(axis=1)]
@@ -152,5 +154,5 @@ def add_second_look(data: Path, cache: Path) -> None:
     look = with_range(fit_classifier([each.judged for each in examples]), examples)
     settings = Settings.load(COLONY_BUNDLE)
     thresholds = settings.thresholds.model_copy(update=CANDIDATE_THRESHOLDS | {"confidence": 0.5})
-    settings.model_copy(update={"second_look": look.stored(), "thresholds": thresholds}).save(COLONY_BUNDLE)
+    settings.model_copy(update={"classifier": look.stored(), "thresholds": thresholds}).save(COLONY_BUNDLE)
     print(f"Fitted to {len(examples)} plates. Range below: {look.below}; above: {look.above}.")

@@ -11,21 +11,21 @@ from PIL import Image
 
 from ...core.settings import Settings
 from ...datasets.truth import Truth, load_truth
+from ...inference.pipeline import preprocess
 from ...io.annotations.masks import numbered
 from ...io.images.files import read_image
 from ...io.images.picture import Picture
 from ...postprocessing.depth import WEIGHT_RANGE
-from ...preprocessing.grid import DISH_MARGIN
-from ...preprocessing.intensity import against_agar
-from ...preprocessing.preparing import Prepared, preprocess
+from ...preprocessing.preparing import Prepared
 from ...training.pool import ItemPool
 from ...transforms.crops import PLANES, training_transform
 from ...transforms.files import Item
 from ...transforms.preprocessing import MakeTargetsd, make_targets
+from .detection.dish import DISH_MARGIN
 from .simulation import cut_out_colonies, simulate_plate
 from .simulation.plate import RealPlate, simulate_on_photo
+from .steps import against_agar
 
-SIMULATED_NAME = "simulated {}"
 EVERYDAY_SHARE = 0.2  # With fewer, chains of dark colonies pass for print.
 ON_PHOTO_SHARE = 0.25
 MOST_REAL_PLATES = 40
@@ -41,7 +41,7 @@ def simulated_item(settings: Settings, seed: int, number: int) -> Item:
     plate = simulate_plate(random, settings.dish_pixels or 0, clean=number % 2 == 0, stark=number % 4 == 0)
     labels = numbered(plate.labels)
     image, truth = Picture(plate.pixels, rgb=True), Truth(int(labels.max()), labels)
-    return {"name": SIMULATED_NAME.format(number), "image": image, "truth": truth}
+    return {"image": image, "truth": truth}
 
 
 class SimulatedPlates:
@@ -122,7 +122,7 @@ class SimulatedPlates:
 
 
 def _on_the_grid(picture: Picture, labels: np.ndarray, prepared: Prepared) -> RealPlate:
-    grid, dish = prepared.grid, prepared.dish
+    grid, dish = prepared.grid, prepared.boundary
     photo = np.broadcast_to(np.stack([grid.to_working(plane) for plane in picture.pixels], -1), (*grid.shape, 3))
     radius = dish.radius_at(*grid.image_positions()) if dish else np.zeros(grid.shape)
     agar = np.median(photo[::4, ::4][radius[::4, ::4] <= max(0.8, radius[::4, ::4].min())], axis=0) / 255

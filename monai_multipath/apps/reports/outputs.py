@@ -14,18 +14,20 @@ from ...io.annotations.writers import write_geojson, write_rois
 from ...io.images.files import read_image, write_labels
 from ...io.tables.csv_writer import csv_bytes, table_bytes
 from ...io.tables.workbook_writer import write_workbook
+from ...migrations.samples import earlier_samples
 from ...preprocessing.stacks import projected
 from ...results import tables
 from ...results.corrected import Corrected
-from ...results.current import CurrentResults
 from ...results.folder import ResultsFolder
 from ...results.inputs import original_of
 from ...results.journal import Edit
-from ...results.record import FORMAT_VERSION, Entry, Shared, file_key
-from ...results.reviewed import can_teach, write_examples, write_list
+from ...results.record import FORMAT_VERSION, Entry, file_key
+from ...results.reviewed import write_examples, write_list
 from ...utils.errors import counted
 from ...utils.files import sha256_of, write_json
+from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.tables import SampleTables, rule_title, sample_tables
+from ..colonies.results import PlateResults, can_teach, stated_count
 from .films import write_label_stacks
 from .predictions import Report
 from .summaries import samples_note, summary_of
@@ -41,15 +43,16 @@ class Outputs(NamedTuple):
     lines: list[str]
 
 
-def write_outputs(folder: ResultsFolder, current: CurrentResults | None = None) -> Outputs:
+def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) -> Outputs:
     """Bring an open folder's files up to date. ``current`` saves reading it again, if no other thread uses that."""
-    current = current or CurrentResults(folder.path)
+    current = current or PlateResults(folder.path)
     current.refresh()
     shared = current.shared()
     assert shared
-    entries = current.entries(shared)
+    entries = current.counted_entries(shared)
     exported = _write_corrected_images(folder, current, entries, shared)
-    rows, cfu = tables.count_rows(entries, shared), sample_tables(entries, shared)
+    rows = [row | {"count": stated_count(row)} for row in tables.count_rows(entries, shared)]
+    cfu = sample_tables(entries, shared, earlier_samples(entries, shared))
     sheet = {
         "rule": rule_title(shared),
         "countable": shared.countable_range,
@@ -85,17 +88,17 @@ def write_outputs(folder: ResultsFolder, current: CurrentResults | None = None) 
     return Outputs(rows, _summary(entries, shared, cfu, notes))
 
 
-def is_up_to_date(current: CurrentResults) -> bool:
+def is_up_to_date(current: PlateResults) -> bool:
     """Tell whether the folder's files follow its latest result and correction. After a crash they may not."""
     return current.record.shared() is None or _exported(current).get("state") == _state(current)
 
 
-def _state(current: CurrentResults) -> str:
+def _state(current: PlateResults) -> str:
     entries = [(entry.name, entry.date, entry.error) for entry in current.stored.values()]
     return file_key(json.dumps([__version__, FORMAT_VERSION, len(current.journal.edits), entries]))
 
 
-def _exported(current: CurrentResults) -> dict[str, Any]:
+def _exported(current: PlateResults) -> dict[str, Any]:
     try:
         return {"images": {}} | json.loads((current.record.path / EXPORTED_FILE).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -103,7 +106,7 @@ def _exported(current: CurrentResults) -> dict[str, Any]:
 
 
 def _write_corrected_images(
-    folder: ResultsFolder, current: CurrentResults, entries: Sequence[Entry], shared: Shared
+    folder: ResultsFolder, current: PlateResults, entries: Sequence[Entry], shared: PlateShared
 ) -> dict[str, Any]:
     """Write the files of each image whose corrections changed, or that a job has written anew. Returns their state."""
     before, after = _exported(current)["images"], dict[str, Any]()
@@ -131,7 +134,9 @@ def _write_corrected_images(
     return after
 
 
-def _write_files(folder: ResultsFolder, entry: Entry, corrected: Corrected, labels: np.ndarray, shared: Shared) -> None:
+def _write_files(
+    folder: ResultsFolder, entry: Entry, corrected: Corrected, labels: np.ndarray, shared: PlateShared
+) -> None:
     assert corrected.geometry
     values = corrected.classes_of(labels) if shared.writes_classes else labels
     where: Any = corrected.geometry.orientation, entry.frame, corrected.details.get("frame_axis", "t")
@@ -149,7 +154,7 @@ def _write_files(folder: ResultsFolder, entry: Entry, corrected: Corrected, labe
                 write_labels(path, values, corrected.geometry.blank())
 
 
-def _correction_rows(current: CurrentResults) -> list[dict[str, Any]]:
+def _correction_rows(current: PlateResults) -> list[dict[str, Any]]:
     names = {entry.key: entry.name for entry in current.stored.values()}
     return [
         {
@@ -177,7 +182,9 @@ def _setting(edit: Edit) -> str:
     return values["sheet"]["name"] if "sheet" in values else ", ".join(plain)
 
 
-def _summary(entries: Sequence[Entry], shared: Shared, cfu: SampleTables, notes: Sequence[dict[str, Any]]) -> list[str]:
+def _summary(
+    entries: Sequence[Entry], shared: PlateShared, cfu: SampleTables, notes: Sequence[dict[str, Any]]
+) -> list[str]:
     lines, images = [summary_of(entries, shared)], {row["note"]: row["image"] for row in notes}
     said = Counter((row["note"], row["flag"]) for row in notes)
     for (text, is_flag), count in sorted(said.items(), key=lambda item: -item[0][1])[:MOST_SAID]:

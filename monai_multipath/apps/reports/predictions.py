@@ -13,9 +13,8 @@ from ...io.images.folders import natural_order
 from ...io.images.picture import Picture
 from ...measure.segmentation import Segmentation
 from ...measure.shapes import doubtful_below
-from ...results.corrected import Corrected
-from ...results.record import Entry, Shared, notes_in
-from ...results.tables import TNTC, flags_of, without_folders
+from ...results.record import Entry, notes_in
+from ...results.tables import flags_of, without_folders
 from ...utils.errors import counted
 from ...visualize import (
     DOUBTFUL,
@@ -28,7 +27,10 @@ from ...visualize import (
     group_outlines,
     with_segmented_shown,
 )
+from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.tables import SampleTables
+from ..colonies.corrected import CorrectedPlate
+from ..colonies.results import TNTC
 from .films import growth_curves, growth_picture
 from .page import Section, card_html, card_view, outlines_png, provenance, size_bins, tooltips, write_page
 from .summaries import (
@@ -60,7 +62,7 @@ def view_of(
     return card_view(with_segmented_shown(picture, result.channels), layers * with_outlines, result.objects, images)
 
 
-def legend_with_colours(entries: Sequence[Entry], shared: Shared) -> dict[int, str]:
+def legend_with_colours(entries: Sequence[Entry], shared: PlateShared) -> dict[int, str]:
     """Say what each colour of the outlines means, in a folder as it stands."""
     names = colour_names(entries, shared) if len(shared.classes) < 2 else []
     legend = {index: name for name, index in group_outlines(names).items()}
@@ -68,7 +70,7 @@ def legend_with_colours(entries: Sequence[Entry], shared: Shared) -> dict[int, s
     return legend | ({MISSED: "region"} if any(entry.regions for entry in entries) else {})
 
 
-def colours_of(objects: Mapping[str, Any], shared: Shared, colours: Sequence[str]) -> list[int]:
+def colours_of(objects: Mapping[str, Any], shared: PlateShared, colours: Sequence[str]) -> list[int]:
     """Give each object its place in the palette: by its class, or else its group of ``colours``, or its confidence."""
     if len(shared.classes) > 1:
         return class_colours(np.searchsorted(sorted(shared.classes), objects["class"]) + 1).tolist()
@@ -87,13 +89,13 @@ class Report:
         cards: an empty file, in which each image's part waits so that memory stays flat.
     """
 
-    def __init__(self, entries: Sequence[Entry], shared: Shared, cards: IO[bytes]) -> None:
+    def __init__(self, entries: Sequence[Entry], shared: PlateShared, cards: IO[bytes]) -> None:
         self.entries, self.shared, self._cards = sorted(entries, key=lambda e: natural_order(e.name)), shared, cards
         self._colours, self._legend = colour_names(entries, shared), legend_with_colours(entries, shared)
         self._places: dict[str, tuple[int, int]] = {}
         self._sizes: dict[str, Counter[int]] = defaultdict(Counter)
 
-    def add(self, entry: Entry, result: Corrected) -> None:
+    def add(self, entry: Entry, result: CorrectedPlate) -> None:
         """Draw an image that has a result."""
         row, shared, caption = entry.row, self.shared, counted(entry.count, thing_counted(self.shared))
         crowded = [shown_count(each) for each in entry.rows].count(TNTC)
@@ -136,10 +138,10 @@ class Report:
                 yield card_html(entry.name, "has no count", [without_folders(entry.error, entry)])
 
 
-def region_marks(entry: Entry, result: Corrected) -> list[dict[str, Any]]:
+def region_marks(entry: Entry, result: CorrectedPlate) -> list[dict[str, Any]]:
     """Give each region's outline as a path, with its name and count and the place for those, as x and y."""
     layout, marks = result.layout, []
-    regions = layout.divide(result.drops)[0] if layout.vessels or entry.regions else []
+    regions = layout.divide(result.anchors)[0] if layout.vessels or entry.regions else []
     for region, row in zip(regions, entry.rows, strict=False):
         ring = region.outline[:, ::-1] + 0.5
         low, high = ring.min(axis=0), ring.max(axis=0)
@@ -157,7 +159,7 @@ def _path(ring: ArrayLike) -> str:
     return f"M{' '.join(map(str, np.rint(2 * np.ravel(ring)).astype(int)))}z"
 
 
-def _view(entry: Entry, result: Corrected, shared: Shared, colours: Sequence[str]) -> dict[str, Any]:
+def _view(entry: Entry, result: CorrectedPlate, shared: PlateShared, colours: Sequence[str]) -> dict[str, Any]:
     """The stored picture, with the outlines as they stand."""
     if not result.geometry:
         return result.details["view"]

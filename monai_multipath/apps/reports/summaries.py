@@ -4,31 +4,31 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...results.record import Entry, Shared, flags_in, notes_in
+from ...results.record import Entry, flags_in, notes_in
 from ...results.tables import (
     BY_COLOUR,
     NOTHING_FOUND,
     THRESHOLD,
-    TNTC,
     colour_columns,
     filter_in_words,
     flags_of,
     is_sorted,
-    stated_count,
     without_folders,
 )
 from ...utils.errors import counted
 from ..colonies.cfu.concentration import short_number
+from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.sheet import plate_key
 from ..colonies.cfu.tables import SampleTables, rule_title
 from ..colonies.flags import OVERGROWN
+from ..colonies.results import TNTC, stated_count
 from .page import Sortable
 
 MOST_NAMED = 5
 COUNTED_BY = {"model": "the model", "review": "a person, on the photo", "sheet": "a person, typed in"}
 
 
-def summary_of(entries: Sequence[Entry], shared: Shared) -> str:
+def summary_of(entries: Sequence[Entry], shared: PlateShared) -> str:
     """Sum a folder's results up in a few sentences."""
     done = [entry for entry in entries if entry.method]
     total = sum(int(str(entry.row["model_count"])) for entry in done)
@@ -68,7 +68,7 @@ def shown_count(row: Mapping[str, Any]) -> int | str:
     return TNTC if OVERGROWN in flags_in(row) else row.get("count", "")
 
 
-def samples_note(entries: Sequence[Entry], shared: Shared) -> str:
+def samples_note(entries: Sequence[Entry], shared: PlateShared) -> str:
     """State the rule, and which images belong to no sample."""
     listed = {plating.key for plating in shared.platings if plating.sample}
     listed |= {plating.image for plating in shared.platings if plating.sample and plating.region == "1"}
@@ -115,7 +115,7 @@ def readable_samples(cfu: SampleTables) -> list[dict[str, Any]]:
     return _without_empty_columns(rows)
 
 
-def readable_counts(entries: Sequence[Entry], shared: Shared) -> list[dict[str, Any]]:
+def readable_counts(entries: Sequence[Entry], shared: PlateShared) -> list[dict[str, Any]]:
     """Make the table of counts as pages show it, without the columns that no row has."""
     by_person = any(entry.row.get("counted_by", "model") != "model" for entry in entries)
     differs = any(shown_count(row) != row.get("model_count", "") for entry in entries for row in entry.rows)
@@ -153,11 +153,11 @@ def _without_empty_columns(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, 
     return [{column: value for column, value in row.items() if column in filled} for row in rows]
 
 
-def thing_counted(shared: Shared) -> str:
+def thing_counted(shared: PlateShared) -> str:
     """Name what a folder's results count."""
     return "colony" if shared.is_plates else "object"
 
 
-def colour_names(entries: Sequence[Entry], shared: Shared) -> list[str]:
+def colour_names(entries: Sequence[Entry], shared: PlateShared) -> list[str]:
     """List the colours that a folder's objects are counted by, if any."""
     return [column.removeprefix(BY_COLOUR) for column in colour_columns(entries, shared)]

@@ -6,7 +6,8 @@ from pydantic import Field
 
 from ...core.options import Count, RuleName, Share
 from ...core.settings import Strict
-from ...measure.regions import Division, Rim
+from ...measure.regions import Division
+from ..colonies.layout import Rim
 
 Text = Annotated[str, Field(max_length=200)]
 

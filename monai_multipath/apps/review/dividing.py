@@ -6,19 +6,17 @@ from typing import Any
 import numpy as np
 from skimage import measure
 
-from ...measure.regions import Division, Layout, Rim, Vessel, reading_order
-from ...results.layouts import DividedLayout
+from ...measure.regions import Division, Layout, reading_order
+from ...objects.boundary import Boundary
 from ...utils.errors import UserError
-from ..colonies.detection.dish import Dish
+from ..colonies.layout import PlateLayout, Rim, Vessel
 
 SMALLEST_RIM = 32  # In pixels.
 
 
-def division_values(
-    layout: DividedLayout, regions: str, points: Sequence[tuple[float, float]], dish: str
-) -> dict[str, Any]:
+def division_values(layout: Layout, regions: str, points: Sequence[tuple[float, float]], dish: str) -> dict[str, Any]:
     """Divide an image, or of several dishes the one at the points or the one that is named, as an edit's values."""
-    places, frames = np.reshape(points, (-1, 2))[:, ::-1] - 0.5, layout.frames()
+    places, frames = np.reshape(points, (-1, 2))[:, ::-1] - 0.5, layout.boundaries()
     frame = next((each for each in frames if each.name == dish), None)
     if len(places):
         frame = frames[layout.nearest(places.mean(axis=0, keepdims=True))[0]]
@@ -30,7 +28,7 @@ def division_values(
     return {"divisions": {name: each.model_dump(mode="json") for name, each in divisions.items()}}
 
 
-def _divided(now: Division | None, frame: Dish, regions: str, places: np.ndarray) -> Division:
+def _divided(now: Division | None, frame: Boundary, regions: str, places: np.ndarray) -> Division:
     """Divide a frame as ``regions`` says, or by drawing. A stroke turns sectors or spans a grid."""
     within = np.stack(frame.within(*places.T), -1).round(4)
     if regions == "drawn":
@@ -56,7 +54,7 @@ def _divided(now: Division | None, frame: Dish, regions: str, places: np.ndarray
 
 
 def with_rim(
-    layout: Layout, index: int, rim: Rim | None, dish_mm: float
+    layout: PlateLayout, index: int, rim: Rim | None, dish_mm: float
 ) -> tuple[list[Vessel], Vessel | None, dict[str, str]]:
     """Move the rim of the dish at ``index``, add a dish past the last, or without a ``rim`` remove one of several.
 

@@ -12,13 +12,14 @@ from ...io.images.picture import Picture, ball_diameter
 from ...measure.colours import like_examples
 from ...measure.segmentation import Segmentation
 from ...measure.shapes import places_of
+from ...objects.boundary import RIM_TOLERANCE
 from ...objects.outlines import svg_path
 from ...objects.runs import ID, packed, patch_of, runs_of, unpacked
-from ...results.corrected import Corrected
 from ...results.journal import Shape
 from ...results.remeasuring import ShapeMeasurer
 from ...utils.errors import UserError
-from ..colonies.detection.dish import RIM_TOLERANCE, Dish
+from ..colonies.corrected import CorrectedPlate
+from ..colonies.detection.dish import Dish
 from . import gestures
 from .outlining import fitted_disc
 
@@ -38,7 +39,7 @@ class Editor:
         first_id: for the objects that are added.
     """
 
-    def __init__(self, result: Corrected, picture: Picture | None, first_id: int) -> None:
+    def __init__(self, result: CorrectedPlate, picture: Picture | None, first_id: int) -> None:
         assert result.geometry
         self.result, self.geometry, self.picture, self.next_id = result, result.geometry, picture, first_id
         self._measure = ShapeMeasurer(result, picture)

@@ -12,11 +12,11 @@ import numpy as np
 from PIL import Image
 
 from ...core.options import MeasureOptions, PredictorOptions
-from ...inference.predictor import PredictedPart, Predictor
+from ...inference.detections import PredictedPart
+from ...inference.predictor import Predictor
 from ...io.annotations.polygons import Patch
 from ...io.images.files import read_image
 from ...io.images.picture import Picture
-from ...measure.regions import Layout, Vessel
 from ...measure.segmentation import Segmentation
 from ...preprocessing.stacks import projected
 from ...results.inputs import original_of
@@ -25,6 +25,7 @@ from ...results.reviewed import models_of
 from ...utils.errors import UserError
 from ...visualize import preview, with_segmented_shown
 from ..colonies.detection.dish import Dish
+from ..colonies.layout import PlateLayout, Vessel
 from .outlining import outline_in_maps
 
 LARGEST_SIDE = 4096
@@ -86,7 +87,7 @@ class Originals:
         return self._maps[1]
 
     def outline(
-        self, entry: Entry, shared: Shared, layout: Layout, point: Sequence[float], diameter: float | None
+        self, entry: Entry, shared: Shared, layout: PlateLayout, point: Sequence[float], diameter: float | None
     ) -> Patch | None:
         """Return the model's outline at a point, if the model can be run and sees anything there."""
         vessel = layout.vessels[layout.nearest(np.array([point[::-1]]))[0]] if layout.vessels else None

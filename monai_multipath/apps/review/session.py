@@ -13,21 +13,22 @@ from ...core.options import PredictOptions
 from ...io.images.files import frames_in
 from ...io.images.folders import find_images
 from ...io.tables.headings import tidy
-from ...measure.regions import Vessel
 from ...migrations.results import add_geometry, lacks_geometry, migrate, needs_migration
-from ...results.corrected import Corrected
-from ...results.current import DISCARD, CurrentResults
+from ...results.current import DISCARD
 from ...results.folder import TABLES, ResultsFolder
 from ...results.inputs import hashed, planned_entries
-from ...results.layouts import too_numerous_key
 from ...results.record import Entry, Shared, file_key
 from ...results.tables import THRESHOLD
 from ...utils.errors import UserError
 from ...visualize import preview
 from ..colonies.cfu.binding import sheet_values
 from ..colonies.cfu.lines import Lines
+from ..colonies.cfu.shared import PlateShared
+from ..colonies.corrected import CorrectedPlate, too_numerous_key
 from ..colonies.detection.dish import DISH_MM, Dish
 from ..colonies.flags import OVERGROWN
+from ..colonies.layout import PlateLayout, Vessel
+from ..colonies.results import PlateResults
 from ..reports.outputs import is_up_to_date, write_outputs
 from .changes import Change
 from .dividing import division_values, renamed_region, with_rim
@@ -42,7 +43,7 @@ UPRIGHT = ((1, 0), (2, 1, 0))  # The axes of an image, and of a stack of such im
 OUT_OF_DATE = "The image has changed since it was shown, perhaps in another tab; look at it again."
 
 
-def version_of(result: Corrected) -> str:
+def version_of(result: CorrectedPlate) -> str:
     """Name the model's objects that a result starts from."""
     return file_key(result.geometry.runs if result.geometry else result.entry.date)
 
@@ -63,7 +64,7 @@ class Review:
     def __init__(self, path: Path) -> None:
         self.path, self.originals = path, Originals(path)
         self.reading, self.writing = threading.RLock(), threading.Lock()
-        self.current, folder = CurrentResults(path), ResultsFolder(path)
+        self.current, folder = PlateResults(path), ResultsFolder(path)
         folder.read_hashes()
         if needs_migration(folder, self.current.record):
             with folder.opened():
@@ -81,7 +82,7 @@ class Review:
                 f"The folder {self.path} was moved, renamed or removed. Put it back, or open it where it is now."
             )
 
-    def shared(self) -> Shared:
+    def shared(self) -> PlateShared:
         """Return what the images share, or raise ``UserError`` if there are none yet."""
         self.require_present()
         shared = self.current.shared()
@@ -94,7 +95,7 @@ class Review:
         """Return the plates' lines as they stand, with each image named by its key."""
         return self.current.lines(self.current.record.shared() or self.shared())
 
-    def result(self, name: str) -> Corrected:
+    def result(self, name: str) -> CorrectedPlate:
         """Return an image's result as it stands. One from an earlier version first gets what correcting needs."""
         with self.reading:
             entry = self._stored(name)
@@ -250,7 +251,7 @@ class Review:
         is_overruled = line and line.is_counted and line.too_numerous != change.on
         return {too_numerous_key(change.region): change.on} | ({"uncounted": plate[1]} if is_overruled else {})
 
-    def _gesture(self, change: Change, result: Corrected) -> Effect:
+    def _gesture(self, change: Change, result: CorrectedPlate) -> Effect:
         assert result.geometry
         entry, shared, shape = self.current.stored[change.image], self.shared(), result.geometry.plane
         start = result, self.originals.picture(entry), self.current.journal.next_id
@@ -271,7 +272,7 @@ class Review:
             return editor.merge(points, change.ids)
         return editor.draw(points, kind) if change.action == "draw" else getattr(editor, change.action)(points)
 
-    def _rim(self, change: Change, result: Corrected, editor: Editor) -> Effect:
+    def _rim(self, change: Change, result: CorrectedPlate, editor: Editor) -> Effect:
         entry, shared, effect = self.current.stored[change.image], self.shared(), Effect()
         if not shared.is_plates:
             raise UserError("Only a plate has a rim.")
@@ -280,6 +281,7 @@ class Review:
         )
         if moved and editor.picture and _needs_recount(moved.dish, result):
             found = self.originals.count_within(entry, shared, moved.dish)
+            assert isinstance(found.layout, PlateLayout)
             counted = _within_what_was_seen(found.layout.vessels[0], result)
             vessels = [counted if vessel is moved else vessel for vessel in vessels]
             effect = editor.recount(found, [vessel.dish for vessel in vessels if vessel is not counted])
@@ -294,7 +296,7 @@ class Review:
         return change.model_dump(mode="json", include={"rule", "countable", "control"})
 
 
-def _following(result: Corrected, renamed: dict[str, str]) -> dict[str, Any]:
+def _following(result: CorrectedPlate, renamed: dict[str, str]) -> dict[str, Any]:
     """Keep what a person said of each dish with that dish when the dishes are numbered anew."""
     verdicts = {key: verdict for key, verdict in result.values.items() if key.startswith(too_numerous_key(""))}
     values: dict[str, Any] = dict.fromkeys(verdicts)
@@ -307,7 +309,7 @@ def _following(result: Corrected, renamed: dict[str, str]) -> dict[str, Any]:
     return values
 
 
-def _within_what_was_seen(vessel: Vessel, result: Corrected) -> Vessel:
+def _within_what_was_seen(vessel: Vessel, result: CorrectedPlate) -> Vessel:
     """Agar that was not overgrown does not become so in a smaller rim, where the model merely sees it enlarged."""
     around = (Vessel(**each) for each in result.details["layout"]["vessels"])
     seen = next((each for each in around if each.dish.radius_at(*vessel.dish.outline().T).max() <= 1.02), None)
@@ -328,7 +330,7 @@ def _settings(change: Change) -> dict[str, Any]:
     return {"least_diameter": [change.least_diameter, change.unit], "least_confidence": change.least_confidence}
 
 
-def _needs_recount(dish: Dish, result: Corrected) -> bool:
+def _needs_recount(dish: Dish, result: CorrectedPlate) -> bool:
     """Whether the model never saw all of this dish, or saw it at a very different scale."""
     rims: list[Any] = [vessel["rim"] for vessel in result.details["layout"]["vessels"]]
     rims += [edit.values["recounted"] for edit in result.edits if "recounted" in edit.values]

@@ -10,20 +10,22 @@ import numpy as np
 from ...io.images.folders import natural_order
 from ...measure.colours import NAMED
 from ...measure.intensities import mean_column
+from ...migrations.samples import earlier_samples
 from ...objects.outlines import svg_path
 from ...objects.runs import ID, ROW, patch_of
-from ...results.corrected import Corrected
 from ...results.inputs import places_of_file
 from ...results.journal import Edit
-from ...results.record import Entry, Shared, file_key, flags_in, notes_in
-from ...results.reviewed import can_teach
+from ...results.record import Entry, file_key, flags_in, notes_in
 from ...results.tables import BY_COLOUR, flags_of
 from ...visualize import PALETTE, css_colour, group_outlines
 from ..colonies.cfu.concentration import RULES
 from ..colonies.cfu.lines import ABOUT_SAMPLES
+from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.sheet import Plating
 from ..colonies.cfu.tables import sample_tables
+from ..colonies.corrected import CorrectedPlate
 from ..colonies.flags import OVERGROWN
+from ..colonies.results import can_teach
 from ..reports.advice import ADVICE
 from ..reports.predictions import colours_of, legend_with_colours, region_marks
 from ..reports.summaries import colour_names, readable_samples
@@ -39,8 +41,11 @@ def folder_view(review: Review) -> dict[str, Any]:
         shared, journal = review.current.shared(), review.current.journal
         if shared is None:
             return {"images": [], "path": str(review.path)}
-        entries = sorted(review.current.entries(shared), key=lambda entry: natural_order(entry.name))
-        platings, samples = defaultdict(list), readable_samples(sample_tables(entries, shared))
+        entries = sorted(review.current.counted_entries(shared), key=lambda entry: natural_order(entry.name))
+        platings, samples = (
+            defaultdict(list),
+            readable_samples(sample_tables(entries, shared, earlier_samples(entries, shared))),
+        )
         for plating in shared.platings:
             platings[plating.image].append(plating)
         history = review.current.history("")
@@ -84,7 +89,7 @@ def _steps(undo: Edit | None, redo: Edit | None) -> dict[str, str | None]:
     return {"undo": title(undo) if undo else None, "redo": title(redo) if redo else None}
 
 
-def _brief(entry: Entry, shared: Shared, platings: Sequence[Plating], review: Review) -> dict[str, Any]:
+def _brief(entry: Entry, shared: PlateShared, platings: Sequence[Plating], review: Review) -> dict[str, Any]:
     """An image's numbers, all from the rows that the tables have."""
     row, lines = entry.row, {plating.place_among(entry.rows): plating for plating in platings}
     regions = [
@@ -138,7 +143,7 @@ def image_view(review: Review, name: str, known_version: str = "", index: int | 
     """
     with review.reading:
         result, shared, journal = review.result(name), review.shared(), review.current.journal
-        entry, history = review.current.entry(name, shared), review.current.history(name)
+        entry, history = review.current.counted_entries(shared, name)[0], review.current.history(name)
         view: dict[str, Any] = {
             "brief": _brief(entry, shared, [each for each in shared.platings if each.image == name], review),
             "version": version_of(result),
@@ -181,14 +186,14 @@ def image_view(review: Review, name: str, known_version: str = "", index: int | 
         "unit": result.unit,
         "vessels": [{"rim": vessel.rim, "isBox": vessel.is_box, "name": vessel.name} for vessel in layout.vessels],
         "regions": region_marks(entry, result),
-        "divisions": {frame.name: layout.division_in(frame).model_dump() for frame in layout.frames()},
+        "divisions": {frame.name: layout.division_in(frame).model_dump() for frame in layout.boundaries()},
         "exclusions": result.exclusions,
         "leastDiameter": result.least_diameter,
         "leastConfidence": result.values.get("least_confidence", 0),
     }
 
 
-def _slice(result: Corrected, index: int | None) -> dict[str, Any]:
+def _slice(result: CorrectedPlate, index: int | None) -> dict[str, Any]:
     assert result.geometry
     slices, height = result.geometry.shape[:2]
     if index is None:
@@ -198,7 +203,7 @@ def _slice(result: Corrected, index: int | None) -> dict[str, Any]:
     return {"stack": {"slices": slices, "slice": index}, "added": paths}
 
 
-def _channels(result: Corrected, entry: Entry) -> dict[str, Any]:
+def _channels(result: CorrectedPlate, entry: Entry) -> dict[str, Any]:
     """Each channel of a stained image, with the objects' brightness in it, and its share as the tables have it."""
     names, thresholds, table = result.details.get("channel_names"), result.thresholds, result.table
     numbers = [n for n in range(1, len(table)) if mean_column(n, result.in_ring) in table]

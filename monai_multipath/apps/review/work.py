@@ -21,10 +21,11 @@ from ...results.folder import require_inside
 from ...results.inputs import original_of
 from ...results.jobs import run_job
 from ...results.record import Entry
-from ...results.reviewed import LEARNED_FOLDER, can_teach, models_of
+from ...results.reviewed import LEARNED_FOLDER, models_of
 from ...utils.errors import UserError, counted, describe_invalid, plain_cause
 from ...utils.files import FolderBusyError
 from ...utils.terminal import muted
+from ..colonies.results import can_teach
 from .originals import predictor_options
 from .session import Review
 
@@ -173,7 +174,9 @@ class Work:
         with review.reading:
             shared = review.shared()
             ready = [
-                each for each in review.current.entries(shared) if can_teach(each) and original_of(each, review.path)
+                each
+                for each in review.current.counted_entries(shared)
+                if can_teach(each) and original_of(each, review.path)
             ]
         require_inside(review.path / LEARNED_FOLDER, review.path)
         if len(ready) < FEWEST_TO_LEARN:

@@ -7,11 +7,44 @@ from pathlib import Path
 from typing import Any
 
 from ....core.notes import Note
+from ....core.options import PredictOptions
+from ....results.intake import Intake, JobEdits
 from ....results.record import Entry
-from ....utils.errors import UserError
+from ....utils.errors import UserError, suggest
 from ....utils.files import sha256_of
-from .lines import BoundSheet, Lines, by_sample, sample_key
+from .lines import CFU_SETTINGS, BoundSheet, Lines, by_sample, sample_key
 from .sheet import Plating, read_sheet
+
+
+def job_edits(intake: Intake, lines: Lines, options: PredictOptions) -> JobEdits:
+    """Turn a job's sheet, rule, countable range and control into edits.
+
+    Args:
+        intake: the job's images, and the folder that they join.
+        lines: what the folder holds so far. The sheet is applied to it.
+        options: the job's options.
+
+    Returns:
+        An edit for the sheet and one for the settings, each only if it says something new.
+
+    Raises:
+        UserError: if the sheet cannot be bound, or the settings have no samples to apply to.
+    """
+    edits = []
+    if options.plates:
+        own = [entry for frames in intake.planned.values() for entry in frames]
+        images = {name: frames[0] for name, frames in intake.planned.items()}
+        if values := sheet_values(options.plates, [*intake.current.listed(), *own], images, lines):
+            edits.append(("sheet", values))
+            lines.apply(values)
+    given = {name: value for name in CFU_SETTINGS if (value := options.as_json()[name])}
+    samples = {line.sample for line in lines.standing.values() if line.sample}
+    if given and not samples:
+        raise UserError(f"The {next(iter(given))} setting is for CFU/mL; give a sheet with --plates, or leave it out.")
+    if (control := given.get("control")) and control not in samples:
+        raise UserError(f"The control '{control}' is none of the samples{suggest(control, samples)}")
+    changed = {name: value for name, value in given.items() if value != lines.settings[name]}
+    return edits + [("rule", changed)] * bool(changed)
 
 
 def sheet_values(path: Path, entries: Iterable[Entry], given: Mapping[str, Entry], lines: Lines) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from ....core.notes import Note
 from ....core.settings import Strict
 from ....results.journal import Edit
-from ....results.record import Shared
+from .shared import PlateShared
 from .sheet import Plating
 
 ABOUT_SAMPLES = ("sample", "sheet", "rule")
@@ -72,7 +72,7 @@ class Lines:
         settings: the rule, the countable range and the control.
     """
 
-    def __init__(self, shared: Shared, edits: Iterable[Edit]) -> None:
+    def __init__(self, shared: PlateShared, edits: Iterable[Edit]) -> None:
         self._numbers, self._of_control, self._dropped = itertools.count(), set[Plate](), list[Plate]()
         self._first = {line.key: line for line in shared.platings}
         self.standing = {self._plate(line): line for line in shared.platings}

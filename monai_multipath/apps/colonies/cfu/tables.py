@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ....migrations.samples import following
-from ....results.layouts import dish_of
-from ....results.record import Entry, Shared, flags_in, notes_in
-from ....results.tables import TNTC, flags_of
+from ....results.record import Entry, flags_in, notes_in
+from ....results.tables import flags_of
+from ..corrected import dish_of
 from ..flags import OVERGROWN
+from ..results import TNTC
 from .concentration import DISAGREE, RULES, Concentration, PlateCount, concentration
-from .lines import sample_key
 from .replicates import SampleResult, combine
+from .shared import PlateShared
 from .sheet import Plating
 
 SAMPLE_COLUMNS = (
@@ -28,13 +28,13 @@ class SampleTables(NamedTuple):
     plates: list[dict[str, Any]]
 
 
-def rule_title(shared: Shared) -> str:
+def rule_title(shared: PlateShared) -> str:
     """Name the rule with its countable range."""
     fewest, most = shared.countable_range
     return f"{RULES[shared.rule].title}, {fewest} to {most} colonies"
 
 
-def sample_tables(entries: Sequence[Entry], shared: Shared) -> SampleTables:
+def sample_tables(entries: Sequence[Entry], shared: PlateShared, earlier: Sequence[dict[str, Any]]) -> SampleTables:
     """Work out each sample's concentration from the entries as they stand."""
     counted = {entry.name: entry for entry in entries if entry.method}
     groups: dict[str, dict[str, list[Plating]]] = defaultdict(lambda: defaultdict(list))
@@ -42,10 +42,6 @@ def sample_tables(entries: Sequence[Entry], shared: Shared) -> SampleTables:
         if plating.sample:
             groups[plating.sample][plating.replicate].append(plating)
     astray = _photos_that_lack_a_region(shared.platings, counted)
-    given = set(map(sample_key, groups))
-    earlier = [
-        following(r, entries, shared) for r in shared.earlier_samples if sample_key(str(r["sample"])) not in given
-    ]
     tables, results = SampleTables([dict.fromkeys(SAMPLE_COLUMNS) | row for row in earlier], []), {}
     for sample, replicates in groups.items():
         found, flags, noted = [], [], defaultdict(list)

@@ -8,8 +8,8 @@ from scipy import ndimage, spatial
 from ....io.images.picture import ball_diameter
 from ....objects.geometry import moments
 from ....postprocessing.separating import Objects, shared_borders
+from ....preprocessing.preparing import Photo
 from ....utils.slabs import sums_by_label
-from ..detection.dish import Dish
 
 # A candidate is sampled on these circles, given in its own radii.
 RINGS = np.array([0.12, 0.35, 0.55, 0.72, 0.87, 1.0, 1.15, 1.35, 1.65, 2.1, 2.8])
@@ -19,28 +19,6 @@ WALL_RADII = np.arange(0.66, 1.04, 0.004)
 WALL_RAYS = 180
 MOST_NEIGHBOURS = 600
 OWN_FEATURES, CONTEXT_FEATURES = 48, 7
-
-
-@dataclass(frozen=True, eq=False)
-class Photo:
-    """The part of a photo that a model sees, at the photo's own resolution.
-
-    Attributes:
-        pixels: channels, rows and columns, with artefacts painted out.
-        black: the value of no light.
-        span: from there to white.
-        dish: in the same rows and columns.
-    """
-
-    pixels: np.ndarray
-    black: float
-    span: float
-    dish: Dish | None
-
-    def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Interpolate three colours from 0 to 1, as a last axis."""
-        planes = [ndimage.map_coordinates(p, [rows, columns], np.float32, 1, "nearest") for p in self.pixels[:3]]
-        return np.broadcast_to((np.stack(planes, -1) - self.black) / self.span, (*rows.shape, 3))
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,8 +104,8 @@ def describe_candidates(objects: Objects, foreground: np.ndarray, photo: Photo) 
 
 def _on_the_agar(photo: Photo) -> np.ndarray:
     """Rows and columns spread over the dish's middle, or over the photo."""
-    if photo.dish:
-        return np.concatenate([photo.dish.outline(share) for share in (0.25, 0.45, 0.6, 0.72)]).T
+    if photo.boundary:
+        return np.concatenate([photo.boundary.outline(share) for share in (0.25, 0.45, 0.6, 0.72)]).T
     return ((np.indices((20, 20)).reshape(2, -1).T + 0.5) / 20 * photo.pixels.shape[1:]).T
 
 
@@ -148,7 +126,7 @@ def _place_in_the_dish(photo: Photo, centres: np.ndarray, radii: np.ndarray) -> 
 
     The agar's edge is the first such edge. It is seldom concentric with the rim, so each direction is judged apart.
     """
-    dish = photo.dish
+    dish = photo.boundary
     if dish is None:
         return np.zeros((len(centres), 4))
     turn = np.linspace(0, 2 * np.pi, WALL_RAYS, endpoint=False)

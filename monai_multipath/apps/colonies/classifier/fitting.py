@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from ....core.settings import Settings
 from ....datasets.cases import Case
 from ....datasets.truth import Truth, load_truth
+from ....inference.detections import PredictedPart
 from ....inference.predictor import Predictor
 from ....objects.matching import match_truth
 from ....postprocessing.separating import foreground_of
@@ -19,6 +20,7 @@ from ....preprocessing.preparing import Prepared
 from ....utils.slabs import sums_by_label
 from .features import Candidates
 from .network import HIDDEN, FalsePositiveClassifier, Perceptron, doubts, with_context
+from .steps import candidates_in
 
 MOST_ROWS = 120  # Of one plate, so that crowded plates do not drown the sparse ones.
 MOST_PLATES = 20  # To refit to.
@@ -38,7 +40,7 @@ class LabelledPlate(NamedTuple):
 def label_detections(predictor: Predictor, prepared: Prepared, truth: Truth) -> LabelledPlate:
     """Tell which of a model's finds on a plate are colonies. A further piece of a colony is neither one nor false."""
     maps = predictor.maps(prepared)
-    objects, candidates = predictor.candidates(maps, prepared)
+    objects, candidates = candidates_in(PredictedPart(prepared, maps), predictor.settings)
     threshold = predictor.settings.thresholds.foreground
     labels = prepared.grid.labels_to_image(objects.labels, foreground_of(maps), threshold)
     matching, verdicts = match_truth(labels, truth), np.full(len(objects), np.nan)
@@ -71,10 +73,10 @@ def with_adapted_classifier(predictor: Predictor, cases: Sequence[Case]) -> Sett
         prepared = predictor.prepare(case.image, case.name)
         truth = load_truth(case, prepared.picture, settings.labels, settings.class_values)
         plates.append(label_detections(predictor, prepared, truth))
-    if not settings.second_look or not any(np.isfinite(plate.is_colony).any() for plate in plates):
+    if not settings.classifier or not any(np.isfinite(plate.is_colony).any() for plate in plates):
         return settings
-    look = fit_classifier(plates, start=FalsePositiveClassifier.load(settings.second_look))
-    return settings.model_copy(update={"second_look": look.stored()})
+    look = fit_classifier(plates, start=FalsePositiveClassifier.load(settings.classifier))
+    return settings.model_copy(update={"classifier": look.stored()})
 
 
 def fit_range(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import fft, ndimage, special
 
-from .dish import RAYS
+from ....objects.boundary import RAYS
 from .edges import Edges, small_copy
 
 # Each copy of the photo is searched for these radii, and is half the size of the one before.

@@ -1,84 +1,27 @@
 """Where a dish, a well or a rectangular plate lies in a photo."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
+from ....objects.boundary import Boundary
 
-RIM_TOLERANCE = 1.01
 AGAR_SHARE = 0.87  # Of the outer rim, which is often the lid.
 DISH_MM = 90.0
-BOX_POWER = 16  # Of the superellipse that stands for a rectangle with rounded corners.
-TURN = np.linspace(0, 2 * np.pi, 120, endpoint=False)
-RAYS = np.stack([np.sin(TURN), np.cos(TURN)], axis=-1)
+DISH_MARGIN = 1.04  # The fitted rim may be a little off, so this much of its surroundings stays in view.
 
 
 @dataclass(frozen=True)
-class Dish:
-    """The outer rim: the points ``centre + axes @ u``, as row and column, for ``u`` on the unit circle or square.
+class Dish(Boundary):
+    """The outer rim of a dish, a well or a rectangular plate.
 
     Attributes:
-        is_box: whether it is a square or rectangular plate.
         millimetres: the usual :attr:`width` of its kind, or that of a small dish beside a usual one.
-        name: among several in one photo, such as 2 or A1.
         is_well: whether it is one of a plate's wells.
-        walls: if walls or pen lines divide it evenly, into how many sectors, and the turn of one in degrees.
     """
 
-    centre: np.ndarray
-    axes: np.ndarray
-    is_box: bool = False
     millimetres: float = DISH_MM
-    name: str = ""
     is_well: bool = False
-    walls: tuple[int, float] | None = None
-
-    @property
-    def diameter(self) -> float:
-        """Of the circle, or the side of the square, of equal area, in pixels."""
-        return 2 * float(np.sqrt(abs(np.linalg.det(self.axes))))
-
-    @property
-    def width(self) -> float:
-        """What a ruler measures, in pixels: the diameter, or a rectangle's longer side."""
-        return 2 * float(np.linalg.norm(self.axes, axis=0).max()) if self.is_box else self.diameter
-
-    def moved(self, shift: Sequence[float]) -> "Dish":
-        """Return the dish shifted by rows and columns."""
-        return replace(self, centre=self.centre + shift)
-
-    def zoomed(self, zoom: np.ndarray) -> "Dish":
-        """Return the dish in a copy of the photo whose rows and columns are resized by these factors."""
-        return replace(self, centre=(self.centre + 0.5) * zoom - 0.5, axes=self.axes * zoom[:, None])
-
-    def offsets(self, rays: np.ndarray) -> np.ndarray:
-        """Return the way from the centre to the rim for each of these unit vectors."""
-        return (rays / self._norm(*rays.T)[:, None]) @ self.axes.T
-
-    def outline(self, share: float = 1) -> np.ndarray:
-        """Return points all round, at this share of the way from the centre to the rim."""
-        return self.centre + share * self.offsets(RAYS)
-
-    def window(self, share: float, shape: Sequence[int]) -> tuple[slice, ...]:
-        """Return the part of a photo of ``shape`` that holds the :meth:`outline` at this share."""
-        rim, size = self.outline(share), np.array(shape)
-        start, stop = rim.min(axis=0).clip(0, size - 1).astype(int), (rim.max(axis=0) + 1).clip(1, size).astype(int)
-        return tuple(map(slice, start.tolist(), stop.tolist()))
-
-    def radius_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Measure how far out positions lie: 0 at the centre and 1 on the rim."""
-        return self._norm(*self.within(rows, columns))
-
-    def within(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return how far down and across positions lie, from -1 on one side of the rim to 1 on the other."""
-        (a, b), (c, d) = np.linalg.inv(self.axes).tolist()
-        rows, columns = rows - float(self.centre[0]), columns - float(self.centre[1])
-        return a * rows + b * columns, c * rows + d * columns
 
     def cuts_agar(self, shape: tuple[int, ...]) -> bool:
         """Tell whether the frame of a photo of ``shape`` cuts some agar off."""
         edge = self.outline(AGAR_SHARE)
         return bool(((edge < 0) | (edge > shape)).any())
-
-    def _norm(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return (one**BOX_POWER + other**BOX_POWER) ** (1 / BOX_POWER) if self.is_box else np.sqrt(one**2 + other**2)

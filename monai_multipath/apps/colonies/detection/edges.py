@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from ....objects.boundary import RAYS
 from ....preprocessing.intensity import photo_range
-from .dish import RAYS
 
 SEARCH_SIDE = 360
 

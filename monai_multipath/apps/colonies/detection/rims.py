@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from .dish import RAYS, TURN, Dish
+from ....objects.boundary import RAYS, TURN
+from .dish import Dish
 from .edges import Edges, small_copy
 
 SMALLEST_RADIUS = 0.14  # Of the photo's shorter side.
