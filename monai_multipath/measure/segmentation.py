@@ -46,7 +46,7 @@ class Segmentation:
         notes: what each step left out, assumed or doubts.
         spacing: a pixel's sides in ``unit``. Of parts that differ in scale it is the first one's.
         layout: the image's parts, and how they are divided into regions.
-        count_range: the least and the most that the true count is likely to be, if the model has a false-positive classifier.
+        count_range: where the true count likely lies, if the model has a false-positive classifier.
         scale_diameter: the objects' usual width in pixels, if the model found its scale by it.
         ring: the width in pixels of the ring round each object, if one was measured.
         thresholds: by channel, the brightness above which an object is positive.

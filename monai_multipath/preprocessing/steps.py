@@ -30,7 +30,7 @@ def project_stack(content: Content) -> Content:
     Returns:
         The content with the projection as its picture.
     """
-    picture = projected(content.picture, content.options and content.options.stack)
+    picture = projected(content.picture, content.options.stack if content.options else None)
     return replace(content, picture=picture, pixels=picture.pixels)
 
 

@@ -44,8 +44,8 @@ LUCK = 3
 def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any, cases: Sequence[Case] = ()) -> Settings:
     """Choose a network's thresholds on an evaluator's images, with its inferer.
 
-    An inherited false-positive classifier is refitted to the training ``cases``. It stays as it was, or is dropped, only
-    if that does clearly better.
+    An inherited false-positive classifier is refitted to the training ``cases``. It stays as it was, or is dropped,
+    only if that does clearly better.
     """
     variants = [settings]
     if settings.classifier:

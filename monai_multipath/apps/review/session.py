@@ -198,7 +198,7 @@ class Review:
 
     def _finished(self) -> list[str]:
         """The keys of the images that are done."""
-        return [entry.key for entry in self.current.entries(self.shared()) if entry.row.get("reviewed")]
+        return [entry.key for entry in self.current.counted_entries(self.shared()) if entry.row.get("reviewed")]
 
     def _discard(self, entry: Entry, on: bool) -> None:
         """A film goes, and comes back, as a whole."""

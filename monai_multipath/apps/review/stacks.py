@@ -8,9 +8,9 @@ from scipy import ndimage
 from ...io.annotations.polygons import rasterise
 from ...io.images.picture import Picture
 from ...objects.runs import ID, ROW, patch_of, runs_of, unpacked
-from ...results.corrected import Corrected
 from ...results.geometry import Box
 from ...utils.errors import UserError
+from ..colonies.corrected import CorrectedPlate
 from . import gestures
 from .editing import OUTSIDE, Editor, Effect, Outliner
 
@@ -18,7 +18,7 @@ from .editing import OUTSIDE, Editor, Effect, Outliner
 class StackEditor(Editor):
     """An :class:`Editor` whose points lie in the slice at ``index``, and whose objects reach through others."""
 
-    def __init__(self, result: Corrected, picture: Picture | None, first_id: int, index: int) -> None:
+    def __init__(self, result: CorrectedPlate, picture: Picture | None, first_id: int, index: int) -> None:
         super().__init__(result, picture, first_id)
         if index >= self.geometry.shape[0]:
             raise UserError("That slice is not in the stack.")
