@@ -1,12 +1,10 @@
-"""The CPU's engine: its answers beside PyTorch's, its share of the ceiling, and what int8 would give."""
+"""The ONNX Runtime back end: its answers beside PyTorch's, its share of the CPU's peak, and the effect of int8."""
 
 import os
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -19,14 +17,18 @@ from monai_multipath.apps.study.costs import forward_gflop
 from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.inference import backends, load_model, torch_backend
 from monai_multipath.inference.devices import mixed_type
-from monai_multipath.inference.onnx_backend import OnnxBackend, onnx_runtime
+from monai_multipath.inference.onnx_backend import OnnxBackend
 from monai_multipath.io.images.files import read_image
+from monai_multipath.objects.matching import match_objects
 from monai_multipath.utils.machine import reuse_freed_memory
 from monai_multipath.utils.terminal import muted
 
 TEST_SETS = {"nuclei": "dsb2018/test", "cells": "cells/usiigaci/test", "colonies": "makrai"}
-TRAINING_SETS = {"nuclei": "cells/tnbc/train", "cells": "cells/bbbc030/train", "colonies": "makrai"}
-SMALL_IMAGES, INT8_IMAGES = 100, 12
+TRAINING_SETS = {
+    "nuclei": ("dsb2018", "bbbc039", "cells/tnbc"),
+    "cells": ("cells/bbbc030", "cells/usiigaci", "cells/ecoli_fluo"),
+}
+SMALL_IMAGES, INT8_IMAGES, PRECISIONS = 100, 6, ("float32", "auto")
 
 
 def same_answers(data: Path, scratch: Path) -> None:
@@ -39,7 +41,7 @@ def same_answers(data: Path, scratch: Path) -> None:
                 plain = api.evaluate(
                     data / folder, model, scratch / f"{model}-plain", device="cpu", precision="float32"
                 )
-            fast = api.evaluate(data / folder, model, scratch / f"{model}-fast", device="cpu")
+            fast = api.evaluate(data / folder, model, scratch / f"{model}-fast", device="cpu", precision="float32")
         if plain["dice"] is not None:
             show(f"{model}: Dice differs from float32 PyTorch's by", abs(fast["dice"] - plain["dice"]), at_most=0.002)
         pairs = zip(plain["per_image"], fast["per_image"], strict=True)
@@ -59,7 +61,7 @@ def tiles_of_job(images: Path, model: str, out: Path) -> tuple[list[tuple[int, .
 
     reuse_freed_memory()
     with patch.object(OnnxBackend, "run", timed), muted():
-        api.predict(images, model, out, device="cpu")
+        api.predict(images, model, out, device="cpu", precision="float32")
     return [shape for shape, _ in calls], sum(seconds for _, seconds in calls)
 
 
@@ -79,7 +81,7 @@ def share_of_ceiling(data: Path, scratch: Path) -> None:
         per_pixel = forward_gflop(load_model(model).network.to("meta"), (1, 3, 64, 64)) / 64**2
         gflop, backend = (
             per_pixel * sum(np.prod(shape[1:]) for shape in shapes),
-            OnnxBackend(stored.graph, stored.settings),
+            OnnxBackend(stored.graph, stored.weights, stored.settings, "float32"),
         )
         tiles, began = [np.ones(shape, np.float32) for shape in shapes], time.perf_counter()
         with ThreadPoolExecutor(backend.concurrency) as pool:
@@ -95,44 +97,25 @@ def share_of_ceiling(data: Path, scratch: Path) -> None:
 
 
 def int8(data: Path, scratch: Path) -> None:
-    """ONNX Runtime's own quantiser at its best: calibrated on half of the very images, which no model's folder has."""
-    onnx_runtime()
-    from onnxruntime import quantization
-
-    for model, folder in TRAINING_SETS.items():
-        predictor, cases = Predictor(model, device="cpu"), read_layouts([data / folder]).cases
-        cases = cases[:: max(1, len(cases) // INT8_IMAGES)][:INT8_IMAGES]
-        prepared, graph = [predictor.prepare(case.image) for case in cases], predictor.models[0].graph
-        sides = [np.minimum(each.image.shape[1:], 512) // 32 * 32 for each in prepared]
-        crops = [each.image[None, :, :rows, :columns] for each, (rows, columns) in zip(prepared, sides, strict=True)]
-        inputs = ({"image": crop.astype(np.float32)} for crop in crops[::2])
-        (scratch / "float.onnx").write_bytes(graph.onnx)
-        quantization.quantize_static(
-            scratch / "float.onnx",
-            scratch / "int8.onnx",
-            SimpleNamespace(get_next=lambda inputs=inputs: next(inputs, None)),
-            quantization.QuantFormat.QOperator,
-            ["Conv", "LeakyRelu", "Add", "MaxPool"],
-            per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-        )
-        results = []
-        for each in (graph, replace(graph, onnx=(scratch / "int8.onnx").read_bytes())):
-            backend, began = OnnxBackend(each, predictor.settings), time.process_time()
-            maps = [backend.maps(image.image) for image in prepared]
-            results.append((time.process_time() - began, list(map(predictor.objects, maps, prepared))))
-        (plain_seconds, plain), (seconds, found) = results
-        show(f"{model} on {len(cases)} images of {folder}, int8: speed-up", plain_seconds / seconds)
-        apart = sum(abs(len(one) - len(other)) for one, other in zip(plain, found, strict=True))
-        show("  counts differ from float32's by", apart / sum(map(len, plain)), at_most=0.01)
-        if cases[0].mask:
-            masks = [read_image(case.mask).pixels[0] > 0 for case in cases]
-            scores = [np.mean([dice(a.labels > 0, b) for a, b in zip(x, masks, strict=True)]) for x in (plain, found)]
-            show("  Dice differs by", np.ptp(scores), at_most=0.002)
-
-
-def dice(one: np.ndarray, other: np.ndarray) -> float:
-    return 2 * (one & other).sum() / max(1, one.sum() + other.sum())
+    """Score the default against ``float32`` by the labels of training images, since it is a choice to be made."""
+    for model, folders in TRAINING_SETS.items():
+        predictors = {precision: Predictor(model, device="cpu", precision=precision) for precision in PRECISIONS}
+        for folder in folders:
+            cases = read_layouts([data / folder / "train"]).cases
+            cases = cases[:: max(1, len(cases) // INT8_IMAGES)][:INT8_IMAGES]
+            truths = [read_image(case.mask).pixels[0].astype(int) for case in cases]
+            seconds, f1, counts = [], [], []
+            for predictor in predictors.values():
+                began = time.process_time()
+                results = [predictor(case.image) for case in cases]
+                seconds.append(time.process_time() - began)
+                pairs = [match_objects(result.labels, true) for result, true in zip(results, truths, strict=True)]
+                f1.append(np.concatenate([side for pair in pairs for side in (pair.found, pair.true)]).mean())
+                counts.append(np.array([result.count for result in results]))
+            show(f"{model} on {len(cases)} images of {folder}, {counts[0].sum()} objects: F1 in float32", f1[0])
+            show("  in int8", f1[1], at_least=f1[0] - 0.01)
+            show("  counts differ by", abs(counts[1] - counts[0]).sum() / counts[0].sum())
+            show("  CPU time, as a share of float32's", seconds[1] / seconds[0])
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from monai_multipath.core.settings import WEIGHTS_FILE, Settings
+from monai_multipath.inference.tracing import save_graph
 
 
 def ship(run: Path, bundle: Path, **changes: object) -> None:
@@ -15,7 +16,9 @@ def ship(run: Path, bundle: Path, **changes: object) -> None:
 
 
 def ship_weights(weights: Mapping[str, torch.Tensor], settings: Settings, bundle: Path) -> None:
-    """Write a model into a bundle. Kernels are stored in half precision to save room."""
+    """Write a model into a bundle, with its ONNX graph. Kernels are stored in half precision to save room."""
     (bundle / WEIGHTS_FILE).parent.mkdir(exist_ok=True)
     torch.save({name: w.half().contiguous() if w.ndim > 1 else w for name, w in weights.items()}, bundle / WEIGHTS_FILE)
     settings.save(bundle)
+    if not save_graph(bundle):
+        raise RuntimeError(f"The network of {bundle} could not be exported, and a shipped model must not need PyTorch.")

@@ -1,4 +1,4 @@
-"""What every engine shares: tiles, padding, mirror images, and the way from logits to maps."""
+"""What both back ends share: tiles, padding, mirror images, and the way from logits to maps."""
 
 import itertools
 import math
@@ -23,7 +23,15 @@ Forward = Callable[[np.ndarray], np.ndarray]
 
 
 def maps_of(logits: np.ndarray, settings: Settings) -> np.ndarray:
-    """Turn one image's logits into class probabilities, then the depth map if the model uses it."""
+    """Turn one image's logits into maps.
+
+    Args:
+        logits: the network's outputs, as (channels, *size).
+        settings: the model's.
+
+    Returns:
+        Class probabilities, background first, then the depth map if the model has one, in ``float32``.
+    """
     maps = np.empty((settings.out_channels, *logits.shape[1:]), np.float32)
     classes, depth = maps[: settings.classes], maps[settings.classes :]
     np.exp(logits[: len(classes)] - logits[: len(classes)].max(axis=0), out=classes)
@@ -63,26 +71,87 @@ class Backend(ABC):
         self.concurrency = concurrency or min(usable_cores(), MOST_IMAGES)
         self._like_crops = settings.takes_one_size or depends_on_tile
         # Finding the scale often sees an image just as the final pass does.
-        self._looks = deque[tuple[np.ndarray, np.ndarray]](maxlen=REMEMBERED_IMAGES * self.concurrency)
+        self._passes = deque[tuple[np.ndarray, np.ndarray]](maxlen=REMEMBERED_IMAGES * self.concurrency)
 
     def maps(self, image: np.ndarray) -> np.ndarray:
-        """Return class probabilities, then the depth map, in half precision."""
+        """Predict an image's maps.
+
+        Args:
+            image: prepared for the model, as (channels, *size).
+
+        Returns:
+            Class probabilities, background first, then the depth map if the model has one, in ``float16``.
+        """
         if not self.flips:
-            for seen, logits in self._looks.copy():
+            for seen, logits in self._passes.copy():
                 if np.array_equal(seen[:, :1], image[:, :1]) and np.array_equal(seen, image):
                     return maps_of(logits, self.settings).astype(np.float16)
         return self._whole(image, self._mean_over_flips, np.float16)
 
     def logits(self, image: np.ndarray) -> np.ndarray:
-        """Return the network's own outputs, without mirror images."""
+        """Predict an image's logits, without mirror images.
+
+        Args:
+            image: prepared for the model, as (channels, *size).
+
+        Returns:
+            The network's outputs at the image's size, in ``float32``.
+        """
         logits = self._whole(image, lambda forward, part: forward(part), np.float32)
         if self.settings.finds_scale and image[0].size <= REMEMBERED_PIXELS:
-            self._looks.append((image.astype(np.float32), logits.copy()))
+            self._passes.append((image.astype(np.float32), logits.copy()))
         return logits
+
+    def features(self, image: np.ndarray) -> np.ndarray:
+        """Compute the input of a ``MultiPathUNet``'s head: its pathways' outputs, joined. It takes a pass of its own.
+
+        Args:
+            image: prepared for the model, as (channels, *size).
+
+        Returns:
+            A ``float32`` array of (features, *size), where each side is the image's divided by the stride of the
+            network's stem and rounded up. That stride is 4 for the shipped cell models and 2 for the colony model.
+
+        Raises:
+            UserError: if the network is of another class.
+        """
+        if self.settings.network.name != "MultiPathUNet":
+            raise UserError(f"The network {self.settings.network.name} gives no features; only a MultiPathUNet does.")
+        result = None
+        for parts in itertools.product(*self._tiles(image.shape[1:])):
+            read, _, write = zip(*parts, strict=True)
+            tile = self._padded(image[:, *read])
+            features = self.run_features(tile)
+            step = tile.shape[-1] // features.shape[-1]
+            if result is None:
+                result = np.empty((len(features), *(math.ceil(side / step) for side in image.shape[1:])), np.float32)
+            cells = [np.arange(math.ceil(part.start / step), math.ceil(part.stop / step)) for part in write]
+            in_tile = [(each * step - part.start) // step for each, part in zip(cells, read, strict=True)]
+            result[:, *np.ix_(*cells)] = features[:, *np.ix_(*in_tile)]
+        assert result is not None
+        return result
 
     @abstractmethod
     def run(self, image: np.ndarray) -> np.ndarray:
-        """Return the logits of one padded tile. Both are ``float32``, without a batch axis."""
+        """Run the network on one tile.
+
+        Args:
+            image: a padded tile in ``float32``, as (channels, *size).
+
+        Returns:
+            Its logits in ``float32``, without a batch axis.
+        """
+
+    @abstractmethod
+    def run_features(self, image: np.ndarray) -> np.ndarray:
+        """Run a ``MultiPathUNet`` on one tile.
+
+        Args:
+            image: as for :meth:`run`.
+
+        Returns:
+            The input of the network's head in ``float32``, without a batch axis.
+        """
 
     def _whole(
         self, image: np.ndarray, outputs: Callable[[Forward, np.ndarray], np.ndarray], dtype: type

@@ -29,7 +29,7 @@ class WindowBlock(nn.Module):
     def __init__(self, spec: HieraBlock) -> None:
         super().__init__()
         self.window, self.shift, self.heads = spec.window, spec.shift, spec.width // HIERA_HEAD_WIDTH
-        self.pools = spec.width != spec.in_width
+        self.width, self.pools = spec.width, spec.width != spec.in_width
         self.scale = HIERA_HEAD_WIDTH**-0.5
         self.attention_norm = nn.LayerNorm(spec.in_width, 1e-6)
         self.query_key_value = nn.Linear(spec.in_width, 3 * spec.width)
@@ -53,29 +53,33 @@ class WindowBlock(nn.Module):
         normed = self.attention_norm(tokens)
         if self.pools:
             tokens = _halved(self.shortcut(normed))
-        tokens = tokens + self.project(self._attended(self.query_key_value(normed)))
+        tokens = tokens + self.project(self._attended(normed))
         return tokens + self.mlp(tokens)
 
-    def _attended(self, packed: torch.Tensor) -> torch.Tensor:
-        rows, columns, window, shift = packed.shape[1], packed.shape[2], self.window, self.shift
+    def _attended(self, normed: torch.Tensor) -> torch.Tensor:
+        # Splitting the weights, not the result, saves copying it.
+        weights, biases = self.query_key_value.weight.split(self.width), self.query_key_value.bias.split(self.width)
+        query, key, value = [F.linear(normed, weights[part], biases[part]) for part in range(3)]
+        rows, columns, window, shift = normed.shape[1], normed.shape[2], self.window, self.shift
         down, across = rows // window, columns // window
-        pads, inside = [0, 0], packed[:, :, :, :1]
+        pads, inside = [0, 0], normed[:, :, :, :1]
         if self.offset_bias is not None:  # The other blocks' windows divide the network's stride.
-            # Two at least: `torch.export` takes an axis of one for a special case.
-            down = max((rows + shift + window - 1) // window, 2)
-            across = max((columns + shift + window - 1) // window, 2)
+            down, across = (rows + shift + window - 1) // window, (columns + shift + window - 1) // window
+            if not torch.jit.is_tracing():  # `torch.export` takes an axis of one for a special case.
+                down, across = max(down, 2), max(across, 2)
             pads = [0, 0, shift, across * window - columns - shift, shift, down * window - rows - shift]
-            packed = F.pad(packed, pads)
-        query, key, value = packed.chunk(3, dim=3)
+            query, key, value = F.pad(query, pads), F.pad(key, pads), F.pad(value, pads)
         side, query = (window // 2, _halved(query)) if self.pools else (window, query)
         # Written out: on a CPU, PyTorch's fused attention takes several times as long to train such small windows.
-        scores = _windows(query, down, across, side, self.heads) @ _windows(key, down, across, window, self.heads).mT
+        scores = _windows(query, down, across, side, self.heads) @ _windows(
+            key, down, across, window, self.heads
+        ).transpose(2, 3)
         scores = scores * self.scale
         if self.offset_bias is not None:
             outside = _windows(F.pad(torch.zeros_like(inside), pads, value=-1e4), down, across, window, 1)
-            scores = scores + self.offset_bias[:, self.offsets] + outside.mT
+            scores = scores + self.offset_bias[:, self.offsets] + outside.transpose(2, 3)
         attended = scores.softmax(3).to(value.dtype) @ _windows(value, down, across, window, self.heads)
-        by_window = attended.view(packed.shape[0], down, across, self.heads, side, side, attended.shape[3])
+        by_window = attended.view(normed.shape[0], down, across, self.heads, side, side, attended.shape[3])
         attended = _laid_out(by_window.permute(0, 1, 4, 2, 5, 3, 6)).view(query.shape)
         return F.pad(attended, [-pad for pad in pads]) if self.offset_bias is not None else attended
 

@@ -15,6 +15,7 @@ from ..core.settings import RECORD_FILE, WEIGHTS_FILE
 from ..handlers.schedule import Clock
 from ..handlers.validation import BestWeights, weights_of
 from ..inference.devices import mixed_type, training_precision
+from ..inference.tracing import save_graph
 from ..networks.registry import copy_network, unwrapped
 from ..utils import ranks
 from ..utils.errors import UserError
@@ -166,6 +167,7 @@ class RunSaver:
         scores = {name: value for name, value in self.best.metrics.items() if abs(value) < float("inf")}
         record = self._record(trainer) | outcome | {"best_epoch": self.best.epoch} | scores
         ranks.on_main(lambda: settings.save(self.folder))
+        ranks.on_main(lambda: save_graph(self.folder))
         if parent := self.options.from_model:
             record |= ranks.on_main(lambda: compare_with_parent(self.folder, parent, self.plan.split, self.options))
         ranks.on_main(lambda: write_json(self.folder / RECORD_FILE, record))

@@ -1,12 +1,9 @@
-"""ONNX Runtime gives PyTorch's answers without importing it, and both engines can be called from several threads."""
+"""ONNX Runtime gives PyTorch's answers without importing it, and both back ends can be called from several threads."""
 
-import inspect
-import io
+import json
 import pickle
-import shutil
 import threading
 import time
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -16,18 +13,19 @@ import pytest
 import torch
 from support import REAL_PLATE, TINY_PATHWAYS, cells, finish, start
 
-from monai_multipath import Predictor, networks
-from monai_multipath.core.installed import CELL_BUNDLE, SAMPLE
+from monai_multipath import Predictor
+from monai_multipath.core.installed import CELL_BUNDLE, SAMPLE, SHIPPED_MODELS
 from monai_multipath.core.options import PredictorOptions
-from monai_multipath.core.settings import Settings
-from monai_multipath.inference import load_model
+from monai_multipath.core.settings import SETTINGS_FILE, WEIGHTS_FILE, Settings
+from monai_multipath.inference import load_model, onnx_backend
 from monai_multipath.inference.backends import load_models, make_backend
 from monai_multipath.inference.batching import Batcher
-from monai_multipath.inference.model import make_network
+from monai_multipath.inference.graph import GRAPH_FILE, StoredTensor
+from monai_multipath.inference.model import StoredModel, make_network
 from monai_multipath.inference.onnx_backend import OnnxBackend
 from monai_multipath.inference.torch_backend import TorchBackend, activate
-from monai_multipath.inference.unet_graph import DEFAULTS
-from monai_multipath.inference.weights import read_weights
+from monai_multipath.inference.tracing import save_graph
+from monai_multipath.networks.padding import AnySizeNetwork
 from monai_multipath.utils import machine
 from monai_multipath.utils.errors import UserError
 
@@ -50,12 +48,18 @@ def stored(folder, name="MultiPathUNet", dims=2, fields=None, **args):
     settings.save(folder)
     (folder / "models").mkdir()
     torch.save(state, folder / "models/model.pt")
+    save_graph(folder)
     return folder
 
 
 def backend_of(folder, **options):
     [model] = load_models(folder, trust=False)
     return make_backend(model, model.settings, PredictorOptions(**{"device": "cpu"} | options))
+
+
+def logits_in_pytorch(folder, image):
+    with torch.no_grad():
+        return load_model(folder).network(torch.from_numpy(image)[None])[0]
 
 
 def noise(*shape, seed=0):
@@ -75,13 +79,17 @@ def noise(*shape, seed=0):
         {"pathways": [[8, [4]], [2, [4, 4, 4]], [8, [6]]], "norm": "instance"},
         {"dims": 3, "pathways": [[[4, 4, 1], [4]], [[2, 2, 1], [4, 8]]], "norm": "batch", "stem_stride": 2},
         {"dims": 3, "pathways": TINY_PATHWAYS},
+        TINY | {"act": "gelu", "norm": ["batch", {"eps": 0.1}]},
         {"name": "PlainUNet", "features": [4, 8]},
+        {"name": "UNet", "channels": [4, 8], "strides": [2]},
+        {"name": "SegResNet", "dims": 3, "blocks_down": [1, 1], "blocks_up": [1]},
     ],
 )
 def test_the_graph_is_the_network(tmp_path, network):
-    backend, model = backend_of(stored(tmp_path, **network), tile=256), load_model(tmp_path)
+    backend, model = backend_of(stored(tmp_path, **network), tile=256, precision="float32"), load_model(tmp_path)
     assert isinstance(backend, OnnxBackend)
-    for size in ((37, 50, 9), (1, 2, 3)):
+    pads_itself = isinstance(model.network, AnySizeNetwork)
+    for size in ((37, 150, 9), (1, 2, 3)) if pads_itself else [(80, 32, 32)]:
         image = noise(2, *size[: model.settings.spatial_dims])
         with torch.no_grad():
             logits = model.network(torch.from_numpy(image)[None])
@@ -91,15 +99,9 @@ def test_the_graph_is_the_network(tmp_path, network):
         np.testing.assert_allclose(backend.maps(image), activate(logits, model.settings)[0], **close)
 
 
-@pytest.mark.parametrize("name", DEFAULTS)
-def test_the_graph_knows_every_argument_and_default(name):
-    parameters = inspect.signature(getattr(networks, name)).parameters
-    assert DEFAULTS[name] == {argument: parameter.default for argument, parameter in parameters.items()}
-
-
 @pytest.mark.parametrize("options", [{}, {"flips": True}, {"tile": 64}])
 @pytest.mark.parametrize("norm", ["batch", "instance"])
-def test_both_engines_tile_and_flip_alike(tmp_path, norm, options):
+def test_both_back_ends_tile_and_flip_alike(tmp_path, norm, options):
     ours, model = backend_of(stored(tmp_path, pathways=TINY_PATHWAYS, norm=norm), **options), load_model(tmp_path)
     theirs, image = TorchBackend(model.network, model.settings, CPU, "float32", **options), noise(2, 70, 90)
     np.testing.assert_allclose(ours.maps(image), theirs.maps(image), atol=1e-3)
@@ -109,7 +111,7 @@ def test_both_engines_tile_and_flip_alike(tmp_path, norm, options):
 
 @pytest.mark.parametrize(("name", "image"), [("nuclei", SAMPLE / "images/K12_s6.tif"), ("colonies", REAL_PLATE)])
 def test_shipped_models_count_as_in_pytorch(name, image):
-    ours, theirs = Predictor(name, device="cpu"), Predictor(load_model(name), device="cpu", precision="float32")
+    ours, theirs = (Predictor(model, device="cpu", precision="float32") for model in (name, load_model(name)))
     one, other = ours(image), theirs(image)
     assert one.count == other.count > 0 and np.mean((one.labels > 0) != (other.labels > 0)) < 1e-4
     assert ours.models[0].weights_sha256 == theirs.models[0].weights_sha256
@@ -123,9 +125,10 @@ def test_a_predictor_can_be_sent_to_another_process(tmp_path, precision):
     assert np.array_equal(predictor.maps(prepared), pickle.loads(pickle.dumps(predictor)).maps(prepared))
 
 
-def test_pytorch_gives_the_same_maps_by_default_where_the_cpu_has_bfloat16(monkeypatch):
+def test_pytorch_predicts_in_float32_by_default_where_the_cpu_has_bfloat16(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
-    onnx_runtime, pytorch = (Predictor(model, device="cpu") for model in ("cells", load_model("cells")))
+    onnx_runtime = Predictor("cells", device="cpu", precision="float32")
+    pytorch = Predictor(load_model("cells"), device="cpu")
     prepared = onnx_runtime.prepare(cells()[0])
     assert isinstance(pytorch._backends[0], TorchBackend)
     np.testing.assert_allclose(pytorch.maps(prepared), onnx_runtime.maps(prepared), atol=1e-3)
@@ -138,27 +141,140 @@ def test_a_network_that_was_changed_is_the_one_that_runs(tmp_path):
     assert Predictor(predictor.models, device="cpu").maps(prepared)[1].min() == 1 > predictor.maps(prepared)[1].max()
 
 
-def test_the_graph_is_plain_onnx_that_holds_its_own_weights():
-    model = onnx.load_from_string(load_models("nuclei", trust=False)[0].graph.onnx)
-    onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    assert model.graph.initializer and all(each.raw_data and not each.external_data for each in model.graph.initializer)
-
-
 @pytest.mark.parametrize(
     ("network", "options"),
     [
         (TINY, {"precision": "bfloat16"}),
-        (TINY | {"attention": True}, {}),
-        (TINY | {"act": "gelu"}, {}),
-        (TINY | {"norm": ["batch", {"eps": 0.1}]}, {}),
         (TINY | {"fields": {"inferer": {"name": "SimpleInferer"}}}, {}),
-        ({"name": "UNet", "channels": [4, 8], "strides": [2]}, {}),
+        ({"name": "BasicUNet", "features": [4] * 6}, {}),  # It branches on sizes.
+        (TINY | {"attention": True}, {}),  # The exporter freezes its sizes.
     ],
 )
-def test_pytorch_runs_what_the_graph_would_get_wrong(tmp_path, network, options):
+def test_pytorch_runs_what_a_graph_would_get_wrong(tmp_path, network, options):
     backend = backend_of(stored(tmp_path, **network), **options)
     assert isinstance(backend, TorchBackend) and backend.precision == options.get("precision", "float32")
     assert backend.maps(noise(2, 20, 30)).shape == (3, 20, 30)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [lambda self, x: x.digamma(), lambda self, x: x + torch.rand_like(x)],
+    ids=["unsupported", "different"],
+)
+def test_a_failed_export_is_silent_and_leaves_no_graph(tmp_path, monkeypatch, capfd, forward):
+    monkeypatch.setattr(torch.nn.LeakyReLU, "forward", forward)
+    assert not (stored(tmp_path, **TINY) / GRAPH_FILE).exists() and capfd.readouterr() == ("", "")
+    assert isinstance(backend_of(tmp_path), TorchBackend)
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def new_weights(folder):
+    state = torch.load(folder / WEIGHTS_FILE)
+    torch.save(dict(reversed((state | {"head.bias": state["head.bias"] + 1}).items())), folder / WEIGHTS_FILE)
+
+
+@pytest.mark.parametrize(
+    ("edit", "kind"),
+    [
+        (new_weights, TorchBackend),
+        (lambda run: edit_json(run / SETTINGS_FILE, lambda s: s["network"]["args"].update(act="relu")), TorchBackend),
+        (lambda run: edit_json(run / GRAPH_FILE, lambda graph: graph["tensors"]["w0"].update(offset=0)), TorchBackend),
+        (lambda run: (run / GRAPH_FILE).write_text("{"), TorchBackend),
+        (lambda run: (run / GRAPH_FILE).unlink(), TorchBackend),
+        (lambda run: edit_json(run / SETTINGS_FILE, lambda s: s["thresholds"].update(min_size=9)), OnnxBackend),
+    ],
+    ids=["weights", "network", "graph", "damaged", "missing", "thresholds"],
+)
+def test_an_edited_model_never_runs_a_stale_graph(tmp_path, edit, kind):
+    edit(stored(tmp_path, **TINY))
+    backend, image = backend_of(tmp_path), noise(2, 20, 30)
+    assert isinstance(backend, kind)
+    np.testing.assert_allclose(backend.logits(image), logits_in_pytorch(tmp_path, image), atol=1e-4)
+
+
+def replace_graph(folder, **changes):
+    """Store another graph with a valid fingerprint, as the folder's author could."""
+    [model] = load_models(folder, trust=False)
+    graph = model.graph.model_copy(update=changes).tied_to(model.settings, model.weights_sha256)
+    (folder / GRAPH_FILE).write_text(graph.model_dump_json())
+
+
+@pytest.mark.parametrize("place", ["initialiser", "constant"])
+def test_a_graph_that_names_a_file_never_reaches_onnx_runtime(tmp_path, monkeypatch, place):
+    folder = stored(tmp_path / "run", **TINY)
+    np.float32([7, 8, 9]).tofile(tmp_path / "other.bin")
+    tensor = onnx.numpy_helper.from_array(np.zeros(3, np.float32), "other")
+    onnx.external_data_helper.set_external_data(tensor, "other.bin")
+    tensor.ClearField("raw_data")
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[3] image) => (float[3] logits) {logits = Add(image, other)}'
+    )
+    if place == "initialiser":
+        model.graph.initializer.append(tensor)
+    else:
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["other"], value=tensor))
+    replace_graph(folder, onnx={"float32": model.SerializeToString()}, tensors={})
+    opened = []
+    monkeypatch.setattr(onnx_backend, "open_session", lambda *arguments: opened.append(arguments))
+    assert isinstance(backend_of(folder), TorchBackend) and not opened
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"onnx": {"float32": b"not ONNX"}}, {"tensors": {"w0": StoredTensor(offset=0, dtype="float32", shape=(10**9,))}}],
+)
+def test_pytorch_takes_over_from_a_graph_that_does_not_load(tmp_path, changes):
+    replace_graph(stored(tmp_path, **TINY), **changes)
+    assert isinstance(backend_of(tmp_path), TorchBackend)
+
+
+@pytest.mark.parametrize("name", SHIPPED_MODELS)
+def test_a_shipped_model_has_a_graph_that_does_not_repeat_its_weights(name):
+    [model] = load_models(name, trust=False)
+    assert isinstance(model, StoredModel) and isinstance(backend_of(name), OnnxBackend)
+    assert (SHIPPED_MODELS[name] / GRAPH_FILE).stat().st_size < len(model.weights) / 30
+
+
+def test_int8_is_the_default_for_the_pretrained_pathway_and_does_not_depend_on_threads(monkeypatch):
+    exact = Predictor("nuclei", device="cpu", precision="float32", diameter=24)
+    image, results = exact.prepare(SAMPLE / "images/K12_s6.tif").image[:, :200, :280], []
+    for threads in (1, 3):
+        monkeypatch.setattr(onnx_backend, "usable_cores", lambda threads=threads: threads)
+        results.append(backend_of("nuclei").maps(image))
+    assert np.array_equal(*results)
+    assert 1e-5 < np.abs(results[0] - backend_of("nuclei", precision="float32").maps(image)).mean(dtype=float) < 3e-3
+
+
+def test_int8_weights_cannot_overflow_a_processor_without_vnni():
+    [model] = load_models("nuclei", trust=False)
+    graph = onnx.load_from_string(model.graph.onnx["int8"])
+    names = [node.input[1] for node in graph.graph.node if node.op_type == "DynamicQuantizeMatMul"]
+    graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    session = onnx_backend.open_session(graph.SerializeToString(), model.graph.initialisers(model.weights))
+    largest = max(np.abs(weight.astype(int)).max() for weight in session.run(names, {"image": noise(1, 3, 64, 64)}))
+    assert 0 < 2 * 255 * largest < 2**15
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("stem", [1, 2])
+def test_features_are_the_input_of_the_head_whatever_the_tiles(tmp_path, stem, precision):
+    folder, image, seen = stored(tmp_path, **TINY, stem_stride=stem), noise(2, 21, 601), []
+    network = load_model(folder).network
+    network.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0].detach().numpy()))
+    network(torch.from_numpy(image)[None])
+    features = backend_of(folder, tile=256, precision=precision).features(image)
+    rows, columns = (21, 601) if stem == 1 else (11, 301)
+    np.testing.assert_allclose(features, seen[0][:, :rows, :columns], atol=1e-4 if precision == "float32" else 0.05)
+
+
+def test_only_the_multipath_unet_has_features(tmp_path):
+    with pytest.raises(UserError, match="gives no features"):
+        backend_of(stored(tmp_path, "PlainUNet", features=[4, 8])).features(noise(2, 20, 30))
 
 
 @pytest.mark.parametrize("device", ["cuda:99", "abacus"])
@@ -214,11 +330,11 @@ def test_concurrency_follows_the_usable_cores(monkeypatch):
         assert (machine.usable_cores(), backend_of(CELL_BUNDLE).concurrency) == (cores, images)
 
 
-@pytest.mark.parametrize("engine", ["onnx", "torch", "torch in batches"])
-def test_threads_get_what_they_would_get_alone(tmp_path, engine):
+@pytest.mark.parametrize("kind", ["onnx", "torch", "torch in batches"])
+def test_threads_get_what_they_would_get_alone(tmp_path, kind):
     backend, model = backend_of(stored(tmp_path, pathways=TINY_PATHWAYS)), load_model(tmp_path)
-    if engine != "onnx":
-        backend = TorchBackend(model.network, model.settings, CPU, batch_pixels=4096 * ("batches" in engine))
+    if kind != "onnx":
+        backend = TorchBackend(model.network, model.settings, CPU, batch_pixels=4096 * ("batches" in kind))
     images = [noise(2, 20 + seed % 3 * 30, 30, seed=seed) for seed in range(24)]
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(backend.logits, images))
@@ -250,49 +366,3 @@ def test_tiles_that_wait_form_one_batch_and_a_failure_is_only_its_own(fails):
     assert sum(bool(result.exception()) for result in results) == fails
     assert all(each.exception() or np.array_equal(each.result(), 2 * t) for each, t in zip(results, tiles, strict=True))
     assert fails or sorted(batches) == [(1, 1), (4, 1), (4, 3)]
-
-
-def saved(state, **options):
-    torch.save(state, file := io.BytesIO(), **options)
-    return file.getvalue()
-
-
-def repacked(content, compression=zipfile.ZIP_STORED, **changes):
-    source, file = zipfile.ZipFile(io.BytesIO(content)), io.BytesIO()
-    with zipfile.ZipFile(file, "w", compression) as target:
-        for name in source.namelist():
-            target.writestr(name, changes.get(name.partition("/")[2]) or source.read(name))
-    return file.getvalue()
-
-
-def test_weights_are_read_in_any_layout():
-    values = torch.rand(4, 3, 2, 2)
-    state = {"last": values.to(memory_format=torch.channels_last), "half": values.half(), "part": values[1:, 1]}
-    state |= {"count": torch.tensor(7), "double": values.double()}
-    read = read_weights(saved(state))
-    assert read.keys() == state.keys() and all(np.array_equal(read[name], state[name]) for name in state)
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (saved({"a": torch.zeros(1).expand(10**6, 10**6)}), "larger than what is stored"),
-        (repacked(saved({"a": torch.zeros(9)}), **{"data/0": b"1234"}), "larger than what is stored"),
-        (repacked(saved({"a": torch.zeros(9)}), zipfile.ZIP_DEFLATED), "unpacks"),
-        (repacked(saved({}), **{"data.pkl": pickle.dumps(print, 2)}), "not part of a plain tensor"),
-        (repacked(saved({}), **{"data.pkl": b"\x80\x02}r\xff\xff\xff\x00."}), "LONG_BINPUT"),
-        (saved({"a": torch.zeros(9)})[:-30], "not a zip"),
-    ],
-    ids=["expanded", "short", "compressed", "code", "index", "cut"],
-)
-def test_weights_that_are_not_plain_are_not_read(content, cause):
-    with pytest.raises(ValueError, match=cause):
-        read_weights(content)
-
-
-def test_weights_that_only_pytorch_reads_still_load(tmp_path):
-    path = stored(tmp_path / "run", **TINY) / "models/model.pt"
-    older = shutil.copytree(tmp_path / "run", tmp_path / "older")
-    (older / "models/model.pt").write_bytes(saved(torch.load(path), _use_new_zipfile_serialization=False))
-    one, other = (backend_of(folder, precision="float32").maps(noise(2, 9, 9)) for folder in (tmp_path / "run", older))
-    np.testing.assert_allclose(one, other, atol=1e-3)
