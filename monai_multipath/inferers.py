@@ -16,15 +16,21 @@ LEAST_PROBABILITY = 1e-7
 
 
 def to_logits(maps: np.ndarray, classes: int) -> torch.Tensor:
-    """Return the logits that would give these class probabilities and this depth map."""
+    """Turn maps back into logits.
+
+    Args:
+        maps: class probabilities, then any depth map, as (channels, *size).
+        classes: the number of classes, background included.
+
+    Returns:
+        ``float32`` logits that give those maps.
+    """
     planes = torch.from_numpy(maps).float().clamp(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     return torch.cat([planes[:classes].log(), planes[classes:].logit()])
 
 
 class AutocastInferer(Inferer):
     """Runs the network in mixed precision, on a CPU too, where MONAI's ``amp`` does nothing.
-
-    It returns ``float32`` logits or, under deep supervision, a list of them with the final ones first.
 
     Args:
         device: where the network is.
@@ -40,6 +46,17 @@ class AutocastInferer(Inferer):
         return mixed_type(self.device, self.precision) == torch.float16
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> Any:
+        """Run the network on a batch.
+
+        Args:
+            inputs: as (batch, channels, *size). They are moved to the device.
+            network: the network, or its wrapper for several processes.
+            args: go to the network.
+            kwargs: go to the network.
+
+        Returns:
+            ``float32`` logits or, under deep supervision, a list of them with the final ones first.
+        """
         inputs = inputs.to(self.device, torch.float32)
         with autocast(self.device, training_precision(self.device, self.precision, inputs.ndim - 2)):
             outputs = network(inputs, *args, **kwargs)
@@ -65,6 +82,17 @@ class TiledInferer(Inferer):
         self._weights = torch.zeros(0)
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """Run the network on each image of a batch.
+
+        Args:
+            inputs: prepared images, as (batch, channels, *size).
+            network: is left as it is; a copy does the work.
+            args: are not used.
+            kwargs: are not used.
+
+        Returns:
+            ``float32`` logits at the images' size. With ``flips`` they are the logits of the mean maps.
+        """
         backend = self._backend_for(unwrapped(network), inputs.device)
         logits = [
             to_logits(backend.maps(image), self.settings.classes)

@@ -12,7 +12,7 @@ from ..networks import MultiPathUNet
 
 
 class _RegionScore(nn.Module):
-    """Grad-CAM explains one number: here a class's lead over the background, summed where it leads."""
+    """The one number that Grad-CAM explains: a class's logit less the background's, summed where it is positive."""
 
     def __init__(self, network: MultiPathUNet, class_index: int) -> None:
         super().__init__()
@@ -26,13 +26,16 @@ class _RegionScore(nn.Module):
 def pathway_maps(
     network: MultiPathUNet, image: torch.Tensor, class_index: int = 1, at: Literal["output", "middle"] = "output"
 ) -> torch.Tensor:
-    """Return a Grad-CAM map for each pathway, as (batch, pathways, *size), on one shared scale that peaks at 1.
+    """Compute a Grad-CAM map for each pathway.
 
     Args:
         network: is left as it is.
         image: a batch, prepared as the network expects.
         class_index: the class to explain.
         at: each decoder's output, or each encoder's middle block, just before the pathways meet.
+
+    Returns:
+        The maps, as (batch, pathways, *size). An image's pathways share one scale, which peaks at 1.
     """
     scorer = _RegionScore(copy.deepcopy(network), class_index).eval()
     # Padded here, so that the maps of inner layers line up with the image.

@@ -10,14 +10,14 @@ LARGEST_BATCH = 16
 
 
 class Batcher:
-    """Runs one batch at a time. The tiles that arrive meanwhile form the next ones, so no caller waits for company.
+    """Runs one batch at a time. Tiles that arrive meanwhile form the next ones, so none waits for a batch to fill.
 
     The size of a batch follows from its tiles' shape alone, and empty places are filled with zeros. A GPU's kernels are
     chosen by that size and round differently, so a result would otherwise depend on the tiles that came with it.
 
     Args:
         run: takes a batch and returns one.
-        pixels: how many a batch of several tiles may hold.
+        pixels: the most pixels in a batch of several tiles.
     """
 
     def __init__(self, run: Callable[[np.ndarray], np.ndarray], pixels: int) -> None:
@@ -27,6 +27,14 @@ class Batcher:
         self._changed = threading.Condition()
 
     def __call__(self, tile: np.ndarray) -> np.ndarray:
+        """Run a tile, together with any of the same shape that are waiting.
+
+        Args:
+            tile: as (channels, *size).
+
+        Returns:
+            Its part of the batch's result.
+        """
         own, size = Future[np.ndarray](), max(1, min(LARGEST_BATCH, self.pixels // tile[0].size))
         with self._changed:
             self.waiting[own] = tile

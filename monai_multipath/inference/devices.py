@@ -1,4 +1,4 @@
-"""PyTorch's device, number format and layout, chosen so that the default path is the fast one."""
+"""Choosing PyTorch's device, number format and memory format."""
 
 import torch
 
@@ -8,9 +8,16 @@ from ..utils.errors import UserError
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """Return the named device, or else a CUDA device if there is one, or else the CPU.
+    """Choose the device to compute on. Apple's MPS is used only if it is named.
 
-    Apple's MPS is used only if named.
+    Args:
+        name: such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        The named device, or else this process's CUDA device if there is one, or else the CPU.
+
+    Raises:
+        UserError: if the named device is not available.
     """
     if name is None:
         return torch.device(f"cuda:{ranks.local_rank()}" if torch.cuda.is_available() else "cpu")
@@ -21,7 +28,15 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def mixed_type(device: torch.device, precision: Precision = "auto") -> torch.dtype | None:
-    """Choose the type for autocast, or none. ``auto`` takes bfloat16 only where the hardware computes in it."""
+    """Choose the type for autocast.
+
+    Args:
+        device: where the network runs.
+        precision: ``auto`` takes ``bfloat16`` where the hardware computes in it, and ``float16`` on other CUDA devices.
+
+    Returns:
+        The type, or ``None`` for plain ``float32``.
+    """
     if precision != "auto":
         return torch.bfloat16 if precision == "bfloat16" else None
     if device.type == "cuda":
@@ -31,7 +46,19 @@ def mixed_type(device: torch.device, precision: Precision = "auto") -> torch.dty
 
 
 def training_precision(device: torch.device, precision: Precision, spatial_dims: int) -> Precision:
-    """Keep 3D training on a CPU out of bfloat16, where PyTorch gives small feature maps' kernels wrong gradients."""
+    """Keep 3D training on a CPU out of bfloat16, where PyTorch gives small feature maps' kernels wrong gradients.
+
+    Args:
+        device: where the network is trained.
+        precision: the one asked for.
+        spatial_dims: 2 or 3.
+
+    Returns:
+        The precision to train in.
+
+    Raises:
+        UserError: if ``bfloat16`` is asked for in that case.
+    """
     if device.type != "cpu" or spatial_dims == 2:
         return precision
     if precision == "bfloat16":
@@ -40,18 +67,42 @@ def training_precision(device: torch.device, precision: Precision, spatial_dims:
 
 
 def memory_format(device: torch.device, spatial_dims: int) -> torch.memory_format:
-    """Return channels-last where it is fast. Apple's MPS has given wrong results in that layout."""
+    """Choose the memory format of weights and images.
+
+    Args:
+        device: where the network runs.
+        spatial_dims: 2 or 3.
+
+    Returns:
+        Channels-last on a CPU and on CUDA, where it is faster. Apple's MPS has given wrong results in that format.
+    """
     if device.type not in ("cpu", "cuda"):
         return torch.contiguous_format
     return torch.channels_last if spatial_dims == 2 else torch.channels_last_3d
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Copy a tensor to a device. Only CUDA is not waited for, since Apple's MPS may read memory that was freed."""
+    """Copy a tensor to a device. Only the copy to CUDA is asynchronous, since Apple's MPS may read freed memory.
+
+    Args:
+        tensor: what is copied.
+        device: where it goes.
+
+    Returns:
+        The tensor on that device.
+    """
     return tensor.to(device, non_blocking=device.type in ("cuda", "meta"))  # Meta stands in for CUDA without a GPU.
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
-    """Enter mixed precision, on a CPU too, where MONAI's ``amp`` does nothing."""
+    """Set up mixed precision, on a CPU too, where MONAI's ``amp`` does nothing.
+
+    Args:
+        device: where the network runs.
+        precision: as for :func:`mixed_type`.
+
+    Returns:
+        The context to run the network in.
+    """
     dtype = mixed_type(device, precision)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)

@@ -1,4 +1,4 @@
-"""Exporting a model's network, with free batch and image size."""
+"""Exporting a model's network for other programs, as one file that takes any batch and image size."""
 
 import logging
 import warnings
@@ -32,7 +32,18 @@ class _FinalLogits(torch.nn.Module):
 
 
 def export_network(model: Model, path: Path) -> float:
-    """Write ``path`` only if it agrees with PyTorch at every trial size. Returns the largest difference."""
+    """Export a model's network. The file is kept only if it agrees with PyTorch at each of ``TRIAL_SHAPES``.
+
+    Args:
+        model: the loaded model. Its settings are stored in the file too.
+        path: a new file whose name ends in ``.onnx``, or in ``.pt2`` for a ``torch.export`` program.
+
+    Returns:
+        The largest difference between the export's logits and PyTorch's.
+
+    Raises:
+        UserError: if the path is unsuitable, the network takes one size only, or the export does not agree.
+    """
     if path.suffix not in (".onnx", ".pt2"):
         raise UserError(f"The name {path} must end in .onnx, or in .pt2 for a torch.export program.")
     if path.exists():

@@ -127,7 +127,8 @@ class Backend(ABC):
                 result = np.empty((len(features), *(math.ceil(side / step) for side in image.shape[1:])), np.float32)
             cells = [np.arange(math.ceil(part.start / step), math.ceil(part.stop / step)) for part in write]
             in_tile = [(each * step - part.start) // step for each, part in zip(cells, read, strict=True)]
-            result[:, *np.ix_(*cells)] = features[:, *np.ix_(*in_tile)]
+            every = np.arange(len(features))
+            result[np.ix_(every, *cells)] = features[np.ix_(every, *in_tile)]
         assert result is not None
         return result
 

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -103,10 +104,11 @@ def _take_out_weights(
     graph: onnx.GraphProto, stored: Mapping[str, torch.Tensor], content: bytes
 ) -> dict[str, StoredTensor]:
     """Empty the initialisers whose values are in the weights file, and say where they lie in its ``content``."""
-    initialisers, tensors, offset = {each.name: each for each in graph.initializer}, {}, 0
+    initialisers, tensors, offset = {each.name: each for each in graph.initializer}, dict[str, StoredTensor](), 0
     for name, tensor in stored.items():
         if name in initialisers and tensor.is_floating_point():
-            values, source = tensor.numpy(), f"w{len(tensors)}"
+            values: Any = tensor.numpy()
+            source = f"w{len(tensors)}"
             offset = content.index(values.tobytes(), offset)  # `torch.save` keeps the state dict's order.
             tensors[source] = StoredTensor(offset=offset, dtype=values.dtype.name, shape=values.shape)
             kind = helper.np_dtype_to_tensor_dtype(values.dtype)

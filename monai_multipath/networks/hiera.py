@@ -22,6 +22,9 @@ class WindowBlock(nn.Module):
 
     SAM 2.1's deeper blocks know a token's place in an image of fixed size, and some attend to all of it. Here their
     windows are shifted in turn and have a bias for each offset, so that any size works in proportional time and memory.
+
+    Args:
+        spec: the block's widths and windows.
     """
 
     offsets: torch.Tensor
@@ -49,7 +52,14 @@ class WindowBlock(nn.Module):
         self.register_buffer("offsets", torch.from_numpy(spec.offsets()), persistent=False)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        """Take and return (batch, rows, columns, channels)."""
+        """Apply attention and the perceptron.
+
+        Args:
+            tokens: as (batch, rows, columns, channels).
+
+        Returns:
+            The new tokens, with the same order of axes.
+        """
         normed = self.attention_norm(tokens)
         if self.pools:
             tokens = _halved(self.shortcut(normed))
@@ -127,6 +137,15 @@ class HieraEncoder(nn.Module):
         self.mean, self.spread = SAM2_MEAN, SAM2_SPREAD
 
     def forward(self, x: torch.Tensor, skips: list[torch.Tensor]) -> torch.Tensor:
+        """Encode a batch of images.
+
+        Args:
+            x: as (batch, channels, rows, columns), with values of about 0 to 1.
+            skips: the features at strides 4 and 8 are appended to it.
+
+        Returns:
+            The middle block's features, at stride 16.
+        """
         tokens, side = self.patches((x - self.mean) / self.spread).permute(0, 2, 3, 1), self.place_in_window.shape[0]
         places = self.place_in_window.to(tokens.dtype).repeat(tokens.shape[1] // side, tokens.shape[2] // side, 1)
         tokens = tokens + places
@@ -139,7 +158,11 @@ class HieraEncoder(nn.Module):
         return self.middle(skips.pop())
 
     def load_sam2(self, weights: Mapping[str, torch.Tensor]) -> None:
-        """Take this encoder's part of SAM 2.1's state dict. With other channels than three, it sees their mean."""
+        """Take this encoder's part of SAM 2.1's weights. With other channels than three, it sees their mean.
+
+        Args:
+            weights: the state dict of ``facebook/sam2.1-hiera-tiny``.
+        """
         given = {name.removeprefix("vision_encoder.backbone."): values for name, values in weights.items()}
         kernel, channels = given["patch_embed.projection.weight"], self.patches.in_channels
         own = {
@@ -154,7 +177,11 @@ class HieraEncoder(nn.Module):
 
 
 def fetch_sam2() -> dict[str, torch.Tensor]:
-    """Return SAM 2.1's state dict, from the Hugging Face Hub or from that library's cache."""
+    """Fetch SAM 2.1's weights from the Hugging Face Hub, or from that library's cache.
+
+    Returns:
+        The state dict.
+    """
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
@@ -162,7 +189,14 @@ def fetch_sam2() -> dict[str, torch.Tensor]:
 
 
 def pretrained_parameters(network: nn.Module) -> dict[str, nn.Parameter]:
-    """Name the parameters of a network that come from SAM 2.1. They want a far lower learning rate than new layers."""
+    """Find the parameters that come from SAM 2.1. They want a far lower learning rate than new layers.
+
+    Args:
+        network: any network. One without a Hiera pathway has none.
+
+    Returns:
+        The parameters, by their names in ``network``.
+    """
     return {
         name: parameter
         for prefix, encoder in network.named_modules()

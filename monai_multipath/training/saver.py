@@ -35,15 +35,16 @@ class RunSaver:
     """Keep a run in its folder: a checkpoint after every epoch, and at the end a bundle with tuned thresholds.
 
     The checkpoint holds the state of the trainer's network, its optimiser, and every handler or scheduler that has a
-    ``state_dict``. It is written first and atomically, and the other weight files follow from it.
+    ``state_dict``. It is written first and atomically, and the other weight files follow from it. The ONNX graph is
+    exported at the end, so a run that was interrupted predicts with PyTorch until it is finished.
 
     Args:
-        plan: the run's.
+        plan: what :func:`plan_training` chose, with the output folder and the model's settings.
         options: are stored, so that the run can be resumed without them.
         config: is saved as the run's ``train.json``.
-        bundle_root: lends the run its other configs and its scripts.
-        clock: the run's.
-        best: keeps the best weights, and knows the evaluator.
+        bundle_root: the bundle from which the run's other configs and its scripts are copied.
+        clock: the handler that counts the run's steps and time.
+        best: the handler that keeps the best weights, and holds the evaluator.
     """
 
     def __init__(
@@ -62,10 +63,25 @@ class RunSaver:
         self._saved_best: Any = None
 
     def attach(self, engine: Engine) -> None:
-        """Do nothing: :meth:`around` attaches the saver for a run, and so after every other handler."""
+        """Do nothing: :meth:`around` attaches the saver for a run, and so after every other handler.
+
+        Args:
+            engine: the trainer.
+        """
 
     @contextmanager
     def around(self, trainer: Any) -> Iterator[None]:
+        """Lock the run's folder, resume from its checkpoint if there is one, and finish the bundle afterwards.
+
+        Args:
+            trainer: the engine, which enters this context for the length of its ``run``.
+
+        Yields:
+            Once, while the trainer runs.
+
+        Raises:
+            UserError: if the folder holds another run, the checkpoint does not fit, or the weights are not finite.
+        """
         reuse_freed_memory()
         if not self._has_run:
             ranks.on_main(lambda: check_output_folder(self.folder, self.options.resume))
