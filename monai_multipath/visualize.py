@@ -42,23 +42,53 @@ PALETTE = _palette()
 
 
 def css_colour(index: int) -> str:
-    """Spell a colour of the palette as pages do."""
+    """Spell a colour of the palette as pages do.
+
+    Args:
+        index: its place in ``PALETTE``.
+
+    Returns:
+        A code such as ``#00ffaa``.
+    """
     return f"#{PALETTE[index].tobytes().hex()}"
 
 
 def class_colours(classes: np.ndarray | Sequence[int], pale: bool = False) -> np.ndarray:
-    """Return the palette index of each class, counted from 1. Pale shades are for a truth beside a result."""
+    """Choose the classes' colours.
+
+    Args:
+        classes: counted from 1.
+        pale: use the pale shades, which are for a ground truth beside a prediction.
+
+    Returns:
+        The palette index of each.
+    """
     return FIRST_CLASS + (np.asarray(classes, int) - 1) % CLASS_COLOURS + pale * CLASS_COLOURS
 
 
 def group_outlines(names: Sequence[str]) -> dict[str, int]:
-    """Give each colour group a palette index: a bright likeness of its name, or one that is left over."""
+    """Choose an outline for each colour group: a bright likeness of its name, or a colour that is left over.
+
+    Args:
+        names: the groups' names.
+
+    Returns:
+        Palette indices by name.
+    """
     spare = iter(range(FIRST_CLASS + 7, FIRST_CLASS + CLASS_COLOURS))
     return {name: LIKENESSES.get(name) or next(spare, GOOD) for name in names}
 
 
 def class_titles(class_values: Sequence[int], class_names: Mapping[int, str]) -> list[str]:
-    """Name each class: by its name where that is known and its own, and otherwise by its value in the masks."""
+    """Name each class.
+
+    Args:
+        class_values: each class's value in the masks.
+        class_names: the known names, by value.
+
+    Returns:
+        Its name where that is known and its own, and otherwise a title with its value.
+    """
     names = [class_names.get(value) or "class" for value in class_values]
     return [
         name if name != "class" and names.count(name) == 1 else f"{name} {value_name(value)}"
@@ -67,13 +97,30 @@ def class_titles(class_values: Sequence[int], class_names: Mapping[int, str]) ->
 
 
 def class_legend(class_values: Sequence[int], class_names: Mapping[int, str], pale: bool = False) -> dict[int, str]:
-    """Make a page's legend for :func:`class_colours`."""
+    """Make a page's legend for :func:`class_colours`.
+
+    Args:
+        class_values: each class's value in the masks.
+        class_names: the known names, by value.
+        pale: use the pale shades, which are for a ground truth beside a prediction.
+
+    Returns:
+        The classes' titles by palette index.
+    """
     colours = class_colours(range(1, len(class_values) + 1), pale)
     return dict(zip(colours.tolist(), class_titles(class_values, class_names), strict=True))
 
 
 def flat(array: np.ndarray, picture: Picture) -> np.ndarray:
-    """Lay a volume out as a sheet of slices across its coarsest or shortest axis. A 2D image stays as it is."""
+    """Lay a volume out as a sheet of slices across its coarsest or shortest axis.
+
+    Args:
+        array: the picture's pixels or labels.
+        picture: the image as it was read.
+
+    Returns:
+        The sheet, or the array itself for a 2D image.
+    """
     if len(picture.shape) == 2:
         return array
     axis = max(range(3), key=lambda a: (round(picture.spacing[a], 3), -picture.shape[a]))
@@ -86,7 +133,15 @@ def flat(array: np.ndarray, picture: Picture) -> np.ndarray:
 
 
 def with_segmented_shown(picture: Picture, channels: Sequence[int] | None) -> Picture:
-    """Of more than three channels, keep the segmented ones and the first others. The last segmented one shows blue."""
+    """Of more than three channels, keep the segmented ones and the first others. The last segmented one shows blue.
+
+    Args:
+        picture: the image as it was read.
+        channels: those that were segmented, counted from 1.
+
+    Returns:
+        An image of at most three channels, or the image itself if none were chosen.
+    """
     if len(picture.pixels) <= 3 or not channels:
         return picture
     others = [number for number in range(1, len(picture.pixels) + 1) if number not in channels]
@@ -94,9 +149,15 @@ def with_segmented_shown(picture: Picture, channels: Sequence[int] | None) -> Pi
 
 
 def preview(picture: Picture, longest: int, index: int | None = None) -> Image.Image:
-    """8-bit colour photos as they are; anything else stretched to full contrast.
+    """Render an image: an 8-bit colour photo as it is, and anything else stretched to full contrast.
 
-    ``index`` chooses one slice of a volume, whose contrast is still that of the whole.
+    Args:
+        picture: the image as it was read.
+        longest: the most pixels that a side may have.
+        index: one slice of a volume, which keeps the contrast of the whole.
+
+    Returns:
+        A grey or RGB image.
     """
     whole = picture.pixels[:1] if picture.is_grey else picture.pixels[:3]
     pixels = flat(whole, picture) if index is None else whole[:, index]
@@ -116,7 +177,16 @@ def preview(picture: Picture, longest: int, index: int | None = None) -> Image.I
 
 
 def outline_layer(labels: np.ndarray, colours: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Palette indices at ``size``: each object's edge in the colour that ``colours`` lists for it."""
+    """Draw the objects' edges.
+
+    Args:
+        labels: object ids.
+        colours: a palette index for each id.
+        size: the layer's width and height.
+
+    Returns:
+        Palette indices, with 0 where there is no edge.
+    """
     rows, columns = (
         ((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(size[::-1], labels.shape, strict=True)
     )
@@ -142,6 +212,9 @@ def with_outlines(
         longest: the most pixels that a side may have.
         colour: the palette index of all outlines, unless ``classes`` is given.
         classes: the class of each id, from 1, to draw each class in its own colour.
+
+    Returns:
+        The 8-bit picture.
     """
     image = preview(picture, longest).convert("RGB")
     zoom = max(1, longest // max(image.size))

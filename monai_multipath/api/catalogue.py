@@ -29,7 +29,15 @@ REQUIRED: dict[str, dict[str, Any]] = {
 
 
 def recipe_files(recipe: Recipe, plates: bool = False) -> list[Path]:
-    """Return the training config, and the recipe's overlay if it has one."""
+    """Find the configs of a training recipe.
+
+    Args:
+        recipe: ``default`` or ``paper``.
+        plates: take the colony bundle's config.
+
+    Returns:
+        The training config, and the recipe's overlay if it has one.
+    """
     config = (COLONY_BUNDLE if plates else CELL_BUNDLE) / "configs/train.json"
     return [config, CELL_BUNDLE / "configs/paper.json"] if recipe == "paper" else [config]
 
@@ -49,7 +57,19 @@ def _variants(size: Size) -> dict[str, dict[str, Any]]:
 
 
 def network_definition(name: str, size: Size = "small", recipe: Recipe = "default") -> dict[str, Any]:
-    """Return a ``network_def`` for one of our networks, a variant of it, or a network of ``monai.networks.nets``."""
+    """Define a network by its name.
+
+    Args:
+        name: one of our networks, a variant of one, or a class of ``monai.networks.nets``.
+        size: ``small``, which suits a CPU, or ``paper``.
+        recipe: ``default`` or ``paper``.
+
+    Returns:
+        A config's ``network_def``.
+
+    Raises:
+        UserError: for an unknown name or size.
+    """
     if size not in ("small", "paper"):
         raise UserError(f"The size is small or paper, not '{size}'.")
     variants, family = _variants(size), name.split("-")[0]

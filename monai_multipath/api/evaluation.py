@@ -27,7 +27,20 @@ from ..utils.terminal import say
 
 
 def evaluate(data: Paths, model: Paths, out: PathLike, **options: Any) -> dict[str, Any]:
-    """Score a model on labelled images. Returns ``metrics.json``'s content."""
+    """Score a model on labelled images.
+
+    Args:
+        data: data set folders or datalists.
+        model: a run's folder or a shipped model's name; or several, which are averaged.
+        out: the folder for the scores and their page.
+        options: the fields of ``EvaluateOptions``.
+
+    Returns:
+        The content of ``metrics.json``.
+
+    Raises:
+        UserError: if the data has problems, or an image cannot be scored.
+    """
     chosen = EvaluateOptions.checked(**options | {"dataset_dir": data, "model": model, "output_dir": out})
     ranks.join_process_group()
     predictor = Predictor.from_options(chosen.model or (), chosen)
@@ -37,7 +50,17 @@ def evaluate(data: Paths, model: Paths, out: PathLike, **options: Any) -> dict[s
 def check(
     data: PathLike, out: PathLike | None = None, labels: LabelKind | None = None, masks: MaskQuality = "silver"
 ) -> DataCheck:
-    """Find all of a data set's problems. With ``out``, also draw its labels in ``report.html`` there."""
+    """Find all of a data set's problems.
+
+    Args:
+        data: a data set's folder or datalist.
+        out: a folder for ``report.html``, which shows each image with its labels.
+        labels: what the masks' values mean; by default that is inferred.
+        masks: which Cell Tracking Challenge masks to use.
+
+    Returns:
+        The findings, and a summary of each image.
+    """
     found = check_data([Path(data)], labels, masks)
     if out:
         folder = ResultsFolder(Path(out))
@@ -49,7 +72,18 @@ def check(
 
 
 def list_cases(options: EvaluateOptions, settings: Settings) -> list[Item]:
-    """Check a data set for scoring a model, and list its images. Where it names a test set, that is what is scored."""
+    """Check a data set for scoring a model.
+
+    Args:
+        options: the user's options.
+        settings: the model's settings.
+
+    Returns:
+        An item for each image, or for each test image if the data set names any.
+
+    Raises:
+        UserError: if the data has problems.
+    """
     labels = options.labels or ("classes" if settings.classes > 2 and settings.labels == "classes" else None)
     found = check_data(options.dataset_dir or [SAMPLE], labels, options.masks, options.only, scoring=True)
     found.require_clean()
@@ -101,7 +135,14 @@ class EvaluationJob:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Open the folder, and write the scores on leaving. Until then, what it holds is left as it is."""
+        """Open the folder, and write the scores on leaving. Until then, what it holds is left as it is.
+
+        Yields:
+            Once, while the images are scored.
+
+        Raises:
+            UserError: if any image failed.
+        """
         with self.folder.opened():
             ranks.on_main(self._refuse_losing_results)
             yield
@@ -114,17 +155,31 @@ class EvaluationJob:
         say("\n".join([summary, *self.folder.describe_diverted(), where]))
 
     def pending(self) -> Iterator[Item]:
-        """Yield this rank's items."""
+        """List the work.
+
+        Yields:
+            This rank's items.
+        """
         yield from ranks.my_share(self.items)
 
     def add(self, item: Item, parts: Iterable[PredictedPart]) -> None:
-        """Score and draw one image."""
+        """Score and draw one image.
+
+        Args:
+            item: one of the job's items.
+            parts: the image's parts, with their maps.
+        """
         result, picture = self.predictor.gather(parts)
         truth = load_truth(item["case"], picture, item["labels"], item["class_values"])
         self.report.add(item["name"], picture, result, truth, result.spacing)
 
     def fail(self, item: Item, cause: str) -> None:
-        """Note why an image cannot be scored."""
+        """Note why an image cannot be scored.
+
+        Args:
+            item: one of the job's items.
+            cause: the message for the user.
+        """
         self._failures.append(cause)
 
     def _refuse_losing_results(self) -> None:

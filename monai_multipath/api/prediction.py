@@ -18,9 +18,19 @@ from .prediction_job import PredictionJob
 
 
 def predict(images: Paths, model: Paths, out: PathLike, **options: Any) -> list[dict[str, Any]]:
-    """Find, count and measure the objects in files and folders, and add them to the results in ``out``.
+    """Find, count and measure the objects in images, and add them to a results folder.
 
-    Returns the rows of ``counts.csv``. Images that cannot be used raise ``UserError`` once the rest are done.
+    Args:
+        images: files and folders.
+        model: a run's folder or a shipped model's name; or several, which are averaged.
+        out: the results folder, which may hold earlier results.
+        options: the fields of ``PredictOptions``.
+
+    Returns:
+        The rows of ``counts.csv``.
+
+    Raises:
+        UserError: for images that cannot be used, once the rest are done.
     """
     chosen = PredictOptions.checked(**options | {"dataset_dir": images, "model": model, "output_dir": out})
     ranks.join_process_group()
@@ -29,19 +39,45 @@ def predict(images: Paths, model: Paths, out: PathLike, **options: Any) -> list[
 
 
 def count(photos: Paths, out: PathLike, model: Paths = "colonies", **options: Any) -> list[dict[str, Any]]:
-    """Count the colonies on plate photos, and CFU/mL from a ``plates`` sheet. Otherwise it is :func:`predict`."""
+    """Count the colonies on plate photos, as :func:`predict` does with the model ``colonies``.
+
+    Args:
+        photos: files and folders.
+        out: the results folder, which may hold earlier results.
+        model: a run's folder or a shipped model's name; or several, which are averaged.
+        options: the fields of ``PredictOptions``. With a sheet as ``plates``, CFU/mL is worked out too.
+
+    Returns:
+        The rows of ``counts.csv``.
+
+    Raises:
+        UserError: for photos that cannot be used, once the rest are done.
+    """
     return predict(photos, model, out, **options)
 
 
 def segment(image: np.ndarray | Picture, model: Paths = "nuclei", **options: Any) -> Segmentation:
-    """Find the objects in one array. For several, make a :class:`Predictor`, which loads the model once."""
+    """Find the objects in one array. For several, make a :class:`Predictor`, which loads the model once.
+
+    Args:
+        image: an array whose channels, if any, come first or last.
+        model: a run's folder or a shipped model's name; or several, which are averaged.
+        options: the keywords of :class:`Predictor`.
+
+    Returns:
+        The labels, measurements and notes.
+    """
     return Predictor.checked(model=model, **options)(image)
 
 
 def list_images(inputs: Sequence[Path] | None) -> list[Item]:
-    """List the images in files and folders, or in the sample, as items with a ``name`` and an ``image``.
+    """List the images to predict.
 
-    The first item also has the ``notes`` on the files that were passed over.
+    Args:
+        inputs: files and folders; by default the sample.
+
+    Returns:
+        Items with a ``name`` and an ``image``. The first also has the ``notes`` on the files that were passed over.
     """
     images, notes = list_inputs(inputs or [SAMPLE / "images"])
     items: list[Item] = [{"name": name, "image": source} for name, source in images.items()]

@@ -76,7 +76,14 @@ class PredictionJob:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Open the folder. On leaving, also by Ctrl-C, write the tables and the page from all that it holds."""
+        """Open the folder. On leaving, also by Ctrl-C, write the tables and the page from all that it holds.
+
+        Yields:
+            Once, while the images are counted.
+
+        Raises:
+            UserError: for images that failed, after the tables are written.
+        """
         with self.folder.opened():
             self._current = PlateResults(self.folder.path)
             self.shared, self._planned = ranks.on_main(self._plan)
@@ -98,7 +105,11 @@ class PredictionJob:
             raise UserError("\n".join(failures))
 
     def pending(self) -> Iterator[Item]:
-        """Yield this rank's items that have no result yet, or one from another model or version."""
+        """List the work.
+
+        Yields:
+            This rank's items that have no result yet, or one from another model or version.
+        """
         discarded = {entry.key for entry in self._current.discarded()}
         for item in ranks.my_share(self.items):
             planned = self._planned[item["name"]]
@@ -106,7 +117,12 @@ class PredictionJob:
                 yield item
 
     def add(self, item: Item, parts: Iterable[PredictedPart]) -> None:
-        """Turn an image's maps into objects, and store them."""
+        """Turn an image's maps into objects, and store them.
+
+        Args:
+            item: one of the job's items.
+            parts: the image's parts, with their maps.
+        """
         planned, settings = self._planned[item["name"]], self.predictor.settings
         result, picture = self.predictor.gather(parts)
         labels, objects, paths = result.labels, result.objects, self._paths(planned)
@@ -158,7 +174,12 @@ class PredictionJob:
                 self.record.amend(earlier, error="")
 
     def fail(self, item: Item, cause: str) -> None:
-        """Note why an image has no new result. An earlier one is kept."""
+        """Note why an image has no new result. An earlier one is kept.
+
+        Args:
+            item: one of the job's items.
+            cause: the message for the user.
+        """
         self.failures.append(cause)
         planned = self._planned[item["name"]]
         stored, cause = self._entries[planned.key], tables.without_folders(cause, planned)
@@ -247,7 +268,15 @@ class PredictionJob:
 
 
 def shared_of(predictor: Predictor, config_edits: Mapping[str, Any] | None = None) -> Shared:
-    """Describe what all of a predictor's results have in common."""
+    """Describe what all of a predictor's results have in common.
+
+    Args:
+        predictor: the loaded model with its options.
+        config_edits: how a bundle's config changes the predictions, for the record.
+
+    Returns:
+        The record's description of the job.
+    """
     settings = predictor.settings
     titles = class_titles(settings.class_values, settings.class_names)
     classes = dict(zip(tables.stored_class_values(settings)[1:].tolist(), titles, strict=True))
@@ -263,7 +292,7 @@ def shared_of(predictor: Predictor, config_edits: Mapping[str, Any] | None = Non
 
 
 def _frames(items: Sequence[Item], depth_is_time: bool) -> list[Item]:
-    """Make an item of each frame of a film. All have ``film``, which is the name that the item had."""
+    """Make an item of each frame of a time series. All have ``film``, which is the name that the item had."""
     frames = []
     for item in items:
         sources = frames_in(item["image"], depth_is_time)

@@ -46,6 +46,12 @@ def train(
         plates: the images are Petri dishes. Needed only with masks, and without ``from_model``.
         checked: what :func:`check` returned for ``data``, to save checking it again.
         options: the other settings of the training config.
+
+    Returns:
+        The run's folder.
+
+    Raises:
+        UserError: if the data has problems, or the options do not fit it.
     """
     from monai.bundle import ConfigWorkflow
 
@@ -102,7 +108,17 @@ def _for_results(data: Paths | None, out: PathLike, from_scratch: bool, options:
 
 
 def train_on_arrays(images: Sequence[np.ndarray], masks: Sequence[np.ndarray], out: PathLike, **options: Any) -> Path:
-    """Train as :func:`train` does, on images and label images of the same size."""
+    """Train as :func:`train` does, on arrays.
+
+    Args:
+        images: arrays whose channels, if any, come first or last.
+        masks: a label image of the same size for each.
+        out: a new folder for the run.
+        options: the other arguments of :func:`train`.
+
+    Returns:
+        The run's folder.
+    """
     if len(images) != len(masks):
         raise UserError(f"There are {len(images)} images and {len(masks)} masks.")
     with tempfile.TemporaryDirectory() as folder:
@@ -114,9 +130,15 @@ def train_on_arrays(images: Sequence[np.ndarray], masks: Sequence[np.ndarray], o
 
 
 def export(model: PathLike, out: PathLike, trust: bool = False) -> float:
-    """Write a model's network as ONNX (``.onnx``) or a ``torch.export`` program (``.pt2``).
+    """Write a model's network as ONNX or as a ``torch.export`` program.
 
-    Returns its largest difference from PyTorch's logits over several input sizes.
+    Args:
+        model: a run's folder or a shipped model's name.
+        out: a file that ends in ``.onnx`` or ``.pt2``.
+        trust: let the model name a network class of its own, which runs its code.
+
+    Returns:
+        The largest difference from PyTorch's logits over several input sizes.
     """
     from ..inference.export import export_network
     from ..inference.model import load_model

@@ -20,7 +20,11 @@ for name in ("count", "predict", "review", "check", "train", "evaluate", "compar
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run the command line. An error that a user can act on ends it with one sentence."""
+    """Run the command line. An error that a user can act on ends it with one sentence.
+
+    Args:
+        arguments: the words after the program's name; by default those of the process.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack the letters of a file's name.
     try:

@@ -14,7 +14,15 @@ Command = Callable[..., None]
 
 
 def with_options(declared: type[Options], leave_out: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Add options to a command that takes them as keywords. Only those that the user gives reach it."""
+    """Add options to a command that takes them as keywords. Only those that the user gives reach it.
+
+    Args:
+        declared: the class that declares the options.
+        leave_out: the names of those that the command does not take.
+
+    Returns:
+        A decorator for the command.
+    """
 
     def decorate(command: Command) -> Command:
         own = [p for p in signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]

@@ -18,7 +18,17 @@ SHIPPED_MODELS = {"cells": WHOLE_CELL_BUNDLE, "nuclei": CELL_BUNDLE, "colonies":
 
 
 def find_bundle(name: str) -> Path:
-    """Find an installed bundle by its own name or its model's."""
+    """Find an installed bundle.
+
+    Args:
+        name: the bundle's name, or its model's.
+
+    Returns:
+        Its folder.
+
+    Raises:
+        UserError: if there is none of that name.
+    """
     known = {folder.name: folder for folder in (*SHIPPED_MODELS.values(), STOCK_BUNDLE)} | SHIPPED_MODELS
     if name not in known:
         raise UserError(f"There is no installed bundle called '{name}'{suggest(name, known)}")
@@ -26,7 +36,17 @@ def find_bundle(name: str) -> Path:
 
 
 def find_model(model: str | Path) -> Path:
-    """Find a run's folder, or the folder of the shipped model of that name."""
+    """Find a model's folder.
+
+    Args:
+        model: a run's folder, or the name of a shipped model.
+
+    Returns:
+        The folder.
+
+    Raises:
+        UserError: if it is neither.
+    """
     folder = Path(model)
     if str(model) in SHIPPED_MODELS and not (folder / "models").is_dir():
         return SHIPPED_MODELS[str(model)]
@@ -36,16 +56,37 @@ def find_model(model: str | Path) -> Path:
 
 
 def members(model: str | Path) -> list[Path]:
-    """List a model, or the folds' models if it is one network's folder in a comparison."""
+    """List the models that a name stands for.
+
+    Args:
+        model: a run's folder, or the name of a shipped model.
+
+    Returns:
+        The folds' models if it is one network's folder in a comparison, and otherwise the model itself.
+    """
     return sorted(path.parents[1] for path in find_model(model).glob("fold-*/models/model.pt")) or [Path(model)]
 
 
 def dated_folder(parent: str) -> str:
-    """Name a folder in ``parent`` after the present time, alike on every rank."""
+    """Name a folder after the present time, alike on every rank.
+
+    Args:
+        parent: the folder to put it in.
+
+    Returns:
+        Its absolute path. Nothing is created.
+    """
     return ranks.gather(str(Path(parent, datetime.now().strftime("%Y-%m-%d_%H-%M-%S")).absolute()))[0]
 
 
 def refuse_inside_package(folder: Path) -> None:
-    """Raise ``UserError`` for an output folder that an upgrade of the package would remove."""
+    """Refuse an output folder that an upgrade of the package would remove.
+
+    Args:
+        folder: where a job is to write.
+
+    Raises:
+        UserError: if it lies inside the package.
+    """
     if any(folder.resolve().is_relative_to(root) for root in (PACKAGE, BUNDLES)):
         raise UserError(f"{folder} is inside the installed package; choose an output folder elsewhere.")

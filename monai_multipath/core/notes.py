@@ -14,7 +14,7 @@ class Note:
     Args:
         kind: whether the step left something out, assumed something, or doubts its result.
         text: a phrase in lower case that stands alone in a table's cell, such as "segmented channel 2 (DAPI)".
-        is_flag: whether the result needs a person's look. A flag's text is a constant, on which advice is keyed.
+        is_flag: whether the result needs a review. A flag's text is a constant, on which advice is keyed.
         threshold_channels: the channels whose automatic thresholds it is about. It lapses once a person sets those.
     """
 
@@ -32,16 +32,37 @@ class Note:
 
 
 def doubts(flags: Iterable[str]) -> list[Note]:
-    """Turn reasons to doubt a count into notes."""
+    """Turn reasons to doubt a count into notes.
+
+    Args:
+        flags: the reasons' texts.
+
+    Returns:
+        A flagged note for each.
+    """
     return [Note("doubt", flag, is_flag=True) for flag in flags]
 
 
 def named(names: Sequence[str]) -> str:
-    """List names within a note. Of very many, the first few stand for the rest."""
+    """List names within a note.
+
+    Args:
+        names: such as those of files.
+
+    Returns:
+        The first ten, and the number of the rest.
+    """
     more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
     return ", ".join(names[:MOST_NAMED]) + more
 
 
 def flags_among(notes: Iterable[Note]) -> list[str]:
-    """Return the texts of the notes that need a person's look, each once."""
+    """Pick the notes that ask for a review.
+
+    Args:
+        notes: any notes.
+
+    Returns:
+        The texts of the flags, each once.
+    """
     return list(dict.fromkeys(note.text for note in notes if note.is_flag))

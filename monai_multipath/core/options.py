@@ -44,7 +44,16 @@ MEASURING = ("channel", "stack", "pixel_size", "z_step", "dish_mm", "plate_mm", 
 
 
 def option(default: Any, meaning: str, flag: str | None = None) -> Any:
-    """Declare an option. ``flag`` names it on the command line, where that differs from its name."""
+    """Declare an option.
+
+    Args:
+        default: its value if it is not given.
+        meaning: its help text.
+        flag: its name on the command line, where that differs.
+
+    Returns:
+        A dataclass field.
+    """
     metadata = {"help": meaning, "flag": flag}
     if isinstance(default, list):
         return field(default_factory=default.copy, metadata=metadata)
@@ -63,7 +72,17 @@ class Options:
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
-        """Build the options, with a suggestion for a mistyped name."""
+        """Build the options, with a suggestion for a mistyped name.
+
+        Args:
+            given: values by name.
+
+        Returns:
+            The options.
+
+        Raises:
+            UserError: for an unknown name or a bad value.
+        """
         known = [declared.name for declared in fields(cls)]
         for name in given:
             if name not in known:
@@ -71,11 +90,25 @@ class Options:
         return cls(**given)
 
     def values(self, of: "type[Options] | None" = None) -> dict[str, Any]:
-        """Return the options by name: all of them, or those that the class ``of`` declares."""
+        """List the options.
+
+        Args:
+            of: only those that this class declares; by default all.
+
+        Returns:
+            Their values by name.
+        """
         return {declared.name: getattr(self, declared.name) for declared in fields(of or self)}
 
     def as_json(self, of: "type[Options] | None" = None) -> dict[str, Any]:
-        """Return :meth:`values` as JSON would hold them."""
+        """List the options as JSON would hold them.
+
+        Args:
+            of: only those that this class declares; by default all.
+
+        Returns:
+            Their values by name, with paths as text and tuples as lists.
+        """
         return {name: _plain(value) for name, value in self.values(of).items()}
 
 
@@ -278,7 +311,15 @@ def _plain(value: Any) -> Any:
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Describe each value in ``now`` that ``before`` holds otherwise, with both values."""
+    """Describe how settings have changed.
+
+    Args:
+        before: the earlier values. A name that they lack counts as unchanged.
+        now: the present values.
+
+    Returns:
+        A phrase with both values for each change.
+    """
 
     def shown(value: Any) -> str:
         return "not set" if value in (None, []) else str(value)

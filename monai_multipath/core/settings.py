@@ -211,12 +211,26 @@ class Settings(Strict):
         return self
 
     def save(self, folder: Path) -> None:
-        """Write the settings into a model's folder."""
+        """Write ``configs/settings.json``.
+
+        Args:
+            folder: the model's folder.
+        """
         write_json(folder / SETTINGS_FILE, self.model_dump(mode="json"))
 
     @classmethod
     def load(cls, folder: Path) -> "Settings":
-        """Read and check the settings in a model's folder, of any released format version."""
+        """Read and check ``configs/settings.json`` of any released format.
+
+        Args:
+            folder: the model's folder.
+
+        Returns:
+            The settings in today's format.
+
+        Raises:
+            UserError: if the file is missing, invalid or from a later release.
+        """
         path = folder / SETTINGS_FILE
         if not path.is_file():
             raise UserError(f"{folder} is not a trained model: it has no {SETTINGS_FILE.as_posix()}.")

@@ -45,13 +45,28 @@ class LossMonitor:
         self._unread: list[torch.Tensor] = []
 
     def attach(self, engine: Engine) -> None:
+        """Note each step's loss, and judge each epoch.
+
+        Args:
+            engine: the trainer.
+        """
         engine.add_event_handler(IterationEvents.LOSS_COMPLETED, self._note)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._judge)
 
     def state_dict(self) -> dict[str, Any]:
+        """Give the state for a checkpoint.
+
+        Returns:
+            The lowest loss, and the epochs since.
+        """
         return {"lowest": self.lowest, "epochs_since_lowest": self.epochs_since_lowest}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Resume.
+
+        Args:
+            state: what :meth:`state_dict` returned.
+        """
         vars(self).update(state)
 
     def _note(self, engine: Any) -> None:
@@ -87,10 +102,23 @@ class ProgressBar:
         self.clock, self.best = clock, best
 
     def attach(self, engine: Engine) -> None:
-        """Do nothing: :meth:`around` attaches the bar for the length of a run."""
+        """Do nothing: :meth:`around` attaches the bar for the length of a run.
+
+        Args:
+            engine: the trainer.
+        """
 
     @contextmanager
     def around(self, engine: Any) -> Iterator[None]:
+        """Show the bar for the length of a run.
+
+        Args:
+            engine: the trainer.
+
+        Yields:
+            Once, while the run lasts.
+        """
+
         def update() -> None:
             dice = f", best Dice {self.best.metrics['val_dice']:.3f}" if "val_dice" in self.best.metrics else ""
             latest = engine.state.output["loss"]
@@ -146,6 +174,11 @@ class TensorBoardRun:
         self._held: list[Callable[[], None]] = []
 
     def attach(self, engine: Any) -> None:
+        """Log the hyperparameters at the start, and any held values after each epoch.
+
+        Args:
+            engine: the trainer.
+        """
         engine.add_event_handler(Events.STARTED, self._log)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._write_held)
         for handler in engine.handlers if engine.state.device.type != "cpu" else ():
@@ -154,6 +187,14 @@ class TensorBoardRun:
 
     @contextmanager
     def around(self, engine: Engine) -> Iterator[None]:
+        """Close the writer however the run ends.
+
+        Args:
+            engine: the trainer.
+
+        Yields:
+            Once, while the run lasts.
+        """
         try:
             yield
         finally:
@@ -193,6 +234,11 @@ class TensorBoardPictures:
         self.writer, self.scorer, self.images = summary_writer, scorer, images
 
     def attach(self, engine: Engine) -> None:
+        """Draw after each of the first iterations.
+
+        Args:
+            engine: the evaluator.
+        """
         engine.add_event_handler(Events.ITERATION_COMPLETED, self)
 
     def __call__(self, engine: Engine) -> None:

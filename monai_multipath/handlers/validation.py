@@ -37,7 +37,14 @@ Scored = tuple[Prepared, Truth, Objects]
 
 
 def weights_of(network: nn.Module) -> dict[str, torch.Tensor]:
-    """Copy a network's state dict to the CPU, without the prefixes of its wrappers."""
+    """Copy a network's state dict to the CPU, without the prefixes of its wrappers.
+
+    Args:
+        network: the network, compiled or distributed or neither.
+
+    Returns:
+        The copy.
+    """
     return {name: value.detach().cpu().contiguous().clone() for name, value in unwrapped(network).state_dict().items()}
 
 
@@ -58,6 +65,11 @@ class Validation:
         self.evaluator, self.clock, self.interval = evaluator, clock, interval
 
     def attach(self, engine: Engine) -> None:
+        """Decide after each epoch whether to validate.
+
+        Args:
+            engine: the trainer.
+        """
         engine.add_event_handler(Events.EPOCH_COMPLETED, self)
 
     def __call__(self, engine: Engine) -> None:
@@ -96,6 +108,11 @@ class ObjectScorer:
         self._published: set[str] = set()
 
     def attach(self, engine: Engine) -> None:
+        """Score each image after its forward pass, and publish the scores after the last.
+
+        Args:
+            engine: the evaluator.
+        """
         engine.add_event_handler(Events.EPOCH_STARTED, self._reset)
         engine.add_event_handler(IterationEvents.FORWARD_COMPLETED, self._score)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._publish)
@@ -106,7 +123,11 @@ class ObjectScorer:
         return self._scoring[-1].result()[1] if self._scoring else None
 
     def summary(self) -> dict[str, float]:
-        """Pool the scores of all ranks' images."""
+        """Pool the scores of all ranks' images.
+
+        Returns:
+            The figures by name, without the prefix ``val_``.
+        """
         if self._summary is None:
             self._wait_until(0)
             own = list(zip(self._scores, self._losses, strict=True))
@@ -172,9 +193,18 @@ class ValidationScore(Metric):
         """Do nothing: the scorer keeps the images' scores."""
 
     def update(self, output: Any) -> None:
-        """Do nothing: the scorer keeps the images' scores."""
+        """Do nothing: the scorer keeps the images' scores.
+
+        Args:
+            output: not used.
+        """
 
     def compute(self) -> float:
+        """Weigh the scorer's figures.
+
+        Returns:
+            The selection metric, for which higher is better.
+        """
         figures = self.scorer.summary()
         return sum(weight * figures[name] for name, weight in self.weights.items())
 
@@ -201,12 +231,27 @@ class BestWeights:
         self.epoch = self.validated = 0
 
     def attach(self, engine: Engine) -> None:
+        """Compare the weights after each of the evaluator's runs.
+
+        Args:
+            engine: the trainer.
+        """
         self.evaluator.add_event_handler(Events.COMPLETED, self._compare)
 
     def state_dict(self) -> dict[str, Any]:
+        """Give the state for a checkpoint.
+
+        Returns:
+            The best weights, with their epoch and scores.
+        """
         return {name: getattr(self, name) for name in ("weights", "metrics", "epoch", "validated", "highest")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Resume.
+
+        Args:
+            state: what :meth:`state_dict` returned.
+        """
         vars(self).update(state)
 
     def _compare(self, evaluator: Any) -> None:

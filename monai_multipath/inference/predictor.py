@@ -67,7 +67,15 @@ class Predictor(MeasureOptions, PredictorOptions):
 
     @classmethod
     def from_options(cls, model: "PathLike | Model | Sequence[PathLike | Model]", options: Options) -> "Predictor":
-        """Make a predictor from a job's options."""
+        """Make a predictor from a job's options.
+
+        Args:
+            model: as for the constructor.
+            options: a job's options, of which those for predicting and measuring are taken.
+
+        Returns:
+            The predictor.
+        """
         given, known = options.values(), PredictorOptions().values() | MeasureOptions().values()
         return cls(model, **{name: given[name] for name in given.keys() & known})
 
@@ -105,11 +113,28 @@ class Predictor(MeasureOptions, PredictorOptions):
         return self.gather(self.predict_parts(self.read(image)))[0]
 
     def film(self, path: PathLike) -> Iterator[Segmentation]:
-        """Segment a time series, reading one frame at a time."""
+        """Segment a time series, reading one frame at a time.
+
+        Args:
+            path: a file with several frames.
+
+        Returns:
+            Each frame's result, in order.
+        """
         return map(self, frames_in(ImageSource(Path(path)), self.stack == "frames"))
 
     def read(self, image: ImageLike) -> Picture:
-        """Read a file, or take an array for what it most likely is."""
+        """Read a file, or work out which of an array's axes are channels and slices.
+
+        Args:
+            image: an array, a file, or a tuple of one file a channel.
+
+        Returns:
+            The image with its channels first.
+
+        Raises:
+            UserError: if it cannot be read, or a stack in an array is to be taken as frames.
+        """
         if isinstance(image, str | os.PathLike):
             image = ImageSource(Path(image))
         is_frame = isinstance(image, ImageSource) and image.frame is not None
@@ -160,9 +185,14 @@ class Predictor(MeasureOptions, PredictorOptions):
         return _scale_finder(self._backends[0])
 
     def maps(self, prepared: Prepared, first: np.ndarray | None = None) -> np.ndarray:
-        """Run the networks. Returns class probabilities, background first, then the depth map if there is one.
+        """Run the network, or average the networks of an ensemble.
 
-        ``first`` stands in for the first model's maps, where the caller has computed them.
+        Args:
+            prepared: the network's input, with the way back to the image.
+            first: the first model's maps, if the caller has computed them.
+
+        Returns:
+            On the working grid: class probabilities, background first, then the depth map if there is one.
         """
         maps = self._backends[0].maps(prepared.image) if first is None else first
         own = self.settings.model_dump(include=PREPROCESSING)
@@ -194,7 +224,15 @@ class Predictor(MeasureOptions, PredictorOptions):
         return side_by_side([(found.objects, prepared.grid.window)], prepared.grid.image_shape)
 
     def segment(self, maps: np.ndarray, prepared: Prepared) -> Segmentation:
-        """Find the objects in maps, measure them and judge the result."""
+        """Find the objects in maps, measure them and flag the result.
+
+        Args:
+            maps: what :meth:`maps` returned.
+            prepared: the network's input, with the way back to the image.
+
+        Returns:
+            The image's result.
+        """
         return self.gather([PredictedPart(prepared, maps)])[0]
 
     def gather(self, parts: Iterable[PredictedPart]) -> tuple[Segmentation, Picture]:

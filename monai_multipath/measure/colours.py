@@ -10,7 +10,7 @@ from skimage import color
 from ..utils.errors import UserError, suggest
 from .intensities import mean_column
 
-# As colonies look in photos, which is duller than a paint chart.
+# As specimens look in photos, which is duller than a paint chart.
 NAMED = {
     "white": ("#f0f0f0", "#b4b4b4", "#e6dcc3", "#c8b496", "#a5aa96", "#e1c3a0"),
     "red": ("#b43c37", "#78282d", "#b45f4b", "#e63214"),
@@ -25,10 +25,10 @@ NAMED = {
 }
 SPOKES = np.exp(2j * np.pi * np.arange(8) / 8)
 CORE, AROUND = np.concatenate([[0], 0.3 * SPOKES, 0.55 * SPOKES * np.exp(0.4j)]), np.outer((1.5, 2.2), SPOKES).ravel()
-LAB_WEIGHTS = np.array([0.5, 1, 1])  # Lightness varies with a colony's size and the lamp, so it counts less.
+LAB_WEIGHTS = np.array([0.5, 1, 1])  # Lightness varies with an object's size and the lamp, so it counts less.
 MOST_GROUPS = 6
 FAINT, LEAST_DETOUR = 0.3, 1.15
-# Two groups differ by this much in colour, in degrees of their way from the agar's, and in their own spreads.
+# Two groups differ by this much in colour, in degrees of their way from the background's, and in their own spreads.
 LEAST_DIFFERENCE, LEAST_ANGLE, LEAST_SEPARATION = 11, 14, 3.2
 
 
@@ -39,12 +39,23 @@ class Colours(NamedTuple):
     around: np.ndarray
 
     def codes(self) -> np.ndarray:
-        """Spell the objects' colours as in ``#c86e1e``."""
+        """Spell the objects' colours.
+
+        Returns:
+            A code such as ``#c86e1e`` for each.
+        """
         return np.array([f"#{rgb.tobytes().hex()}" for rgb in np.rint(255 * self.own).astype(np.uint8)], str)
 
 
 def check_names(names: Sequence[str]) -> None:
-    """Refuse a colour that we cannot tell by its name."""
+    """Check the names of colours.
+
+    Args:
+        names: the user's colours.
+
+    Raises:
+        UserError: for a name that is not in ``NAMED``.
+    """
     for name in names:
         if name not in NAMED:
             raise UserError(f"The colour '{name}' is none of {', '.join(NAMED)}{suggest(name, NAMED)}")
@@ -53,7 +64,18 @@ def check_names(names: Sequence[str]) -> None:
 def sample_colours(
     labels: np.ndarray, pixels: np.ndarray, table: dict[str, np.ndarray], black: float, span: float
 ) -> Colours:
-    """Sample a colour image whose white is ``span`` above its ``black``. An object's blurred edge is left out."""
+    """Sample each object's colour and that of its surroundings, without its blurred edge.
+
+    Args:
+        labels: object ids.
+        pixels: red, green and blue planes.
+        table: the objects' measurements.
+        black: the value of no light.
+        span: the distance from there to white.
+
+    Returns:
+        Both colours of each object.
+    """
     radii = np.sqrt(table["pixels"] / np.pi)[:, None]
     means = np.stack([table[mean_column(channel)] for channel in (1, 2, 3)], -1)
     found = []
@@ -70,10 +92,17 @@ def sample_colours(
 
 
 def group_colours(colours: Colours, wanted: Sequence[str] = ()) -> np.ndarray:
-    """Name each object's colour, alike for all of one group. ``wanted`` are the only names to choose from.
+    """Sort objects into groups of one colour, and name the groups.
 
-    A thin colony has the hue of a thick one, blended with the agar's. So groups are told apart by the direction in
-    which their colour leaves the agar's, and a plate of one kind stays one group.
+    A translucent object has the hue of an opaque one, blended with the background's. So groups are told apart by the
+    direction in which their colour leaves the background's, and objects of one kind stay one group.
+
+    Args:
+        colours: the objects' colours.
+        wanted: the only names to choose from; by default all of ``NAMED``.
+
+    Returns:
+        The name of each object's group.
     """
     if not len(colours.own):
         return np.zeros(0, str)
@@ -101,12 +130,28 @@ def group_colours(colours: Colours, wanted: Sequence[str] = ()) -> np.ndarray:
 
 
 def like_examples(codes: Iterable[str], examples: Iterable[str], names: Sequence[str] | np.ndarray) -> list[str]:
-    """Give each colour the name of the nearest example."""
+    """Give each colour the name of the nearest example.
+
+    Args:
+        codes: colours such as ``#c86e1e``.
+        examples: the colours that a person has named.
+        names: the name of each example.
+
+    Returns:
+        A name for each of ``codes``.
+    """
     return [names[index] for index in _distances(lab_of(codes), lab_of(examples)).argmin(axis=1)]
 
 
 def lab_of(codes: Iterable[str]) -> np.ndarray:
-    """Turn colours such as ``#c86e1e`` into points whose distances follow the eye's."""
+    """Convert colours to a space whose distances follow the eye's.
+
+    Args:
+        codes: colours such as ``#c86e1e``.
+
+    Returns:
+        Weighted CIELAB coordinates, of shape (n, 3).
+    """
     return _lab(np.frombuffer(bytes.fromhex("".join(code[1:] for code in codes)), np.uint8).reshape(-1, 3) / 255)
 
 
@@ -119,7 +164,7 @@ def _distances(ones: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _is_colourless(own: np.ndarray, around: np.ndarray) -> bool:
-    """Whether a colony only adds light to its agar's colour, as a thin white one does."""
+    """Whether an object only adds light to its background's colour, as a thin white one does."""
     added = own - around
     chromas = np.linalg.norm(_lab(np.stack([own, around]))[:, 1:], axis=1)
     return bool(added.min() > 0.25 * added.max() > 0 and chromas[0] < max(10, 1.2 * chromas[1]))
@@ -134,7 +179,7 @@ def _distinct(groups: list[np.ndarray], lab: np.ndarray, added: np.ndarray) -> l
         distances = np.linalg.norm(offsets, axis=1)
         detours = (distances[:, None] + distances) / (_distances(offsets, offsets) + 1e-6)
         is_rare = kept and len(members) < 0.2 * len(kept[0])
-        # A few white colonies among dark blue ones are faint too, but they leave the agar's colour the other way.
+        # A few white objects among dark blue ones are faint too, but they differ from the background the other way.
         own, usual = (np.median(added[each], axis=0) for each in (members, (kept or [members])[0]))
         is_faint = is_rare and own @ usual > 0 and own @ own < FAINT**2 * (usual @ usual)
         is_near = is_rare and len(members) < max(3, 0.02 * len(lab)) and distances.min() < 2 * LEAST_DIFFERENCE

@@ -21,12 +21,29 @@ RARE_KIND = 5  # Or if a few lie this many standard deviations beyond the others
 
 
 def mean_column(channel: int, in_ring: bool = False) -> str:
-    """Name the column of a channel's mean, in the objects or in their rings."""
+    """Name the column of a channel's mean.
+
+    Args:
+        channel: counted from 1.
+        in_ring: whether it is the mean in the ring round each object.
+
+    Returns:
+        The column's name in ``objects.csv``.
+    """
     return f"{'ring' if in_ring else 'mean'}_intensity_{channel}"
 
 
 def channel_intensities(labels: np.ndarray, pixels: np.ndarray, extremes: bool = True) -> dict[str, np.ndarray]:
-    """Measure each channel's mean in each object, and with ``extremes`` its least and largest value."""
+    """Measure each channel's brightness in each object.
+
+    Args:
+        labels: object ids, from 1 and without gaps.
+        pixels: channels, then the spatial axes.
+        extremes: also measure the least and the largest value.
+
+    Returns:
+        Columns of ``objects.csv``.
+    """
     regions = measure.regionprops(labels, np.moveaxis(pixels, 0, -1))
     values = {
         name: np.array([region[f"intensity_{name}"] for region in regions], float).reshape(-1, len(pixels))
@@ -36,19 +53,40 @@ def channel_intensities(labels: np.ndarray, pixels: np.ndarray, extremes: bool =
 
 
 def usual_ring(diameters: np.ndarray) -> int:
-    """Choose the ring's width for objects of these diameters, all in pixels."""
+    """Choose the width of the ring round each object.
+
+    Args:
+        diameters: the objects' diameters in pixels.
+
+    Returns:
+        The width in pixels.
+    """
     return max(THINNEST_RING, round(RING_SHARE * float(np.median(diameters)))) if len(diameters) else THINNEST_RING
 
 
 def background_of(labels: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """Sample the pixels outside the objects, as channels and samples."""
+    """Sample the pixels outside the objects.
+
+    Args:
+        labels: object ids, from 1 and without gaps.
+        pixels: channels, then the spatial axes.
+
+    Returns:
+        An array of channels and samples.
+    """
     return thinned(pixels, SAMPLE_SIZE // 4)[:, thinned(labels[None], SAMPLE_SIZE // 4)[0] == 0]
 
 
 def gap_colour(background: np.ndarray) -> np.ndarray | None:
-    """Return the black or white that fills a mosaic's gaps or a margin, if a sample of the background holds any.
+    """Find the black or white that fills a mosaic's gaps or a margin.
 
     A fill lies well apart from all that a camera recorded, unlike the zeros of a background that was subtracted.
+
+    Args:
+        background: what :func:`background_of` returned.
+
+    Returns:
+        The fill's value in each channel, or ``None`` if there is none.
     """
     for sign, extreme in ((1, np.min), (-1, np.max)) if background.size else ():
         fill = extreme(background, axis=1)
@@ -63,7 +101,17 @@ def gap_colour(background: np.ndarray) -> np.ndarray | None:
 def ring_intensities(
     labels: np.ndarray, pixels: np.ndarray, width: float, spacing: Sequence[float]
 ) -> dict[str, np.ndarray]:
-    """Measure each channel's mean within ``width`` pixels round each object, up to halfway to a neighbour."""
+    """Measure each channel's mean in a ring round each object, up to halfway to a neighbour.
+
+    Args:
+        labels: object ids, from 1 and without gaps.
+        pixels: channels, then the spatial axes.
+        width: the ring's width in pixels.
+        spacing: a pixel's sides, of which only the ratio matters.
+
+    Returns:
+        Columns of ``objects.csv``, with NaN for an object that has no room for a ring.
+    """
     count, steps = int(labels.max()) + 1, np.divide(spacing, min(spacing))
     sizes, sums, reach = np.zeros(count), np.zeros((len(pixels), count)), int(width / steps[0]) + 1
     fill = gap_colour(background_of(labels, pixels))
@@ -81,7 +129,17 @@ def ring_intensities(
 
 
 def parse_thresholds(texts: Sequence[str]) -> dict[int, float]:
-    """Read settings such as ``2=500``: a channel, and the mean brightness above which an object is positive in it."""
+    """Read the thresholds above which objects are positive.
+
+    Args:
+        texts: each a channel and a mean brightness, such as ``2=500``.
+
+    Returns:
+        The thresholds by channel, counted from 1.
+
+    Raises:
+        UserError: if one is malformed, or a channel is given twice.
+    """
     thresholds = {}
     for text in texts:
         found = re.fullmatch(r"\s*([1-9]\d{0,2})\s*=\s*(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*", text)
@@ -131,7 +189,17 @@ def _unstained(lifted: np.ndarray) -> int:
 def positives(
     table: Mapping[str, Any], thresholds: Mapping[int, float], in_ring: bool, dark_stains: Collection[int] = ()
 ) -> dict[str, np.ndarray]:
-    """Tell for each channel that has a threshold which objects lie above it, or in ``dark_stains`` below, as 1 or 0."""
+    """Tell which objects are positive in each channel that has a threshold.
+
+    Args:
+        table: the objects' measurements.
+        thresholds: by channel, counted from 1.
+        in_ring: whether it is the mean in the ring round each object.
+        dark_stains: the channels in which an object below the threshold is positive.
+
+    Returns:
+        Columns of ``objects.csv``, holding 1 or 0.
+    """
     found = {}
     for channel, threshold in thresholds.items():
         if (column := mean_column(channel, in_ring)) in table:

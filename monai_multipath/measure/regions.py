@@ -46,7 +46,17 @@ class Division(Strict):
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """Read ``whole``, ``halves``, ``sectors:6`` or ``4x6``. Any other text gives none."""
+        """Read the option ``regions``.
+
+        Args:
+            text: such as ``whole``, ``halves``, ``sectors:6`` or ``4x6``.
+
+        Returns:
+            The division, or ``None`` for any other text, which may name a file.
+
+        Raises:
+            UserError: if there would be too few or too many regions.
+        """
         text = {"halves": "sectors:2", "thirds": "sectors:3", "quarters": "sectors:4"}.get(text.lower(), text.lower())
         found = re.fullmatch(r"sectors[:= ]*(\d{1,9})|(\d{1,9}) ?[x×] ?(\d{1,9})", text)
         if not found:
@@ -220,7 +230,14 @@ class Layout(Strict):
 
 
 def reading_order(outlines: Sequence[np.ndarray]) -> list[int]:
-    """Order shapes, each given as rows and columns of points, in lines from the top and from the left in each line."""
+    """Order shapes in lines from the top, and from the left in each line.
+
+    Args:
+        outlines: each shape's points, as rows and columns.
+
+    Returns:
+        The shapes' indices in that order.
+    """
     boxes = np.array([(each.min(axis=0), each.max(axis=0)) for each in outlines]).reshape(-1, 2, 2)
     middles, heights, order = boxes.mean(axis=1), np.ptp(boxes[..., 0], axis=1), list[int]()
     left = np.argsort(middles[:, 0], kind="stable").tolist()
@@ -232,7 +249,17 @@ def reading_order(outlines: Sequence[np.ndarray]) -> list[int]:
 
 
 def sector_at(count: int, turn: float, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """Return the sector of each position within a part, counted clockwise from the border at ``turn`` degrees."""
+    """Find the sector that positions lie in.
+
+    Args:
+        count: the number of sectors.
+        turn: the angle of the first border, in degrees.
+        down: the positions' distances below the centre.
+        across: their distances to its right.
+
+    Returns:
+        Each sector's index, counted clockwise from that border.
+    """
     return ((np.degrees(np.arctan2(down, across)) - turn) * count // 360).astype(int) % count
 
 

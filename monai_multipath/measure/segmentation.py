@@ -69,7 +69,7 @@ class Segmentation:
 
     @property
     def flags(self) -> list[str]:
-        """The reasons for a person to look at the result."""
+        """The reasons to review the result."""
         return flags_among(self.notes)
 
     @property
@@ -90,7 +90,16 @@ class Segmentation:
 
 
 def region_column(layout: Layout, places: np.ndarray, anchors: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """Name each object's region, unless the image is counted as one. An object outside all regions has no name."""
+    """Name each object's region.
+
+    Args:
+        layout: the image's layout.
+        places: the objects' rows and columns.
+        anchors: the places that a grid is fitted to; by default ``places``.
+
+    Returns:
+        The column ``region``, which is empty outside all regions. An image that is counted as one has no column.
+    """
     regions, found = layout.divide(places, anchors)
     return {"region": np.array([*(region.name for region in regions), ""])[found]} if regions[0].name else {}
 
@@ -173,7 +182,17 @@ class Measurer:
         return marks
 
     def division(self, picture: Picture) -> Division | None:
-        """Return how an image is to be divided, if the user has said so."""
+        """Work out how the option ``regions`` divides an image.
+
+        Args:
+            picture: the image as it was read.
+
+        Returns:
+            The division, or ``None`` without that option.
+
+        Raises:
+            UserError: if a region from a file lies outside the image.
+        """
         if self.drawn is None:
             return Division.parse(self.options.regions) if self.options.regions else None
         marks = self.drawn.on(picture)

@@ -15,25 +15,54 @@ ObjectTable = dict[str, np.ndarray]
 
 
 def doubtful_below(least_confidence: float) -> float:
-    """Return the confidence under which a counted object is shown as doubtful, from the least that a model counts."""
+    """Choose the confidence under which a counted object is shown as doubtful.
+
+    Args:
+        least_confidence: the least that the model counts.
+
+    Returns:
+        A confidence from 0.6 up.
+    """
     return max(0.6, least_confidence + 0.1)
 
 
 def table_columns(dims: int) -> list[str]:
-    """List the columns that :func:`measure_objects` gives for all 2D or 3D images, whatever their channels."""
+    """List the columns that :func:`measure_objects` gives whatever an image's channels.
+
+    Args:
+        dims: 2 or 3.
+
+    Returns:
+        Their names.
+    """
     empty = np.zeros((1,) * dims, np.int32)
     table = measure_objects(Objects(empty, np.zeros(0), np.zeros(0, int)), Picture(empty[None]), (1.0,) * dims)
     return [column for column in table if not column[-1].isdigit()]
 
 
 def rescaled(table: ObjectTable, spacing: np.ndarray) -> ObjectTable:
-    """Give 2D objects the sizes that they have if a pixel of each is ``spacing`` wide."""
+    """Give 2D objects their sizes at another scale.
+
+    Args:
+        table: columns of ``objects.csv``.
+        spacing: the width of a pixel, for each object.
+
+    Returns:
+        The table with new lengths and areas.
+    """
     factor = spacing / np.sqrt(table["area"] / table["pixels"])
     return table | {name: table[name] * factor for name in LENGTHS} | {"area": table["area"] * factor**2}
 
 
 def places_of(table: Mapping[str, Any]) -> np.ndarray:
-    """Return the row and the column of each object's centre."""
+    """Locate the objects.
+
+    Args:
+        table: columns of ``objects.csv``.
+
+    Returns:
+        The row and the column of each centre, of shape (n, 2).
+    """
     return np.column_stack([table["y"], table["x"]]).astype(float)
 
 
@@ -44,9 +73,17 @@ def measure_objects(
     channels: Sequence[int] | None = None,
     ring: float | None = None,
 ) -> ObjectTable:
-    """Measure positions in pixels, sizes in the units of ``spacing`` and intensities in the file's own values.
+    """Measure each object's position, size, shape and brightness.
 
-    ``mean_intensity`` is over ``channels``, counted from 1, or else over all. ``ring`` is a width in pixels.
+    Args:
+        objects: the objects at the image's size.
+        picture: the image as it was read.
+        spacing: a pixel's sides. Sizes are in their unit, and positions in pixels.
+        channels: those that ``mean_intensity`` is over, counted from 1; by default all.
+        ring: the width in pixels of a ring to measure round each object.
+
+    Returns:
+        Columns of ``objects.csv``. Intensities are in the file's own values.
     """
     labels, dims = objects.labels, objects.labels.ndim
     pixels, centres, spread = moments(labels)

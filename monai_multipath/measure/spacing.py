@@ -21,7 +21,15 @@ class Spacing(NamedTuple):
 
 
 def spacing_for(picture: Picture, options: PredictorOptions) -> Spacing:
-    """Choose the spacing in which an image is measured. Unless every axis has a size, that is pixels."""
+    """Choose the spacing in which an image is measured.
+
+    Args:
+        picture: the image as it was read.
+        options: their ``pixel_size`` and ``z_step`` overrule the file's.
+
+    Returns:
+        The spacing, which is in pixels unless every axis has a size.
+    """
     sides, is_volume = np.array(picture.spacing), len(picture.shape) == 3
     in_pixels = (1.0,) * len(sides), "px"
     if not (options.pixel_size or (options.z_step and is_volume)):

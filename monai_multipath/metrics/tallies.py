@@ -15,7 +15,14 @@ FOUND, TRUE, MATCHED, JACCARD, OUTLINES = range(5)
 
 
 def tally(matching: Matching) -> list[float]:
-    """Count an image's found, true and matched objects, then sum and count its Jaccard indices."""
+    """Reduce one image's matching to what the pooled scores need.
+
+    Args:
+        matching: its predicted and true objects.
+
+    Returns:
+        The numbers of predicted, true and matched objects, then the sum and the number of its Jaccard indices.
+    """
     objects = [len(matching.found), len(matching.true), int(matching.true.sum())]
     return [*objects, float(matching.jaccard.sum()), len(matching.jaccard)]
 
@@ -79,6 +86,11 @@ class ObjectMetric(CumulativeIterationMetric):
         return torch.tensor([tally(match(found[0], true[0])) for found, true in pairs], dtype=torch.float64)
 
     def aggregate(self) -> torch.Tensor:
+        """Pool the images so far.
+
+        Returns:
+            The statistic, as a scalar.
+        """
         return torch.tensor(STATISTICS[self.statistic](self.get_buffer().cpu().numpy()), dtype=torch.float64)
 
 
@@ -94,4 +106,9 @@ class ObjectScore(IgniteMetricHandler):
         super().__init__(metric_fn=ObjectMetric(statistic), output_transform=output_transform)
 
     def update(self, output: Any) -> None:
+        """Add a batch.
+
+        Args:
+            output: ``(y_pred, y)``, or a list of ``Matching``.
+        """
         super().update((output, None) if _are_matchings(output) else output)

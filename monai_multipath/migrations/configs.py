@@ -41,7 +41,16 @@ OLD_PARTS = re.compile(
 def upgrade_configs(folder: Path) -> list[str]:
     """Give a bundle today's configs, with its own options, network, loss, optimiser and added parts.
 
-    No config is run. The old files move to ``configs/before-upgrade``. Returns lines to tell the user.
+    No config is run. The old files move to ``configs/before-upgrade``.
+
+    Args:
+        folder: the bundle.
+
+    Returns:
+        Lines to tell the user.
+
+    Raises:
+        UserError: if it is no bundle, or a config is too far from the shipped one.
     """
     refuse_inside_package(folder)
     paths = [path for name in (*OPTIONS, *OVERLAYS) if (path := folder / "configs" / name).is_file()]

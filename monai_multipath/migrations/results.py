@@ -34,14 +34,28 @@ TEXT_COLUMNS = {"image", "flags", "unit", "error", "sample", "qualifier", "resul
 
 
 def needs_migration(folder: ResultsFolder, record: Record) -> bool:
-    """Tell whether a folder holds results of format version 1."""
+    """Check a folder's format.
+
+    Args:
+        folder: the open results folder.
+        record: its record.
+
+    Returns:
+        Whether it holds results of format 1.
+    """
     return record.shared() is None and folder.was_written("counts.csv") and not folder.was_written("run.json")
 
 
 def migrate(folder: ResultsFolder, record: Record, expected: Shared | None = None) -> None:
-    """Store what the folder's own files say as its record. Nothing that is there is changed.
+    """Rebuild the record of a folder of format 1 from its tables and its page, which stay as they are.
 
-    ``expected`` describes a job that is about to add to the folder, and fills in what its files no longer tell.
+    Args:
+        folder: the open results folder.
+        record: its record.
+        expected: a job that is about to add to the folder. It fills in what the files no longer tell.
+
+    Raises:
+        UserError: if the tables were changed or removed.
     """
     page = (folder.path / "report.html").read_text("utf-8") if folder.may_be_ours("report.html") else ""
     cards, expected = dict(_cards(page)), expected or _likely_shared(folder, page)
@@ -107,13 +121,28 @@ def _likely_shared(folder: ResultsFolder, page: str) -> Shared:
 
 
 def lacks_geometry(entry: Entry, details: Mapping[str, Any]) -> bool:
-    """Tell whether a result is from a version that kept no outlines for its kind."""
+    """Check whether a result can be corrected as it is stored.
+
+    Args:
+        entry: the image's entry.
+        details: its details.
+
+    Returns:
+        Whether it is from a format that kept no outlines for its kind.
+    """
     is_old_volume = entry.is_volume and not details.get("geometry") and entry.count <= MOST_OBJECTS
     return "geometry" not in details or is_old_volume
 
 
 def add_geometry(results: Path, key: str, shared: PlateShared, picture: Picture | None) -> None:
-    """Give an earlier result the geometry that its label image and its ``picture`` tell, if that image still fits."""
+    """Rebuild an earlier result's geometry from its label image, if that still fits its table.
+
+    Args:
+        results: the results folder.
+        key: the image's key.
+        shared: what the folder's images have in common.
+        picture: the image, if its file is at hand.
+    """
     record, folder = Record(results), ResultsFolder(results)
     (entry, details), geometry = record.read(key), None
     folder.read_hashes()

@@ -41,33 +41,85 @@ class Boundary:
         return 2 * float(np.linalg.norm(self.axes, axis=0).max()) if self.is_box else self.diameter
 
     def moved(self, shift: Sequence[float]) -> Self:
-        """Return the boundary shifted by rows and columns."""
+        """Shift the boundary.
+
+        Args:
+            shift: in rows and columns.
+
+        Returns:
+            A shifted copy.
+        """
         return replace(self, centre=self.centre + shift)
 
     def zoomed(self, zoom: np.ndarray) -> Self:
-        """Return the boundary in a copy of the image whose rows and columns are resized by these factors."""
+        """Carry the boundary over to a resized image.
+
+        Args:
+            zoom: the factors by which rows and columns are resized.
+
+        Returns:
+            A resized copy.
+        """
         return replace(self, centre=(self.centre + 0.5) * zoom - 0.5, axes=self.axes * zoom[:, None])
 
     def offsets(self, rays: np.ndarray) -> np.ndarray:
-        """Return the way from the centre to the rim for each of these unit vectors."""
+        """Measure the way from the centre to the rim.
+
+        Args:
+            rays: unit vectors, of shape (n, 2).
+
+        Returns:
+            Rows and columns for each.
+        """
         return (rays / self._norm(*rays.T)[:, None]) @ self.axes.T
 
     def outline(self, share: float = 1) -> np.ndarray:
-        """Return points all round, at this share of the way from the centre to the rim."""
+        """Trace the boundary.
+
+        Args:
+            share: of the way from the centre to the rim.
+
+        Returns:
+            Points all round, as rows and columns.
+        """
         return self.centre + share * self.offsets(RAYS)
 
     def window(self, share: float, shape: Sequence[int]) -> tuple[slice, ...]:
-        """Return the part of an image of ``shape`` that holds the :meth:`outline` at this share."""
+        """Find the box round the :meth:`outline`.
+
+        Args:
+            share: of the way from the centre to the rim.
+            shape: the image's rows and columns, to which the box is clipped.
+
+        Returns:
+            A slice for each axis.
+        """
         rim, size = self.outline(share), np.array(shape)
         start, stop = rim.min(axis=0).clip(0, size - 1).astype(int), (rim.max(axis=0) + 1).clip(1, size).astype(int)
         return tuple(map(slice, start.tolist(), stop.tolist()))
 
     def radius_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Measure how far out positions lie: 0 at the centre and 1 on the rim."""
+        """Measure how far out positions lie.
+
+        Args:
+            rows: the positions' rows.
+            columns: their columns, of a shape that broadcasts with ``rows``.
+
+        Returns:
+            0 at the centre and 1 on the rim.
+        """
         return self._norm(*self.within(rows, columns))
 
     def within(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return how far down and across positions lie, from -1 on one side of the rim to 1 on the other."""
+        """Express positions in the boundary's own axes.
+
+        Args:
+            rows: the positions' rows.
+            columns: their columns, of a shape that broadcasts with ``rows``.
+
+        Returns:
+            How far down and how far across each lies, from -1 on one side of the rim to 1 on the other.
+        """
         (a, b), (c, d) = np.linalg.inv(self.axes).tolist()
         rows, columns = rows - float(self.centre[0]), columns - float(self.centre[1])
         return a * rows + b * columns, c * rows + d * columns

@@ -22,7 +22,18 @@ PLAIN_WORDS = re.compile(r"stain(ing)?|dye|marker|label|ch(annel)?|[\W\d_]")
 def select_channels(
     picture: Picture, wanted: int, chosen: Sequence[int] | None = None, blend: bool = False, any_stains: bool = False
 ) -> np.ndarray:
-    """Return the pixels of :func:`channels_for_model`."""
+    """Choose channels as :func:`channels_for_model` does, without its notes.
+
+    Args:
+        picture: the image as it was read.
+        wanted: how many channels the model takes.
+        chosen: use only these, counted from 1.
+        blend: let a one-channel model average any three channels.
+        any_stains: let a three-channel model take two.
+
+    Returns:
+        The pixels.
+    """
     return channels_for_model(picture, wanted, chosen, blend, any_stains).pixels
 
 
@@ -82,7 +93,16 @@ def channels_for_model(
 
 
 def channels_to_segment(picture: Picture, chosen: Sequence[int] | None, stain_names: Sequence[str]) -> list[int] | None:
-    """Return the channels that the user chose, or else the one that is named for the first of the model's stains."""
+    """Take the channels that the user chose, or else the one that is named after a stain of the model's.
+
+    Args:
+        picture: the image as it was read.
+        chosen: the user's channels, counted from 1.
+        stain_names: the model's stains, in order of preference.
+
+    Returns:
+        The channels, counted from 1, or ``None`` for all.
+    """
     if chosen:
         return list(chosen)
     names = picture.channel_names if len(picture.channel_names) == len(picture.pixels) else ()
@@ -98,19 +118,41 @@ def _is_named_for(stain: str, name: str) -> bool:
 
 
 def channels_named(picture: Picture, channels: Sequence[int]) -> str:
-    """Name some channels, counted from 1, as in "channels 1 (DAPI) and 2 (GFP)"."""
+    """Name some channels for a message.
+
+    Args:
+        picture: the image as it was read.
+        channels: counted from 1.
+
+    Returns:
+        A phrase such as "channels 1 (DAPI) and 2 (GFP)".
+    """
     names = dict(enumerate(picture.channel_names or ("red", "green", "blue") * picture.rgb, start=1))
     *others, last = (f"{number} ({names[number]})" if number in names else str(number) for number in channels)
     return f"channels {', '.join(others)} and {last}" if others else f"channel {last}"
 
 
 def is_bright_field(picture: Picture) -> bool:
-    """Tell whether the background is bright in all channels, so that a stain shows by absorbing light."""
+    """Tell whether a stain would show by absorbing light.
+
+    Args:
+        picture: the image as it was read.
+
+    Returns:
+        Whether the background is bright in all channels.
+    """
     return _is_bright_field(_signals(picture.pixels)[0], picture.rgb)
 
 
 def has_stains(picture: Picture) -> bool:
-    """Tell whether an image has several channels that glow on a dark ground, unlike a photo, a section or a tint."""
+    """Tell a fluorescence image of several stains from a photo, a section or a tinted grey image.
+
+    Args:
+        picture: the image as it was read.
+
+    Returns:
+        Whether it has several channels that glow on a dark ground.
+    """
     if picture.is_grey or not picture.rgb:
         return not picture.is_grey
     smooth, lit = _signals(picture.pixels)

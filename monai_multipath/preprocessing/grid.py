@@ -16,7 +16,15 @@ MICROMETRES = {"um": 1, "mm": 1000}
 
 
 def resize(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Resize one channel to ``float32``: anti-aliased, without a shift or a dark border, and a slab at a time."""
+    """Resize one channel to ``float32``: anti-aliased, without a shift or a dark border, and a slab at a time.
+
+    Args:
+        plane: a 2D or 3D array without a channel axis.
+        shape: the new shape.
+
+    Returns:
+        A new array.
+    """
     if plane.shape == shape:
         return np.array(plane, np.float32, order="C")
     weights = [
@@ -69,13 +77,26 @@ def _orientations() -> ModuleType:
 
 
 def spacing_in(unit: str, spacing: tuple[float, ...], own_unit: str) -> np.ndarray:
-    """Convert a spacing from its own unit. Where either unit is unknown, the numbers stay as they are."""
+    """Convert a spacing to another unit.
+
+    Args:
+        unit: ``um``, ``mm`` or empty.
+        spacing: a pixel's sides.
+        own_unit: their unit, or empty.
+
+    Returns:
+        The sides in ``unit``, or unchanged if either unit is unknown.
+    """
     return np.array(spacing) * (MICROMETRES[own_unit] / MICROMETRES[unit] if unit and own_unit else 1)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """``window`` of the image, resized to ``shape``; volumes are then turned to one ``orientation``."""
+    """The part, scale and orientation of an image that the network sees.
+
+    ``window`` of an image of ``image_shape`` is resized to ``shape``. A volume is then turned by ``orientation``, which
+    is nibabel's, so that its axes are the world's.
+    """
 
     image_shape: tuple[int, ...]
     window: tuple[slice, ...]
@@ -126,12 +147,24 @@ class Grid:
         return cls(picture.shape, window, shape, orientation)
 
     def placed(self, corner: Sequence[int], image_shape: tuple[int, ...]) -> "Grid":
-        """Return the same grid in a larger image, in which this grid's image begins at ``corner``."""
+        """Move the grid into a larger image.
+
+        Args:
+            corner: where this grid's image begins in the larger one.
+            image_shape: the larger image's shape.
+
+        Returns:
+            The same grid with a shifted window.
+        """
         window = tuple(slice(side.start + at, side.stop + at) for side, at in zip(self.window, corner, strict=True))
         return replace(self, image_shape=image_shape, window=window)
 
     def alone(self) -> "Grid":
-        """Return the same grid in an image that is only its window."""
+        """Drop the surroundings of the window.
+
+        Returns:
+            The same grid in an image that is only its window.
+        """
         return self.placed([-side.start for side in self.window], self.window_shape)
 
     @property
@@ -152,22 +185,47 @@ class Grid:
         return np.array(self.shape) / self.window_shape
 
     def image_positions(self) -> list[np.ndarray]:
-        """Return where the working pixels lie in the image: one broadcastable array for each axis."""
+        """Locate the working pixels in the image.
+
+        Returns:
+            For each axis, their coordinates as a broadcastable array.
+        """
         sides = zip(self.window, self.shape, self.zoom, strict=True)
         return list(np.ix_(*(((np.arange(n) + 0.5) / z - 0.5 + w.start).astype(np.float32) for w, n, z in sides)))
 
     def nearest_pixels(self, step: int) -> tuple[np.ndarray, ...]:
-        """Return the index of the window's pixel at every ``step``-th working pixel."""
+        """Sample the window at the working pixels.
+
+        Args:
+            step: take every n-th working pixel.
+
+        Returns:
+            An index into the window.
+        """
         sides = zip(self.shape, self.zoom, strict=True)
         return np.ix_(*(((np.arange(0, side, step) + 0.5) / zoom).astype(int) for side, zoom in sides))
 
     def to_working(self, plane: np.ndarray) -> np.ndarray:
-        """Bring one plane of the image's size onto the grid."""
+        """Bring one plane onto the grid.
+
+        Args:
+            plane: an array of the image's shape.
+
+        Returns:
+            A ``float32`` array of :attr:`turned_shape`.
+        """
         resized = resize(plane[self.window], self.shape)
         return resized if self.orientation is None else _orientations().apply_orientation(resized, self.orientation)
 
     def unturned(self, plane: np.ndarray) -> np.ndarray:
-        """Turn a working plane back to the image's own axes."""
+        """Turn a working plane back to the image's own axes.
+
+        Args:
+            plane: an array of :attr:`turned_shape`.
+
+        Returns:
+            An array of ``shape``.
+        """
         if self.orientation is None:
             return plane
         orientations = _orientations()
@@ -175,7 +233,14 @@ class Grid:
         return orientations.apply_orientation(plane, back)
 
     def maps_to_image(self, maps: np.ndarray) -> np.ndarray:
-        """Bring working maps back to the image's size, with zeros outside the window."""
+        """Bring maps back to the image's size.
+
+        Args:
+            maps: channels, then the working grid's axes.
+
+        Returns:
+            The maps, with zeros outside the window.
+        """
         if maps.shape[1:] == self.image_shape == self.window_shape and self.orientation is None:
             return maps
         restored = np.zeros((len(maps), *self.image_shape), np.float16)
@@ -184,7 +249,16 @@ class Grid:
         return restored
 
     def labels_to_image(self, labels: np.ndarray, foreground: np.ndarray, threshold: float) -> np.ndarray:
-        """Bring working labels back. Outlines come from the interpolated ``foreground``, so they stay smooth."""
+        """Bring labels back to the image's size, with outlines that follow the interpolated foreground.
+
+        Args:
+            labels: object ids on the working grid.
+            foreground: the probability of foreground on that grid.
+            threshold: the probability above which a pixel belongs to an object.
+
+        Returns:
+            The ids, with zeros outside the window.
+        """
         labels = self.unturned(labels)
         if self.shape == self.image_shape == self.window_shape:
             return np.ascontiguousarray(labels)

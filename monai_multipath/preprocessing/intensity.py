@@ -51,14 +51,30 @@ def levels_of(pixels: np.ndarray) -> Levels:
 
 
 def percentiles(ordered: np.ndarray, *percents: float) -> list[float]:
-    """Return what ``np.percentile`` would, from values that are already sorted."""
+    """Take percentiles of values that are already sorted.
+
+    Args:
+        ordered: the sorted values.
+        percents: from 0 to 100.
+
+    Returns:
+        What ``np.percentile`` would return.
+    """
     places = np.array(percents) / 100 * (len(ordered) - 1)
     below, above = (ordered[rounded(places).astype(int)].astype(float) for rounded in (np.floor, np.ceil))
     return (below + (above - below) * (places % 1)).tolist()
 
 
 def noise_of(sample: np.ndarray, neighbours: np.ndarray) -> float:
-    """Estimate the noise's standard deviation from some pixels and the pixel next to each, both as floats."""
+    """Estimate the noise from the differences between neighbours.
+
+    Args:
+        sample: some pixels, as floats.
+        neighbours: the pixel next to each.
+
+    Returns:
+        The noise's standard deviation.
+    """
     # Neighbours differ by noise alone, except at edges, which the upper fifth covers.
     jumps = np.sort(np.abs(neighbours - sample[: len(neighbours)]))
     quiet = jumps[: math.ceil(0.8 * len(jumps))]
@@ -110,7 +126,15 @@ def _beside_outliers(pixels: np.ndarray, middle: float, reach: float, noise: flo
 
 
 def offset_and_unit(pixels: np.ndarray, normalisation: Normalisation) -> tuple[float, float]:
-    """Return what to subtract and divide by. The floor keeps a blank image's noise from being stretched."""
+    """Measure an image's brightness. The noise floor keeps a blank image from being stretched.
+
+    Args:
+        pixels: channels, then the spatial axes.
+        normalisation: the model's normalisation.
+
+    Returns:
+        What to subtract, and what to divide by.
+    """
     if normalisation.method == "zscore":
         return float(pixels.mean(dtype=np.float64)), float(pixels.std(dtype=np.float64)) or 1.0
     low, high, noise = levels_of(pixels)
@@ -118,7 +142,17 @@ def offset_and_unit(pixels: np.ndarray, normalisation: Normalisation) -> tuple[f
 
 
 def normalised(plane: np.ndarray, offset: float, unit: float, normalisation: Normalisation) -> np.ndarray:
-    """Bring a plane of floats to the network's range, in place."""
+    """Bring a plane of floats to the network's range, in place.
+
+    Args:
+        plane: one channel, which is overwritten.
+        offset: what to subtract.
+        unit: what to divide by.
+        normalisation: the model's normalisation.
+
+    Returns:
+        The same array.
+    """
     if normalisation.window:
         plane.clip(*normalisation.window, out=plane)
     plane -= offset
@@ -127,10 +161,16 @@ def normalised(plane: np.ndarray, offset: float, unit: float, normalisation: Nor
 
 
 def photo_range(pixels: np.ndarray) -> tuple[float, float]:
-    """Return a photo's black, and the distance to white.
+    """Find a photo's black and white.
 
     A file's number type seldom tells the camera's bit depth, so white is the first usual full scale that holds the
     photo. Values that fit none, such as a narrow band far from 0, give their own range.
+
+    Args:
+        pixels: channels, then the spatial axes.
+
+    Returns:
+        The value of black, and the distance from there to white.
     """
     if pixels.dtype == np.uint8:
         return 0.0, 255.0

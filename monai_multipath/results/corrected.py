@@ -230,25 +230,44 @@ class Corrected:
         return np.concatenate([own[self._stays[own[:, ID] - 1]], *(unpacked(s.runs) for s in self.shapes.values())])
 
     def labels(self) -> np.ndarray:
-        """Draw the counted objects, with the numbers of :attr:`objects`."""
+        """Draw the counted objects.
+
+        Returns:
+            A label image with the numbers of :attr:`objects`.
+        """
         assert self.geometry
         runs, numbers = self.runs.copy(), np.cumsum(self.counted) * self.counted
         runs[:, ID] = numbers[np.searchsorted(self.ids, runs[:, ID])]
         return self.geometry.labels(runs[runs[:, ID] > 0])
 
     def classes_of(self, labels: np.ndarray) -> np.ndarray:
-        """Turn :meth:`labels` into each pixel's class."""
+        """Turn object ids into classes.
+
+        Args:
+            labels: what :meth:`labels` returned.
+
+        Returns:
+            Each pixel's class, with 0 for the background.
+        """
         return np.array([0, *self.objects["class"]], np.int32)[labels]
 
     def paths(self) -> list[str]:
-        """List the counted objects' outlines."""
+        """List the counted objects' outlines.
+
+        Returns:
+            An SVG path for each.
+        """
         own = self.geometry.paths if self.geometry else []
         return [
             self.shapes[key].path if key in self.shapes else own[key - 1] for key in self.ids[self.counted].tolist()
         ]
 
     def rows(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """Make the image's row of ``counts.csv``, and its regions' rows with the model's count of each."""
+        """Total the counted objects for ``counts.csv``.
+
+        Returns:
+            The image's row and its regions' rows, each with the model's own count.
+        """
         layout, flags = self.layout, self._flags()
         whole = self.entry.row | {"unit": self.unit, "flags": " | ".join(flags), "reviewed": self.reviewed_at}
         whole |= {f"{THRESHOLD}{channel}": value for channel, value in self.thresholds.items()}

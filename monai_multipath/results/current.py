@@ -50,17 +50,35 @@ class CurrentResults:
         self.journal.refresh()
 
     def refresh_entry(self, name: str) -> None:
-        """Read one image's entry anew, which is far quicker than reading all."""
+        """Read one image's entry anew, which is far quicker than reading all.
+
+        Args:
+            name: the image's name.
+        """
         if name in self.stored and self.stored[name].method:
             self.stored[name] = self.record.entry(self.stored[name].key).model_copy(update={"name": name})
 
     def edits(self, name: str) -> list[Edit]:
-        """List the edits in force for an image's objects and regions."""
+        """List the edits in force for an image's objects and regions.
+
+        Args:
+            name: the image's name.
+
+        Returns:
+            The edits in their order.
+        """
         entry = self.stored[name]
         return [edit for edit in self.journal.in_force(entry.key) if self._fits(edit, entry)]
 
     def history(self, name: str) -> list[Edit]:
-        """List what can be undone or redone for an image, or without a name for the folder."""
+        """List what can be undone or redone.
+
+        Args:
+            name: an image's name, or empty for the actions that concern the folder.
+
+        Returns:
+            The edits in their order, undone or not.
+        """
         if not name:
             return [
                 edit for edit in self.journal.concerning() if edit.action in self.folder_actions and not edit.by_job
@@ -84,7 +102,14 @@ class CurrentResults:
         return self._bases[base]
 
     def base(self, name: str) -> str:
-        """Name the copy of the model's result that an image's edits hold on to. It is empty if they hold none."""
+        """Find the copy of the model's result that an image's edits refer to.
+
+        Args:
+            name: the image's name.
+
+        Returns:
+            Its key for :meth:`Record.kept`, or an empty text if they hold on to none.
+        """
         edits = [edit for edit in self.edits(name) if edit.base and self._base(edit.base)[1]]
         verdicts = {key: edit for edit in edits if edit.action in self.verdicts for key in edit.values}
         holding = [edit for key, edit in verdicts.items() if edit.values[key] is True]
@@ -92,12 +117,26 @@ class CurrentResults:
         return max(holding, key=lambda edit: edit.number).base if holding else ""
 
     def outlines_to_measure(self, name: str) -> str:
-        """Name the kept result that an image has, or that an undo or a redo can bring back."""
+        """Find the kept result that an image has, or that an undo or a redo can bring back.
+
+        Args:
+            name: the image's name.
+
+        Returns:
+            Its key for :meth:`Record.kept`, or an empty text.
+        """
         kept = [edit.base for edit in self.history(name) if edit.base and self._base(edit.base)[1]]
         return self.base(name) or next(reversed(kept), "")
 
     def is_measured(self, name: str) -> bool:
-        """Tell whether an image's kept outlines, if it has any, were measured as its latest result was."""
+        """Tell whether an image's corrected outlines are up to date.
+
+        Args:
+            name: the image's name.
+
+        Returns:
+            Whether they were measured as its latest result was, or there are none.
+        """
         base, latest = self.base(name), self.stored[name]
         return not base or latest.remeasured == base or is_measured_alike(self._base(base)[0], latest)
 
@@ -130,12 +169,20 @@ class CurrentResults:
         return entry, details, edits
 
     def discarded(self) -> list[Entry]:
-        """List the images that a person has taken out of the results."""
+        """List the images that a person has taken out of the results.
+
+        Returns:
+            Their stored entries.
+        """
         verdicts = {edit.image: edit.values["discarded"] for edit in self.journal.edits if edit.action == DISCARD}
         return [entry for entry in self.stored.values() if verdicts.get(entry.key)]
 
     def listed(self) -> list[Entry]:
-        """List the stored entries that the tables have."""
+        """List the images that the tables have.
+
+        Returns:
+            Their stored entries, in order.
+        """
         discarded = {entry.key for entry in self.discarded()}
         return [entry for entry in self.stored.values() if entry.key not in discarded]
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 
 from ..core.installed import refuse_inside_package
-from ..io.annotations.provenance import MANIFEST, MANIFEST_COPY
+from ..io.annotations.provenance import MANIFEST, MANIFEST_COPY, written_files
 from ..io.images.files import suffix_of
 from ..io.images.folders import RESULTS_MARKER
 from ..utils import ranks
@@ -33,7 +33,14 @@ READER_SECONDS = 0.3  # A virus scanner lets go of a file in that time, and Exce
 
 
 def refuse_links(results: Path) -> None:
-    """Refuse a folder whose own files would lead a write out of it, or a read into a pipe."""
+    """Refuse a folder whose own files would lead a write out of it, or a read into a pipe.
+
+    Args:
+        results: the results folder.
+
+    Raises:
+        UserError: if a hidden file or one of the record is a link or no plain file.
+    """
     hidden = (path for pattern in (".written*", ".*lock", ".*.log", STAGING) for path in results.glob(pattern))
     record = results / RECORD_FOLDER
     for path in itertools.chain(hidden, [record], record.rglob("*")):
@@ -46,14 +53,32 @@ def refuse_links(results: Path) -> None:
 
 
 def require_inside(path: Path, results: Path) -> Path:
-    """Return a folder that is to be written to, unless a link or a name leads it out of the results folder."""
+    """Check a folder that is to be written to.
+
+    Args:
+        path: the folder.
+        results: the results folder.
+
+    Returns:
+        The same path.
+
+    Raises:
+        UserError: if a link or a name leads it out of the results folder.
+    """
     if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(results)):
         raise UserError(f"{path} leads out of the results folder; put a plain folder in its place.")
     return path
 
 
 def beside(name: str) -> str:
-    """Name the file that takes our version when ``name`` is a person's: ``counts.new.csv`` for ``counts.csv``."""
+    """Name the file that takes our version when a person has changed the usual one.
+
+    Args:
+        name: a file's path within the folder.
+
+    Returns:
+        Such as ``counts.new.csv`` for ``counts.csv``.
+    """
     cut = len(name) - len(suffix_of(Path(name)))
     return f"{name[:cut]}.new{name[cut:]}"
 
@@ -79,7 +104,11 @@ class ResultsFolder:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Create the folder and be the only job in it."""
+        """Create the folder and be the only job in it.
+
+        Yields:
+            Once, while the folder is locked.
+        """
         with ExitStack() as cleanup:
 
             def claim() -> None:
@@ -99,8 +128,7 @@ class ResultsFolder:
         """Read which files are ours, those of other ranks and of a job that was killed included."""
         manifest = self.path / MANIFEST
         try:
-            lists = [path for path in (self.path / MANIFEST_COPY, manifest) if path.is_file()]
-            written = [pair for path in lists for pair in json.loads(path.read_bytes())]
+            written = written_files(self.path)
             written += [(name, UNKNOWN) for name in (self._unlisted_tables() if not written else ())]
             for journal in sorted(self.path.glob(JOURNALS)):
                 written += [json.loads(line) for line in journal.read_text().splitlines() if line.endswith("]")]
@@ -139,20 +167,48 @@ class ResultsFolder:
             raise UserError(f"The results folder {self.path} was moved or removed while the job ran; run it again.")
 
     def was_written(self, name: str) -> bool:
-        """Tell whether we ever wrote a file of this name."""
+        """Look a file up in the list of written files.
+
+        Args:
+            name: a file's path within the folder.
+
+        Returns:
+            Whether we ever wrote one of this name.
+        """
         return name in self._hashes
 
     def is_ours(self, name: str) -> bool:
-        """Tell whether a file is there just as we wrote it."""
+        """Check a file against its hash.
+
+        Args:
+            name: a file's path within the folder.
+
+        Returns:
+            Whether it is there just as we wrote it.
+        """
         path = self.path / name
         return self.was_written(name) and path.is_file() and sha256_of(path) in self._hashes[name]
 
     def may_be_ours(self, name: str) -> bool:
-        """Tell whether a file is ours, or whether nothing is left to tell that a person changed it."""
+        """Check a file in a folder that may have lost its list.
+
+        Args:
+            name: a file's path within the folder.
+
+        Returns:
+            Whether it is ours, or nothing is left to tell that a person changed it.
+        """
         return self.is_ours(name) or (self._hashes.get(name) == [UNKNOWN] and (self.path / name).is_file())
 
     def refuse_strangers(self, names: Iterable[str]) -> None:
-        """Raise ``UserError`` if ``names`` would go among another command's results or a person's own files."""
+        """Check that a job's files have room in the folder.
+
+        Args:
+            names: the files that it will write.
+
+        Raises:
+            UserError: if they would go among another command's results or a person's own files.
+        """
         names = list(names)
         for name in SIGNATURES:
             if name not in names and self.was_written(name) and (self.path / name).exists():
@@ -168,7 +224,14 @@ class ResultsFolder:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
-        """Yield a path to write to. On success the file becomes ``name``, or goes :func:`beside` a person's."""
+        """Write a file whole or not at all. If a person has changed it, ours goes :func:`beside` theirs.
+
+        Args:
+            name: a file's path within the folder.
+
+        Yields:
+            A temporary path to write to.
+        """
         self.require_present()
         partial = self.staging / f"{ranks.rank()}-{threading.get_ident()}{suffix_of(Path(name))}"
         try:
@@ -179,7 +242,12 @@ class ResultsFolder:
             raise OSError(error.errno, f"Could not write {self.path / name}: {error.strerror or error}.") from error
 
     def publish(self, written: Path, name: str) -> None:
-        """Move a finished file into place."""
+        """Move a finished file into place.
+
+        Args:
+            written: the temporary file.
+            name: a file's path within the folder.
+        """
         with written.open("rb+") as file:
             os.fsync(file.fileno())
         if "/" in name:
@@ -219,7 +287,11 @@ class ResultsFolder:
         return True
 
     def remove(self, name: str) -> None:
-        """Remove a file, but only if it is just as we wrote it."""
+        """Remove a file, but only if it is just as we wrote it.
+
+        Args:
+            name: a file's path within the folder.
+        """
         if self.is_ours(name):
             try:
                 (self.path / name).unlink()
@@ -227,7 +299,11 @@ class ResultsFolder:
                 self.diverted.append(name)
 
     def rename(self, names: Mapping[str, str]) -> None:
-        """Move those of our files that are unchanged to new names, which may be each other's old ones."""
+        """Rename those of our files that are unchanged.
+
+        Args:
+            names: the new name for each old one. Files may exchange their names.
+        """
         waiting = {self.staging / f"moving-{n}": old for n, old in enumerate(names) if self.is_ours(old)}
         for path, old in waiting.items():
             replace_patiently(self.path / old, path)
@@ -235,7 +311,11 @@ class ResultsFolder:
             self.publish(path, names[old])
 
     def describe_diverted(self) -> list[str]:
-        """Say where our version of each file went that was left as it is."""
+        """Say where our version went of each file that was left as it is.
+
+        Returns:
+            A sentence for each.
+        """
         return [
             f"{name} was changed or is open in another program, so it was kept; the new one is {beside(name)}."
             for name in self.diverted

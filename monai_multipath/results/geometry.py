@@ -36,7 +36,16 @@ class Geometry(Strict):
 
     @classmethod
     def of(cls, labels: np.ndarray, spacing: tuple[float, ...], picture: Picture) -> Self | None:
-        """Describe the label image of a picture. More objects than a person would check get no geometry."""
+        """Describe a label image.
+
+        Args:
+            labels: object ids.
+            spacing: a pixel's sides.
+            picture: the image as it was read.
+
+        Returns:
+            The geometry, or ``None`` for more objects than a person would check.
+        """
         if labels.max() > MOST_OBJECTS:
             return None
         is_flat = labels.ndim == 2
@@ -61,7 +70,15 @@ class Geometry(Strict):
         return len(self.shape) == 3
 
     def labels(self, runs: np.ndarray, box: Box | None = None) -> np.ndarray:
-        """Draw runs in the whole frame, or in a part of it."""
+        """Draw runs.
+
+        Args:
+            runs: rows of pixels, as ``objects.runs`` gives them.
+            box: the part of the frame to draw; by default all.
+
+        Returns:
+            A label image.
+        """
         if box is None:
             return labels_from(runs, (int(np.prod(self.shape[:-1])), self.shape[-1])).reshape(self.shape)
         *depth, rows, columns = box
@@ -71,7 +88,15 @@ class Geometry(Strict):
         return np.stack(planes) if depth else planes[0]
 
     def box(self, runs: np.ndarray, margin: int = 0) -> Box:
-        """Return the part of the frame that holds some runs."""
+        """Find the part of the frame that holds some runs.
+
+        Args:
+            runs: rows of pixels, as ``objects.runs`` gives them.
+            margin: pixels to add on every side.
+
+        Returns:
+            A slice for each axis.
+        """
         slices, rows = np.divmod(runs[:, ROW], self.plane[0])
         spans = [(slices.min(), slices.max() + 1), (rows.min(), rows.max() + 1)]
         spans = [*spans, (runs[:, START].min(), runs[:, STOP].max())][-len(self.shape) :]
@@ -81,11 +106,26 @@ class Geometry(Strict):
         )
 
     def in_slice(self, runs: np.ndarray, index: int) -> np.ndarray:
-        """Return the runs of one slice, as those of a flat image."""
+        """Take one slice of a volume's runs.
+
+        Args:
+            runs: rows of pixels, as ``objects.runs`` gives them.
+            index: the slice, from 0.
+
+        Returns:
+            Its runs, as those of a 2D image.
+        """
         return runs[runs[:, ROW] // self.plane[0] == index] - np.array([index * self.plane[0], 0, 0, 0], np.int32)
 
     def blank(self, pixels: np.ndarray | None = None) -> Picture:
-        """Make a picture that has this frame's axes and spacing, by default with no pixels of its own."""
+        """Make a picture that has this frame's axes and spacing.
+
+        Args:
+            pixels: its content; by default zeros that take no memory.
+
+        Returns:
+            The picture.
+        """
         affine = np.diag([0.0, 0, 0, 1])
         affine[range(len(self.axes)), self.axes] = np.take(self.spacing, self.axes)
         return Picture(np.broadcast_to(np.uint8(0), (1, *self.shape)) if pixels is None else pixels, affine)

@@ -28,11 +28,11 @@ UPLOADS_FOLDER = "images"
 
 
 class Input(NamedTuple):
-    """One image or film of a job.
+    """One image or time series of a job.
 
     Attributes:
         name: among the job's inputs.
-        frames: of a film; or else the image alone.
+        frames: of a time series; or else the image alone.
         path: by which the record finds its file.
         sha256: of that file; empty if it cannot be opened.
     """
@@ -49,7 +49,14 @@ class Input(NamedTuple):
 
 
 def hashed(images: Mapping[str, Sequence[ImageSource]]) -> list[Input]:
-    """Read the content of images, each given by its name and its frames."""
+    """Hash a job's images.
+
+    Args:
+        images: each image's frames, by its name.
+
+    Returns:
+        The images with their real paths and hashes.
+    """
     paths = list(dict.fromkeys(frames[0].path for frames in images.values()))
     with ThreadPoolExecutor(4) as pool:
         digests = dict(zip(paths, pool.map(hash_of_input, paths), strict=True))
@@ -59,10 +66,19 @@ def hashed(images: Mapping[str, Sequence[ImageSource]]) -> list[Input]:
 def planned_entries(
     inputs: Sequence[Input], current: CurrentResults, preview: Preview, may_rename: bool = True
 ) -> dict[str, list[Entry]]:
-    """Give each input the entries, one for each frame, that it has or is to have in the folder. Nothing is stored.
+    """Give each input the entries that it has or is to have in the folder. Nothing is stored.
 
     An image that the folder holds keeps its key, and takes a new name if its file did. Another image of a known name,
-    such as the next day's ``IMG_0001.jpg``, gets a longer one. ``preview`` draws an image as pages do.
+    such as the next day's ``IMG_0001.jpg``, gets a longer one.
+
+    Args:
+        inputs: the job's images.
+        current: the folder's results.
+        preview: draws an image as pages do.
+        may_rename: whether an entry follows its file's new name.
+
+    Returns:
+        By each input's name, an entry for each frame.
     """
     entries = current.stored.values()
     known = {entry.image: entry for entry in sorted(entries, key=lambda entry: bool(entry.method))}
@@ -167,13 +183,29 @@ def _numbered(name: str, suffix: str) -> Iterator[str]:
 
 
 def places_of_file(entry: Entry, results: Path) -> list[Path]:
-    """List where an entry's file may be: where it was, or among the uploads of a folder that has moved since."""
+    """List where an entry's file may be: where it was, or among the uploads of a folder that has moved since.
+
+    Args:
+        entry: the image's entry.
+        results: the results folder.
+
+    Returns:
+        The paths, which need not exist.
+    """
     stored = PureWindowsPath(entry.path)  # It takes either separator, whichever system stored the path.
     return [Path(entry.path), results / UPLOADS_FOLDER / stored.name] if entry.path else []
 
 
 def original_of(entry: Entry, results: Path) -> ImageSource | None:
-    """Find the file that a result was made from, if it is unchanged."""
+    """Find the file that a result was made from, if it is unchanged.
+
+    Args:
+        entry: the image's entry.
+        results: the results folder.
+
+    Returns:
+        The image's source, or ``None``.
+    """
     paths = places_of_file(entry, results) if entry.sha256 else []
     found = next((path for path in paths if _content_at(path) == entry.sha256), None)
     return ImageSource(found, entry.scene, entry.frame) if found else None
@@ -189,7 +221,7 @@ def _content_at(path: Path) -> str:
 
 @lru_cache(16)
 def _remembered_hash(path: Path, stamp: object) -> str:
-    """Each frame of a film asks for the hash of the same large file."""
+    """Each frame of a time series asks for the hash of the same large file."""
     return hash_of_input(path)
 
 

@@ -42,7 +42,14 @@ class Intake:
         self._own = {entry.key: entry for frames in self.planned.values() for entry in frames}
 
     def refuse_mixing(self, files_of: FilesOf) -> None:
-        """Raise ``UserError`` if the folder would hold results of two methods, or two images would share a file."""
+        """Check that the job's results can join the folder's.
+
+        Args:
+            files_of: names an entry's files.
+
+        Raises:
+            UserError: if the folder would hold results of two methods, or two images would share a file.
+        """
         covered = {entry.image for entry in self._own.values()}
         others = [entry for entry in self.current.listed() if entry.key not in self._own]
         for entry in sorted(others, key=lambda entry: entry.name):
@@ -62,7 +69,17 @@ class Intake:
     def store(
         self, folder: ResultsFolder, files_of: FilesOf, passed_over: Iterable[Note], edits: JobEdits = ()
     ) -> Shared:
-        """List the images as waiting, give moved ones their new places, and put the job's ``edits`` in the journal."""
+        """List the images as waiting, give moved ones their new places, and add the job's edits to the journal.
+
+        Args:
+            folder: the open results folder.
+            files_of: names an entry's files.
+            passed_over: notes on the files that gave no image.
+            edits: what an application makes of the job's options.
+
+        Returns:
+            What the images now have in common.
+        """
         record, journal = self.current.record, self.current.journal
         shared = self.shared.carrying(self.earlier).model_copy(update={"passed_over": self._passed_over(passed_over)})
         overruled = _overruled(self.earlier.method, shared.method, {k for e in journal.in_force() for k in e.values})
@@ -117,7 +134,14 @@ def _overruled(earlier: Method, method: Method, set_in_page: set[str]) -> dict[s
 
 
 def sweep(current: CurrentResults, folder: ResultsFolder, own: Iterable[Entry], needed: Collection[str]) -> None:
-    """After a job, forget frames that an image is no longer taken as, and files without a result that have gone."""
+    """After a job, forget frames that an image is no longer taken as, and files without a result that have gone.
+
+    Args:
+        current: the folder's results.
+        folder: the open results folder.
+        own: the job's entries.
+        needed: the keys of images that stay listed even if their files have gone.
+    """
     planned = {entry.key: entry for entry in own}
     replaced = {e.image for e in current.stored.values() if e.key in planned and e.method and not e.error}
     contents, gone = {entry.path: entry.sha256 for entry in planned.values()}, []

@@ -33,20 +33,46 @@ class Job(Protocol):
     result: Any
 
     def running(self) -> AbstractContextManager[None]:
-        """Open the output folder, and finish it on leaving."""
+        """Open the output folder, and finish it on leaving.
+
+        Returns:
+            A context for the length of the job.
+        """
 
     def pending(self) -> Iterator[Item]:
-        """Yield the items that this process still has to do."""
+        """List the work.
+
+        Returns:
+            The items that this process still has to do.
+        """
 
     def add(self, item: Item, parts: Iterable[PredictedPart]) -> None:
-        """Take the network's maps for one item. Several threads may do so at once."""
+        """Take the network's maps for one item. Several threads may do so at once.
+
+        Args:
+            item: one of the job's items.
+            parts: the image's parts, with their maps.
+        """
 
     def fail(self, item: Item, cause: str) -> None:
-        """Take the reason why one item cannot be done."""
+        """Take the reason why one item cannot be done.
+
+        Args:
+            item: one of the job's items.
+            cause: the message for the user.
+        """
 
 
 def method_of(predictor: Predictor, config_edits: Mapping[str, Any] | None = None) -> Method:
-    """Describe a predictor for the record."""
+    """Describe a predictor for the record.
+
+    Args:
+        predictor: the loaded model with its options.
+        config_edits: how a bundle's config changes the predictions, for the record.
+
+    Returns:
+        The model, its settings and the options that affect the results.
+    """
     options = {k: v for k, v in predictor.as_json(PredictorOptions).items() if k not in ("device", "trust")}
     options |= predictor.as_json(MeasureOptions)
     if predictor.measurer.drawn:
@@ -70,7 +96,15 @@ def _described(settings: Settings) -> dict[str, Any]:
 
 @contextmanager
 def failing_alone(job: Job, item: Item) -> Iterator[None]:
-    """Hand the job whatever goes wrong with one image, so that the others finish. A failure to write stops it."""
+    """Hand the job whatever goes wrong with one image, so that the others finish. A failure to write stops it.
+
+    Args:
+        job: the job.
+        item: one of the job's items.
+
+    Yields:
+        Once, while the image is worked on.
+    """
     try:
         yield
     except Exception as error:
@@ -86,7 +120,15 @@ def failing_alone(job: Job, item: Item) -> Iterator[None]:
 
 
 def run_job(job: Job, is_cancelled: Callable[[], bool] = bool) -> Any:
-    """Do a job with its own predictor, several images at a time. ``is_cancelled`` is asked before each image."""
+    """Do a job with its own predictor, several images at a time.
+
+    Args:
+        job: the job.
+        is_cancelled: is asked before each image.
+
+    Returns:
+        The job's ``result``.
+    """
     predictor, reading, stopped = job.predictor, threading.Lock(), threading.Event()
 
     def until_stopped(parts: Iterable[PredictedPart]) -> Iterator[PredictedPart]:
@@ -120,7 +162,14 @@ def run_job(job: Job, is_cancelled: Callable[[], bool] = bool) -> Any:
 
 
 def pending_with_progress(job: Job) -> Iterator[Item]:
-    """Yield a job's pending items under a progress bar."""
+    """Go through a job under a progress bar.
+
+    Args:
+        job: the job.
+
+    Yields:
+        Its pending items.
+    """
     places = {item["name"]: place for place, item in enumerate(job.items)}
     with progress_bar(total=len(places), desc="Predicting", unit="image", leave=False, delay=1) as bar:
         for item in job.pending():

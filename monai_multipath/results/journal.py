@@ -117,13 +117,24 @@ class Journal:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Be the only writer, with all earlier edits read."""
+        """Be the only writer, with all earlier edits read.
+
+        Yields:
+            Once, while the journal is locked.
+        """
         with FileLock(self.path.with_name(f".{JOURNAL_FILE}.lock")):
             self.refresh()
             yield
 
     def append(self, **content: Any) -> Edit:
-        """Put an edit on the disk, within :meth:`changing`."""
+        """Put an edit on the disk, within :meth:`changing`.
+
+        Args:
+            content: the fields of an :class:`Edit`.
+
+        Returns:
+            The edit, with its number and time.
+        """
         edit = Edit(number=len(self.edits) + 1, time=now(), **content)
         self._record.upgrade()
         with self.path.open("ab") as file:
@@ -135,7 +146,14 @@ class Journal:
         return edit
 
     def concerning(self, image: str | None = None) -> list[Edit]:
-        """List edits in their order, undone or not: all, or an image's own and those to all images that reached it."""
+        """List an image's own edits, and those to all images that reached it.
+
+        Args:
+            image: an image's key, or ``None`` for the whole folder.
+
+        Returns:
+            The edits in their order, undone or not.
+        """
         if image is None:
             return [edit for edit in self.edits if not edit.target]
         own = self._by_image.get(image, []) if image else []
@@ -143,15 +161,38 @@ class Journal:
         return sorted([*own, *shared], key=lambda edit: edit.number)
 
     def in_force(self, image: str | None = None) -> list[Edit]:
-        """List the edits :meth:`concerning` an image that are not undone for it."""
+        """List the edits :meth:`concerning` an image that are not undone for it.
+
+        Args:
+            image: an image's key, or ``None`` for the whole folder.
+
+        Returns:
+            The edits in their order.
+        """
         return [edit for edit in self.concerning(image) if not self._undone_at(edit, image)]
 
     def to_undo(self, edits: Sequence[Edit], image: str | None = None) -> Edit | None:
-        """Return the latest of some edits that is in force."""
+        """Find what an undo would take back.
+
+        Args:
+            edits: the edits to choose from, in their order.
+            image: an image's key, or ``None`` for the whole folder.
+
+        Returns:
+            The latest edit that is in force, if any.
+        """
         return next((edit for edit in reversed(edits) if not self._undone_at(edit, image)), None)
 
     def to_redo(self, edits: Sequence[Edit], image: str | None = None) -> Edit | None:
-        """Return the one of some edits that was undone last, unless another has been made since."""
+        """Find what a redo would bring back.
+
+        Args:
+            edits: the edits to choose from, in their order.
+            image: an image's key, or ``None`` for the whole folder.
+
+        Returns:
+            The edit that was undone last, unless another has been made since.
+        """
         undone = [edit for edit in edits if self._undone_at(edit, image) > edits[-1].number]
         return max(undone, key=lambda edit: self._undone_at(edit, image), default=None)
 

@@ -31,32 +31,72 @@ NOT_YET = "Not counted yet; run the command again."
 
 
 def now() -> str:
-    """Return the local time with its zone, to the second."""
+    """Tell the time for the record.
+
+    Returns:
+        The local time in ISO format with its zone, to the second.
+    """
     return datetime.now().astimezone().isoformat(timespec="seconds")
 
 
 def file_key(name: str) -> str:
-    """Turn any name into one that any file system takes."""
+    """Turn any name into one that any file system takes.
+
+    Args:
+        name: any text.
+
+    Returns:
+        24 hexadecimal digits.
+    """
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:24]
 
 
 def frame_name(image: str, frame: int | None) -> str:
-    """Name one frame of a film."""
+    """Name one frame of a time series.
+
+    Args:
+        image: the image's name.
+        frame: counted from 1, or ``None`` for a single image.
+
+    Returns:
+        The entry's name.
+    """
     return f"{image} frame {frame}" if frame else image
 
 
 def flags_in(row: Mapping[str, Any]) -> list[str]:
-    """List the flags of a line of ``counts.csv``."""
+    """Split a row's flags.
+
+    Args:
+        row: a row of ``counts.csv``.
+
+    Returns:
+        Their texts.
+    """
     return [flag for flag in str(row.get("flags", "")).split(" | ") if flag]
 
 
 def notes_in(row: Mapping[str, Any]) -> list[str]:
-    """List the notes of a line of ``counts.csv`` that are no flags."""
+    """Split those of a row's notes that are no flags.
+
+    Args:
+        row: a row of ``counts.csv``.
+
+    Returns:
+        Their texts.
+    """
     return [note for note in str(row.get("notes", "")).split(" | ") if note]
 
 
 def hash_of_input(*paths: Path) -> str:
-    """Hash an image's files, a DICOM folder's included. A file that cannot be opened gives an empty text."""
+    """Hash an image's files.
+
+    Args:
+        paths: files, or a DICOM folder.
+
+    Returns:
+        The SHA-256, or an empty text if a file cannot be opened.
+    """
     try:
         files = [file for path in paths for file in files_of(path)]
         return sha256_of(*files) if all(file.is_file() for file in files) else ""  # A pipe would never end.
@@ -73,7 +113,14 @@ class Method(Strict):
     options: dict[str, JsonValue] = {}
 
     def differences_from(self, earlier: "Method") -> list[str]:
-        """Describe what would make this method's numbers differ from those of an earlier one."""
+        """Describe what would make this method's numbers differ from those of an earlier one.
+
+        Args:
+            earlier: the method of a stored result.
+
+        Returns:
+            A phrase for each difference.
+        """
         other_model = f"the model was {earlier.model} and is now {self.model}"
         if not earlier.weights_sha256:
             return [other_model] * (earlier.model != self.model)
@@ -89,13 +136,13 @@ class Entry(Strict):
     """One image's result, without its objects and its picture, which :meth:`Record.details` reads.
 
     Attributes:
-        name: unique in the folder. It is the image's, with the frame's number if it is one of a film.
+        name: unique in the folder. It is the image's, with the frame's number in a time series.
         key: what corrections and sheets know it by. It is the first name that it had, and never changes.
         given_name: the image's name among the inputs of its job, which other images may have had too.
         position: its place in the tables.
         path: where the image was; empty if that is not known.
         scene: which of the file's images it is, if the file holds several.
-        frame: of a film, counted from 1.
+        frame: of a time series, counted from 1.
         sha256: of the image's file.
         date: when the result was made.
         version: of the program that made it.
@@ -144,7 +191,7 @@ class Entry(Strict):
 
     @property
     def image(self) -> str:
-        """The image's name, which all frames of a film share."""
+        """The image's name, which all frames of a time series share."""
         return self.name.removesuffix(frame_name("", self.frame))
 
     @property
@@ -169,7 +216,7 @@ class Entry(Strict):
 
     @property
     def flags(self) -> list[str]:
-        """The reasons for a person to look at the image."""
+        """The reasons to review the image."""
         return flags_in(self.row)
 
 
@@ -230,7 +277,14 @@ class Record:
         self._seen: dict[Path, tuple[tuple[int, int], Entry]] = {}
 
     def shared(self) -> Shared | None:
-        """Read what the images share, if the folder has a record."""
+        """Read what the images share.
+
+        Returns:
+            That, in today's format, or ``None`` if the folder has no record.
+
+        Raises:
+            UserError: if the file is damaged, or from a later release.
+        """
         path = self.path / SHARED_FILE
         if not path.exists():
             return None
@@ -250,11 +304,19 @@ class Record:
             self.save_shared(shared)
 
     def save_shared(self, shared: Shared) -> None:
-        """Store what the images share."""
+        """Store what the images share.
+
+        Args:
+            shared: what the folder's images have in common.
+        """
         write_json(self.path / SHARED_FILE, shared.model_dump())
 
     def entries(self) -> dict[str, Entry]:
-        """Read every image's entry by its name, in the order of the tables. Those that wait are among them."""
+        """Read every image's entry, those that wait included.
+
+        Returns:
+            The entries by name, in the order of the tables.
+        """
         by_key = {entry.key: entry for entry in (*self._waiting(), *self._read_entries())}
         found: dict[str, Entry] = {}
         for entry in sorted(by_key.values(), key=lambda entry: entry.position):
@@ -273,7 +335,12 @@ class Record:
             raise UserError(f"{path} is damaged; remove it, and give the images again.") from error
 
     def enlist(self, entries: Iterable[Entry] = (), without: Iterable[str] = ()) -> None:
-        """List images that are yet to be counted, and strike off those that were. Hold the journal meanwhile."""
+        """List images that are yet to be counted, and strike off those that were. Hold the journal meanwhile.
+
+        Args:
+            entries: the images to add to the waiting list.
+            without: the keys of images to take off it.
+        """
         before, gone = self._waiting(), set(without)
         listed = {entry.key: entry for entry in (*before, *entries) if entry.key not in gone}
         waiting = [entry for key, entry in listed.items() if not self._file(key).exists()]
@@ -298,39 +365,92 @@ class Record:
                 yield entry
 
     def entry(self, key: str) -> Entry:
-        """Read one image's entry."""
+        """Read one image's entry.
+
+        Args:
+            key: the image's key.
+
+        Returns:
+            The entry, without its details.
+        """
         return _read_entry(self._file(key))
 
     def read(self, key: str) -> tuple[Entry, dict[str, Any]]:
-        """Read an image's entry and details."""
+        """Read an image's entry and details.
+
+        Args:
+            key: the image's key.
+
+        Returns:
+            The entry, and what :meth:`details` returns.
+        """
         return _read(self._file(key))
 
     def details(self, key: str) -> dict[str, Any]:
-        """Read an image's ``objects``, as lists by column, the ``view`` of pages, its ``layout`` and ``geometry``."""
+        """Read an image's details.
+
+        Args:
+            key: the image's key.
+
+        Returns:
+            Its ``objects`` as lists by column, the ``view`` for pages, its ``layout`` and its ``geometry``.
+        """
         return self.read(key)[1]
 
     def keep(self, entry: Entry, details: Mapping[str, Any]) -> str:
-        """Store a copy of a result that no job will replace, and return its key."""
+        """Store a copy of a result that no job will replace.
+
+        Args:
+            entry: the image's entry.
+            details: its objects, view, layout and geometry.
+
+        Returns:
+            The copy's key.
+        """
         content = _lines(entry, {name: value for name, value in details.items() if name != "remeasured"})
         key = hashlib.sha256(content).hexdigest()[:24]
         write_bytes(self.path / KEPT_FOLDER / f"{key}.jsonl", content)
         return key
 
     def kept(self, key: str) -> tuple[Entry, dict[str, Any]]:
-        """Read what :meth:`keep` stored."""
+        """Read what :meth:`keep` stored.
+
+        Args:
+            key: the copy's key.
+
+        Returns:
+            The entry and its details.
+        """
         return _read(self.path / KEPT_FOLDER / f"{Path(key).name}.jsonl")
 
     def save(self, entry: Entry, details: Mapping[str, Any]) -> None:
-        """Store one image's result, whole or not at all."""
+        """Store one image's result, whole or not at all.
+
+        Args:
+            entry: the image's entry.
+            details: its objects, view, layout and geometry.
+        """
         write_bytes(self._file(entry.key), _lines(entry, details))
 
     def amend(self, entry: Entry, **changes: Any) -> Entry:
-        """Change a stored entry, and keep its details."""
+        """Change a stored entry, and keep its details.
+
+        Args:
+            entry: the image's entry.
+            changes: new values of its fields.
+
+        Returns:
+            The changed entry.
+        """
         self.save(entry := entry.model_copy(update=changes), self.details(entry.key))
         return entry
 
     def remove(self, key: str) -> None:
-        """Forget an image's result."""
+        """Forget an image's result.
+
+        Args:
+            key: the image's key.
+        """
         self._file(key).unlink(missing_ok=True)
 
     def _file(self, key: str) -> Path:

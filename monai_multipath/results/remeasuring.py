@@ -23,7 +23,15 @@ from .tables import image_row, total_rows
 
 
 def is_measured_alike(one: Entry, other: Entry) -> bool:
-    """Tell whether two results of one image give the same outline the same measurements."""
+    """Compare the options of two results of one image.
+
+    Args:
+        one: a result.
+        other: the other.
+
+    Returns:
+        Whether they would give the same outline the same measurements.
+    """
     first, second = (entry.method.options if entry.method else {} for entry in (one, other))
     return all(first.get(name) == second.get(name) for name in MEASURING)
 
@@ -118,7 +126,16 @@ def measured_anew(
 
 
 def with_measurements(kept: Mapping[str, Any], latest: Mapping[str, Any], edits: Sequence[Edit]) -> Replay:
-    """Apply edits to the details of a ``kept`` result, with the measurements that the ``latest`` job made of it."""
+    """Put a later job's measurements into a corrected result.
+
+    Args:
+        kept: the details of the result that the edits refer to.
+        latest: the details of the later job's result.
+        edits: the image's edits.
+
+    Returns:
+        The arguments of :class:`Corrected`.
+    """
     anew = latest["remeasured"]
     geometry = Geometry(**kept["geometry"] | {"spacing": anew["spacing"]}).model_dump()
     details = {**kept, **anew["details"], "geometry": geometry, "view": latest.get("view", kept["view"])}

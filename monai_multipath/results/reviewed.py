@@ -32,7 +32,18 @@ LEARNED_FOLDER = "models"
 
 
 def models_of(results: Path, shared: Shared) -> tuple[str, ...]:
-    """Find the models that made a folder's results: where they were, among its own, or among the shipped ones."""
+    """Find the models that made a folder's results: where they were, among its own, or among the shipped ones.
+
+    Args:
+        results: the results folder.
+        shared: what the folder's images have in common.
+
+    Returns:
+        Each model's folder or name.
+
+    Raises:
+        UserError: if one is no longer there.
+    """
     found = []
     for place, name in zip_longest(shared.models, shared.method.model.split(" + "), fillvalue=""):
         places = (place, str(results / LEARNED_FOLDER / name), name)
@@ -45,9 +56,17 @@ def models_of(results: Path, shared: Shared) -> tuple[str, ...]:
 def write_examples(
     results: Path, entry: Entry, corrected: Corrected, labels: np.ndarray, shared: Shared
 ) -> list[dict[str, str]]:
-    """Write a reviewed image's labels, and return its lines of the list: one, or one for each of its parts.
+    """Write a reviewed image's labels for training. A stack gives a 2D model a few of its slices.
 
-    A stack teaches a 2D model a few of its slices. An image whose file has gone gives none.
+    Args:
+        results: the results folder.
+        entry: the image's entry.
+        corrected: its corrected result.
+        labels: that result's label image.
+        shared: what the folder's images have in common.
+
+    Returns:
+        Items of a datalist: one for the image or for each of its parts, and none if its file has gone.
     """
     source, folder = original_of(entry, results), (results / REVIEWED_LIST).parent
     if source is None:
@@ -112,7 +131,13 @@ def _as_segmented(picture: Picture, options: Mapping[str, Any], model: Mapping[s
 
 
 def write_list(results: Path, examples: list[dict[str, str]], classes: Mapping[int, str]) -> None:
-    """Write the list of examples. ``classes`` names the values of the images of classes."""
+    """Write the datalist of the reviewed images, or remove it if there are none.
+
+    Args:
+        results: the results folder.
+        examples: what :func:`write_examples` returned.
+        classes: the classes' names by their values.
+    """
     if examples:
         named = {str(value): name for value, name in classes.items()} | {str(IGNORED): "ignore"}
         write_json(results / REVIEWED_LIST, {"labels": named, "training": examples})

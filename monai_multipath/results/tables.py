@@ -26,12 +26,26 @@ REVIEW_COLUMNS = ("model_count", "counted_by", "reviewed", "notes")
 
 
 def stored_class_values(settings: Settings) -> np.ndarray:
-    """Return the value that label files and tables give each class, background first."""
+    """Number a model's classes as label files and tables do.
+
+    Args:
+        settings: the model's settings.
+
+    Returns:
+        Each class's value, background first.
+    """
     return np.array([0, *stored_values(settings.class_values)], np.int32)
 
 
 def count_columns(settings: Settings) -> list[str]:
-    """List the columns of ``counts.csv``. Those of regions, frames, colours and channels come on top."""
+    """List the columns of ``counts.csv``. Those of regions, frames, colours and channels come on top.
+
+    Args:
+        settings: the model's settings.
+
+    Returns:
+        Their names in order.
+    """
     classes = [f"count_class_{value}" for value in stored_class_values(settings)[1:]] * (settings.classes > 2)
     total = "total_area" if settings.spatial_dims == 2 else "total_volume"
     of_steps = [column for step, own in STEP_COLUMNS.items() if step in steps_of(settings) for column in own]
@@ -41,7 +55,14 @@ def count_columns(settings: Settings) -> list[str]:
 
 
 def filter_in_words(row: Mapping[str, Any]) -> str:
-    """Describe the least size and confidence that a row was counted from."""
+    """Describe the least size and confidence that a row was counted from.
+
+    Args:
+        row: an image's or a region's row of ``counts.csv``.
+
+    Returns:
+        A phrase, which is empty without a filter.
+    """
     size, confidence = row.get("least_diameter"), row.get("least_confidence")
     words = [f"a least diameter of {size:g} {row['unit'].replace('um', 'µm')}"] if size else []
     return " and ".join(words + ([f"a least confidence of {confidence:.0%}"] if confidence else []))
@@ -50,7 +71,18 @@ def filter_in_words(row: Mapping[str, Any]) -> str:
 def count_row(
     name: str, objects: Mapping[str, Any], unit: str, flags: Sequence[str], columns: Sequence[str]
 ) -> dict[str, Any]:
-    """Total some objects into a row of ``counts.csv``. ``columns`` are those that the model's results all have."""
+    """Total some objects.
+
+    Args:
+        name: the image's name.
+        objects: columns of ``objects.csv``.
+        unit: the unit of the objects' lengths.
+        flags: the row's flags.
+        columns: the columns of ``counts.csv`` that the model's results all have.
+
+    Returns:
+        A row of ``counts.csv``.
+    """
     count, size = len(objects["object"]), "area" if "area" in objects else "volume"
     row: dict[str, Any] = {"image": name, "count": count}
     for column in columns:
@@ -71,7 +103,17 @@ def count_row(
 
 
 def image_row(entry: Entry, result: Segmentation, seconds: float | None, columns: Sequence[str]) -> dict[str, Any]:
-    """Gather what ``counts.csv`` says of an image that does not follow from its objects."""
+    """Gather what ``counts.csv`` says of an image that does not follow from its objects.
+
+    Args:
+        entry: the image's entry.
+        result: the image's result.
+        seconds: a frame's time, if it is known.
+        columns: the columns of ``counts.csv`` that the model's results all have.
+
+    Returns:
+        A row for :func:`total_rows` to complete.
+    """
     row: dict[str, Any] = {"image": entry.image, "unit": result.unit, "flags": " | ".join(result.flags)}
     known = dict(zip(RANGE, result.count_range or (None, None), strict=True)) | {
         "scale_diameter": result.scale_diameter
@@ -97,6 +139,9 @@ def total_rows(
         columns: those of ``counts.csv`` that the model's results all have.
         layout: the image's parts and their division.
         anchors: where the model found objects, if that differs from ``objects``.
+
+    Returns:
+        The image's row, and its regions' rows.
     """
     common = {column: value for column, value in whole.items() if not column.startswith(BY_COLOUR)}
     table = {column: np.asarray(values) for column, values in objects.items()}
@@ -114,7 +159,15 @@ def total_rows(
 
 
 def count_rows(entries: Sequence[Entry], shared: Shared) -> list[dict[str, Any]]:
-    """Make the rows of ``counts.csv``, all with the same columns."""
+    """Make the rows of ``counts.csv``, all with the same columns.
+
+    Args:
+        entries: the folder's images, as they stand.
+        shared: what the folder's images have in common.
+
+    Returns:
+        A row for each image, or for each of its regions.
+    """
     rows = [
         row
         | {"image": entry.image, "count": row.get("count"), "flags": " | ".join(flags_of(entry, shared, row))}
@@ -134,7 +187,15 @@ def count_rows(entries: Sequence[Entry], shared: Shared) -> list[dict[str, Any]]
 
 
 def note_rows(entries: Sequence[Entry], shared: Shared) -> list[dict[str, Any]]:
-    """Make the rows of ``notes.csv``: the files and lines that were passed over, and then each image's notes."""
+    """Make the rows of ``notes.csv``.
+
+    Args:
+        entries: the folder's images, as they stand.
+        shared: what the folder's images have in common.
+
+    Returns:
+        The files and lines that were passed over, and then each image's notes.
+    """
     rows = [
         {"image": "", "kind": note.kind, "note": note.text, "flag": int(note.is_flag)} for note in shared.passed_over
     ]
@@ -146,7 +207,15 @@ def note_rows(entries: Sequence[Entry], shared: Shared) -> list[dict[str, Any]]:
 
 
 def colour_columns(entries: Sequence[Entry], shared: Shared) -> list[str]:
-    """List the columns that count by colour. There are none unless colours were asked for, or a photo has two."""
+    """List the columns that count by colour.
+
+    Args:
+        entries: the folder's images, as they stand.
+        shared: what the folder's images have in common.
+
+    Returns:
+        Their names. There are none unless colours were asked for, or a photo has two.
+    """
     wanted: Any = shared.method.options.get("colours") or []
     found = [[column for column in entry.row if column.startswith(BY_COLOUR)] for entry in entries]
     if not wanted and all(len(columns) < 2 for columns in found):
@@ -155,18 +224,42 @@ def colour_columns(entries: Sequence[Entry], shared: Shared) -> list[str]:
 
 
 def is_sorted(row: Mapping[str, Any]) -> bool:
-    """Tell whether a row is counted by colour. A grey photo is not, so it cannot be said to have none of one."""
+    """Tell whether a row is counted by colour.
+
+    Args:
+        row: an image's or a region's row of ``counts.csv``.
+
+    Returns:
+        False for a grey photo, which cannot be said to have no objects of a colour.
+    """
     return row.get("count") == 0 or any(column.startswith(BY_COLOUR) for column in row)
 
 
 def flags_of(entry: Entry, shared: Shared, row: Mapping[str, Any] | None = None) -> list[str]:
-    """List the flags of an image, or of one of its rows. A stopped job can leave results of an earlier model."""
+    """List an image's flags, with one for a result that a stopped job left from an earlier model.
+
+    Args:
+        entry: the image's entry.
+        shared: what the folder's images have in common.
+        row: one of its regions' rows, for that region's flags.
+
+    Returns:
+        Their texts, each once.
+    """
     outdated = entry.method and shared.method.differences_from(entry.method)
     return list(dict.fromkeys(flags_in(row or entry.row) + [OTHER_METHOD] * bool(outdated)))
 
 
 def object_columns(entries: Sequence[Entry], shared: Shared) -> list[str]:
-    """List the columns of ``objects.csv``, which follow from the images' channels, axes and regions."""
+    """List the columns of ``objects.csv``, which follow from the images' channels, axes and regions.
+
+    Args:
+        entries: the folder's images, as they stand.
+        shared: what the folder's images have in common.
+
+    Returns:
+        Their names in order.
+    """
     places = [name for name in ("region", "frame") if any(name in row for entry in entries for row in entry.rows)]
     own = dict.fromkeys(column for entry in entries for column in entry.columns)
     usual = [
@@ -176,14 +269,31 @@ def object_columns(entries: Sequence[Entry], shared: Shared) -> list[str]:
 
 
 def object_lines(entry: Entry, objects: Mapping[str, list[Any]], columns: Sequence[str]) -> bytes:
-    """Write one image's lines of ``objects.csv``."""
+    """Write one image's lines of ``objects.csv``.
+
+    Args:
+        entry: the image's entry.
+        objects: columns of ``objects.csv``.
+        columns: what :func:`object_columns` returned.
+
+    Returns:
+        The encoded lines, without a heading.
+    """
     common = {"image": entry.image, "frame": entry.frame or "", "unit": entry.row["unit"]}
     cells = (objects.get(column) or [common.get(column, "")] * len(objects["object"]) for column in columns)
     return csv_bytes(zip(*cells, strict=True))
 
 
 def without_folders(error: str, entry: Entry) -> str:
-    """Name the file in an error as its job did, since results are sent to others."""
+    """Name the file in an error as its job did, since results are sent to others.
+
+    Args:
+        error: the message.
+        entry: the image's entry.
+
+    Returns:
+        The message without absolute paths.
+    """
     file = re.escape(PureWindowsPath(entry.path or entry.image).name)
     name = (entry.given_name or entry.image).rpartition("#")[0] if entry.scene else entry.given_name or entry.image
     error = re.sub(rf"^(Cannot read (?:frame \d+ of )?).*?{file}(?=[:#])", lambda found: found[1] + name, error)
@@ -194,6 +304,14 @@ def run_summary(method: Method, entries: Iterable[Entry], **more: Any) -> dict[s
     """Make the content of ``run.json``: what made the numbers, and from which files.
 
     It is meant to be sent on, so a file's path starts at the input that it was found in.
+
+    Args:
+        method: the latest job's method.
+        entries: the folder's images, as they stand.
+        more: further top-level keys.
+
+    Returns:
+        What JSON can hold.
     """
     inputs = []
     for entry in entries:

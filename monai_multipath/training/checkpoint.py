@@ -1,4 +1,4 @@
-"""``models/resume.pt``: what a run needs to go on, in every released format version."""
+"""``models/resume.pt``: what a run needs to go on."""
 
 import io
 import json
@@ -25,14 +25,27 @@ INCIDENTAL = ("output_dir", "resume", "workers", "device", "trust")
 
 
 def save_tensors(path: Path, content: Any) -> None:
-    """Write tensors and plain values atomically."""
+    """Write tensors and plain values atomically.
+
+    Args:
+        path: the file.
+        content: what ``torch.load`` can read with ``weights_only``.
+    """
     buffer = io.BytesIO()  # Through memory, since torch reports a full disk as a cryptic stream error.
     torch.save(content, buffer)
     write_bytes(path, buffer.getvalue())
 
 
 def options_to_store(options: TrainOptions, folder: Path) -> dict[str, Any]:
-    """Return a run's options for its checkpoint, with paths relative to its folder so that both can move."""
+    """Prepare a run's options for its checkpoint.
+
+    Args:
+        options: the user's options.
+        folder: the run's folder.
+
+    Returns:
+        Their values, with paths relative to the folder so that both can move.
+    """
     values = {name: value for name, value in options.as_json().items() if name not in INCIDENTAL}
 
     def relative(path: str) -> str:
@@ -76,7 +89,17 @@ class StoredRun:
 
     @classmethod
     def find(cls, folder: Path) -> "StoredRun | None":
-        """Read the checkpoint in a folder, if there is one."""
+        """Read a run's checkpoint, of any released format.
+
+        Args:
+            folder: the run's folder.
+
+        Returns:
+            The checkpoint, or ``None`` if there is none.
+
+        Raises:
+            UserError: if it is damaged, or from a later release.
+        """
         path = folder / RESUME_FILE
         if not path.exists():
             return None
@@ -98,11 +121,28 @@ class StoredRun:
         return self.epoch > 0 or (self.folder / WEIGHTS_FILE).exists()
 
     def changed(self, change: str) -> UserError:
-        """Make the error for a change that stops the run from being resumed."""
+        """Make the error for a change that stops the run from being resumed.
+
+        Args:
+            change: a phrase that says what changed.
+
+        Returns:
+            The error to raise.
+        """
         return UserError(f"Cannot resume {self.folder}: {change}. Leave that as it was, or start a new run.")
 
     def continued(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Fill in the run's own options around those that are ``given``, which must agree with them."""
+        """Work out the options to resume with.
+
+        Args:
+            given: the options that the user gave this time.
+
+        Returns:
+            Those, with the run's own for the rest.
+
+        Raises:
+            UserError: if a run that has begun had other values.
+        """
         stored, asked = dict(self.options), TrainOptions.checked(**given).as_json()
         if stored.get("dataset_dir"):
             stored["dataset_dir"] = [os.path.normpath(self.folder.resolve() / path) for path in stored["dataset_dir"]]
@@ -118,7 +158,14 @@ class StoredRun:
         return stored | dict(given)
 
     def require_config(self, edits: Mapping[str, Any]) -> None:
-        """Raise ``UserError`` unless a config has the edits that the run's had."""
+        """Check that a run is resumed with its own config.
+
+        Args:
+            edits: how the config differs from the installed one, by top-level key.
+
+        Raises:
+            UserError: if the run's had other edits.
+        """
         now = comparable_edits(edits, self.format_version)
         if changed := [key for key in sorted({*self.edits, *now}) if self.edits.get(key, ...) != now.get(key, ...)]:
             was = json.dumps(self.edits[changed[0]]) if self.edits.get(changed[0]) else "otherwise"

@@ -23,7 +23,15 @@ TRACKING_FILES = (".*", "events.out.tfevents.*", "mlflow.db", "mlruns*", "config
 
 
 def check_output_folder(folder: Path, resume: bool = False) -> None:
-    """Raise ``UserError`` if a run in ``folder`` would replace anything that is worth keeping."""
+    """Check that a run may use a folder.
+
+    Args:
+        folder: the run's folder.
+        resume: whether a run that is there is to be continued.
+
+    Raises:
+        UserError: if the run would replace anything that is worth keeping.
+    """
     refuse_inside_package(folder)
     if (folder / RESUME_FILE).exists():
         if not resume and any((folder / name).exists() for name in (WEIGHTS_FILE, LAST_FILE)):
@@ -36,14 +44,25 @@ def check_output_folder(folder: Path, resume: bool = False) -> None:
 
 
 def network_def_of(settings: Settings) -> dict[str, Any]:
-    """Spell a model's network out as a config's ``network_def``."""
+    """Spell a model's network out.
+
+    Args:
+        settings: the model's settings.
+
+    Returns:
+        A config's ``network_def``.
+    """
     return {"_target_": public_path(settings.network.name), **settings.network.args}
 
 
 def write_configs(folder: Path, settings: Settings, train: dict[str, Any], bundle_root: Path) -> None:
     """Write the configs that MONAI's tools read, each with this run's network spelled out.
 
-    ``train`` is the training config. The others, and any ``scripts``, come from the bundle that it belongs to.
+    Args:
+        folder: the run's folder.
+        settings: the model's settings.
+        train: the training config.
+        bundle_root: the bundle that lends the other configs, and any ``scripts``.
     """
     network = {"network_def": network_def_of(settings)}
 

@@ -69,7 +69,18 @@ class Hyperparameters(Strict):
 def plan_hyperparameters(
     options: TrainOptions, settings: Settings, on_gpu: bool, pixels: float, held_out: float
 ) -> Hyperparameters:
-    """Choose what the options leave open, from the training and validation images' working pixels. Nothing is timed."""
+    """Choose the numbers that the options leave open. Nothing is timed.
+
+    Args:
+        options: the user's options.
+        settings: the model's settings.
+        on_gpu: whether the run is on a GPU.
+        pixels: the training images' number of working pixels.
+        held_out: the validation images' number.
+
+    Returns:
+        The run's numbers.
+    """
     crop, start = math.prod(settings.crop), "fine-tuning" if options.from_model else "from scratch"
     budget = STEP_PIXELS * (GPU_FACTOR if on_gpu else 1)
     batch = options.batch_size or int(np.clip(round(budget / crop), 4 if settings.spatial_dims == 2 else 2, 32))

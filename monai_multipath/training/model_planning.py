@@ -81,7 +81,20 @@ class Preset:
 
 
 def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent: Settings | None = None) -> Settings:
-    """Choose what the options leave open. A ``parent`` lends its input, its network and its thresholds."""
+    """Choose the settings that the options leave open.
+
+    Args:
+        data: the checked data.
+        options: the user's options.
+        parts: what the config says about the model.
+        parent: a model to fine-tune, which lends its input, its network and its thresholds.
+
+    Returns:
+        The new model's settings.
+
+    Raises:
+        UserError: if the options, the network and the data do not fit together.
+    """
     records = data.records
     dims = len(records[0].shape)
     preset: Preset | None = from_app("colonies.planning:plate_preset")(records, options, parent)
@@ -152,14 +165,30 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
 
 
 def working_pixels(record: CaseSummary, settings: Settings) -> float:
-    """Estimate the number of an image's pixels on the working grid."""
+    """Estimate an image's size on the working grid.
+
+    Args:
+        record: the image's summary.
+        settings: the model's settings.
+
+    Returns:
+        Its number of pixels.
+    """
     if side := settings.working_side:
         return float(side**settings.spatial_dims)
     return float(np.prod(record.shape)) * settings.scale**settings.spatial_dims
 
 
 def fits_network(parts: ModelParts, settings: Settings) -> bool:
-    """Tell whether a config names no network of its own, or the one in ``settings``."""
+    """Compare a config's network with a model's.
+
+    Args:
+        parts: what the config says about the model.
+        settings: the model's settings.
+
+    Returns:
+        Whether the config names no network of its own, or the model's.
+    """
     networks = _for_thick_slices(parts.network, settings.spacing), settings.network
     planned = (*SIZE_ARGUMENTS, "img_size")
     own, other = ((each.name, {k: v for k, v in each.args.items() if k not in planned}) for each in networks)

@@ -115,7 +115,7 @@ class Plan:
 
     @property
     def score_luck(self) -> float:
-        """How much of the validation score is chance. Whole objects tip either way, so their scores jump about."""
+        """The ``min_delta`` of the validation score. Object F1 is noisy, since each object matches or does not."""
         return 0.003 * ("f1" in self.score_weights)
 
     @property
@@ -149,7 +149,11 @@ class Plan:
         return model | network | numbers | {"seed": self.seed}
 
     def record(self) -> dict[str, Any]:
-        """Return the plan as ``training.json`` holds it."""
+        """Describe the plan.
+
+        Returns:
+            What ``training.json`` holds of it.
+        """
         simulated = [SIMULATED_NAME.format(number) for number in range(self.simulated_images)]
         return self.hyperparameters.model_dump() | {
             "training_images": [case.name for case in self.split.kept],
@@ -169,12 +173,31 @@ class Plan:
 
 
 def with_class_f1(weights: dict[str, float]) -> dict[str, float]:
-    """Share the weight that a merit gives to ``f1`` with ``class_f1``, for which the class must be right too."""
+    """Share the weight of ``f1`` with ``class_f1``, for which the class must be right too.
+
+    Args:
+        weights: the selection metric's weights, by figure.
+
+    Returns:
+        The new weights.
+    """
     return {**weights, "f1": weights["f1"] / 2, "class_f1": weights["f1"] / 2}
 
 
 def plan_training(options: TrainOptions, config: TrainingConfig, checked: DataCheck | None = None) -> Plan:
-    """Check the data, unless it is ``checked`` already, and plan the run. A resumed run keeps the plan that it has."""
+    """Check the data and plan a run. A resumed run keeps the plan that it has.
+
+    Args:
+        options: the user's options.
+        config: what the running config says.
+        checked: the result of checking the data already.
+
+    Returns:
+        The plan.
+
+    Raises:
+        UserError: if the data has problems, or does not fit the options or the stored run.
+    """
     began = time.monotonic()
     if ranks.launched_processes() != ranks.world_size():
         raise UserError("Under torchrun, add the overlay configs/multi_gpu.json after train.json.")

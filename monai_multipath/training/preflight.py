@@ -21,9 +21,16 @@ TOLERANCE = 1e-3
 
 
 def check_before_training(plan: Plan, trainer: Any, evaluator: Any, stateful: Mapping[str, Any]) -> None:
-    """Raise ``UserError`` if the engines' parts do not fit together, or would not survive saving.
+    """Try a config's parts before the first step.
 
-    ``stateful`` holds the handlers and schedulers whose state goes into the checkpoint, by name.
+    Args:
+        plan: the run's plan.
+        trainer: the config's trainer.
+        evaluator: its evaluator.
+        stateful: the handlers and schedulers whose state goes into the checkpoint, by name.
+
+    Raises:
+        UserError: if the parts do not fit together, or would not survive saving.
     """
     network = unwrapped(trainer.network)
     if unwrapped(evaluator.network) is not network:

@@ -37,8 +37,8 @@ FOREGROUNDS = (0.4, 0.5, 0.6, 0.7)
 PROMINENCES = (0.06, 0.1, 0.15, 0.2, 0.28, 0.38, 0.5)
 CONFIDENCES = (0.35, 0.45, 0.55, 0.65)
 SIZE_FACTORS = (0.5, 1, 2, 3)
-# A gain of fewer objects than this is taken for luck.
-LUCK = 3
+# A gain of fewer objects than this is taken for noise.
+LEAST_GAIN = 3
 
 
 def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any, cases: Sequence[Case] = ()) -> Settings:
@@ -46,6 +46,15 @@ def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any, case
 
     An inherited false-positive classifier is refitted to the training ``cases``. It stays as it was, or is dropped,
     only if that does clearly better.
+
+    Args:
+        network: the trained network.
+        settings: the model's settings.
+        evaluator: supplies the validation images and the inferer.
+        cases: the training images.
+
+    Returns:
+        The settings with the best thresholds.
     """
     variants = [settings]
     if settings.classifier:
@@ -67,7 +76,7 @@ def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any, case
     for future in trying:
         future.result()
     tuned = [variant.model_copy(update={"thresholds": t.best()}) for variant, t in zip(variants, tuners, strict=True)]
-    return tuned[np.argmax([tuner.merit + tuner.luck * (tuner is tuners[0]) for tuner in tuners])]
+    return tuned[np.argmax([tuner.score + tuner.min_delta * (tuner is tuners[0]) for tuner in tuners])]
 
 
 class ThresholdTuner:
@@ -77,19 +86,25 @@ class ThresholdTuner:
         predictor: finds the objects. Its own thresholds win unless others do clearly better.
 
     Attributes:
-        merit: that of the thresholds that :meth:`best` gave.
-        luck: how much of a merit is taken for chance.
+        score: the selection metric of the thresholds that :meth:`best` gave.
+        min_delta: the least gain in that score that counts.
     """
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, self.start = predictor, predictor.settings.thresholds
-        self.merit = self.luck = 0.0
+        self.score = self.min_delta = 0.0
         self._dices: list[list[float]] = []
         self._tallies: dict[Thresholds, list[list[float]]] = defaultdict(list)
         self._adding = threading.Lock()
 
     def add(self, maps: np.ndarray, prepared: Prepared, truth: Truth) -> None:
-        """Score every candidate on one image. Several threads may do so at once."""
+        """Score every candidate on one image. Several threads may do so at once.
+
+        Args:
+            maps: the network's output.
+            prepared: the network's input, with the way back to the image.
+            truth: the image's ground truth.
+        """
         start, foreground = self.start, foreground_of(maps)
         if truth.boxes is None and truth.labels is not None:
             self._dices.append(_dices(foreground, prepared.grid, truth.labels))
@@ -109,15 +124,19 @@ class ThresholdTuner:
                     self._tallies[loose.model_copy(update={"min_size": size, "confidence": least})].append(tally)
 
     def best(self) -> Thresholds:
-        """Return the best thresholds over the images of all ranks."""
+        """Choose the thresholds.
+
+        Returns:
+            The best over the images of all ranks.
+        """
         start, shares = self.start, ranks.gather((self._dices, self._tallies))
         pooled = {c: np.concatenate([share[c] for _, share in shares]) for c in sorted(self._tallies, key=str)}
-        merits = {
+        scores = {
             c: sum(w * STATISTICS[name](t) for name, w in OBJECT_SCORE_WEIGHTS.items()) for c, t in pooled.items()
         }
-        self.luck = LUCK / max(1, pooled[start][:, TRUE].sum())
-        best = max(merits, key=lambda candidate: merits[candidate] + self.luck * (candidate == start))
-        self.merit = merits[best]
+        self.min_delta = LEAST_GAIN / max(1, pooled[start][:, TRUE].sum())
+        best = max(scores, key=lambda candidate: scores[candidate] + self.min_delta * (candidate == start))
+        self.score = scores[best]
         dices = [row for share, _ in shares for row in share]
         if dices and not self.predictor.settings.application:
             mean = np.mean(dices, axis=0) + 0.001 * (np.array(FOREGROUNDS) == start.foreground)

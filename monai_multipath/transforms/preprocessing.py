@@ -82,6 +82,9 @@ def make_targets(
         object_diameter: of the usual object on the working grid. Without it there is no depth map.
         zoom: working pixels for each of those of ``labels``.
         resample: brings a plane to the working grid.
+
+    Returns:
+        ``label``, ``coverage``, ``weight`` and perhaps ``depth``, each with a channel axis, on the working grid.
     """
     classes = np.zeros(labels.shape, np.uint8) if classes is None else classes
     has_no_class = ((labels > 0) | (labels == UNRESOLVED)) & (classes == 0)

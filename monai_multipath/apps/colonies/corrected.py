@@ -57,6 +57,15 @@ class CorrectedPlate(Corrected):
         return allowed & self._in_a_dish(rows, columns) if by_rims and self.layout.vessels else allowed
 
     def layout_under(self, latest: Layout, options: PredictorOptions) -> Layout:
+        """Keep the dishes that the outlines were found in, at the sizes that a later job gives them.
+
+        Args:
+            latest: the layout of that job's own result.
+            options: that job's options.
+
+        Returns:
+            The layout to measure in.
+        """
         if not isinstance(latest, PlateLayout):
             return latest
         return latest.model_copy(update={"vessels": sized_like(self._found, latest.vessels, options.dish_mm)})
@@ -119,12 +128,26 @@ class CorrectedPlate(Corrected):
 
 
 def too_numerous_key(region: str) -> str:
-    """Name the value of an edit that says whether a region, or an image without regions, is too numerous to count."""
+    """Name the edit's value that says whether a plate is too numerous to count.
+
+    Args:
+        region: a region's name, or empty for the whole image.
+
+    Returns:
+        The key in the edit's values.
+    """
     return f"too_numerous {region}".strip()
 
 
 def dish_of(region: str) -> str:
-    """Name the dish that a part such as ``2-A1`` lies in. An image's only dish has no name."""
+    """Name the dish that a region lies in.
+
+    Args:
+        region: such as ``2-A1``.
+
+    Returns:
+        Such as ``2``. An image's only dish has no name.
+    """
     return region.rpartition("-")[0]
 
 

@@ -1,4 +1,4 @@
-"""Which plates need a person's look."""
+"""The reasons to flag a plate for review."""
 
 from dataclasses import dataclass
 
@@ -42,9 +42,19 @@ class Surface:
 def survey_surface(
     image: np.ndarray, growth: np.ndarray, counted: np.ndarray, burnt: np.ndarray, agar: np.ndarray
 ) -> Surface:
-    """Judge the agar from the network's input and masks of growth, counted colonies, burnt pixels and agar.
+    """Measure the state of the agar.
 
     A lawn that covers most of a plate passes for its agar, so two of the figures do not rely on the network.
+
+    Args:
+        image: the network's input, on a coarse grid.
+        growth: where the network sees growth, on that grid.
+        counted: where the counted colonies are.
+        burnt: where the photo is overexposed.
+        agar: where the agar is.
+
+    Returns:
+        The figures that :func:`plate_flags` judges.
     """
     grey = image.mean(axis=0)
     bare = agar & ~ndimage.maximum_filter(growth, 7)
@@ -96,12 +106,29 @@ def _blur(grey: np.ndarray) -> float:
 
 
 def is_confluent_drop(sizes: np.ndarray, outline: np.ndarray) -> bool:
-    """Tell whether one object fills so much of a region that it is a drop whose colonies have grown together."""
+    """Check a region for a drop whose colonies have grown together.
+
+    Args:
+        sizes: each of its objects' number of pixels.
+        outline: the region's points, as rows and columns.
+
+    Returns:
+        Whether one object fills too much of it.
+    """
     return bool(ball_diameter(sizes, 2).max(initial=0) > WIDEST_IN_REGION * np.ptp(outline, axis=0).min())
 
 
 def plate_flags(dish: Dish | None, shape: tuple[int, ...], surface: Surface) -> list[str]:
-    """List the reasons to doubt a plate's count."""
+    """List the reasons to doubt a plate's count.
+
+    Args:
+        dish: the dish, if one was found.
+        shape: the rows and columns of the window that shows it.
+        surface: what :func:`survey_surface` measured.
+
+    Returns:
+        The flags' texts.
+    """
     # Without a dish there is no scale, and in a close-up single colonies are wide and bare agar is lumpy.
     is_lawn = dish is not None and (surface.unresolved > 0.1 or surface.lumpy + surface.growth > 0.6)
     overgrown = surface.growth > 0.55 or is_lawn

@@ -43,7 +43,15 @@ class Vessel(Strict):
 
     @classmethod
     def of(cls, dish: Dish, **verdict: Any) -> Self:
-        """Turn a dish into plain numbers."""
+        """Turn a dish into plain numbers.
+
+        Args:
+            dish: the dish.
+            verdict: its ``flags`` and ``count_range``.
+
+        Returns:
+            What the record stores.
+        """
         rim = np.concatenate([dish.centre, dish.axes], axis=None).round(2).tolist()
         return cls(rim=rim, **{k: v for k, v in vars(dish).items() if k not in ("centre", "axes")}, **verdict)
 
@@ -66,6 +74,11 @@ class PlateLayout(Layout):
     is_plate: bool = False
 
     def boundaries(self) -> Sequence[Boundary]:
+        """List the parts.
+
+        Returns:
+            The dishes, or a rectangle that stands for the image if there are none.
+        """
         return [vessel.dish for vessel in self.vessels] or super().boundaries()
 
     @property
@@ -74,12 +87,30 @@ class PlateLayout(Layout):
         return self.is_plate
 
     def spacing(self, picture: Picture, options: PredictorOptions) -> Spacing:
+        """Take the size of a pixel from the first dish's width, unless the user states it.
+
+        Args:
+            picture: the image as it was read.
+            options: the user's options.
+
+        Returns:
+            The spacing, with a note on the width that was assumed.
+        """
         if not self.vessels or options.pixel_size:
             return super().spacing(picture, options)
         first = self.vessels[0]
         return Spacing((first.millimetres / first.dish.width,) * 2, "mm", _assumed_widths(self.vessels, options))
 
     def at_own_scales(self, table: ObjectTable, options: PredictorOptions) -> ObjectTable:
+        """Scale each of several dishes by its own width.
+
+        Args:
+            table: the colonies, measured at the first dish's scale.
+            options: the user's options.
+
+        Returns:
+            The corrected table.
+        """
         return self.in_millimetres(table) if len(self.vessels) > 1 and not options.pixel_size else table
 
     def in_millimetres(self, table: ObjectTable) -> ObjectTable:
@@ -95,10 +126,29 @@ class PlateLayout(Layout):
         return rescaled(table, widths[self.nearest(places_of(table))])
 
     def grid_spans(self, grid: tuple[int, int], anchors: np.ndarray) -> list[tuple[float, float]]:
+        """Fit a grid to evenly spaced drops, or else to where a microplate's wells lie.
+
+        Args:
+            grid: its numbers of rows and columns.
+            anchors: the colonies, from -1 to 1 within the dish.
+
+        Returns:
+            Where it starts and ends along each axis.
+        """
         reach = GRID_SHARE if self.vessels else 1
         return [_span(anchors[:, axis] if self.is_plate else [], cells, reach) for axis, cells in enumerate(grid)]
 
     def annotated(self, row: dict[str, Any], region: Region | None, sizes: np.ndarray) -> dict[str, Any]:
+        """Give a row its own dish's flags and range, and the paper's class. A confluent drop is overgrown.
+
+        Args:
+            row: the totals of a region or of the image.
+            region: the region, or ``None`` for the image.
+            sizes: the number of pixels of each colony in the row.
+
+        Returns:
+            The completed row.
+        """
         flags, cells = flags_in(row), dict[str, Any]()
         if region and len(self.vessels) > 1:
             vessel = self.vessels[region.part]
@@ -125,7 +175,16 @@ def plate_class(count: int, flags: Sequence[str]) -> str:
 
 
 def sized_like(vessels: Sequence[Vessel], found: Sequence[Vessel], dish_mm: float) -> list[Vessel]:
-    """Give each dish the size of the one that a job ``found`` in its place, and any other round one ``dish_mm``."""
+    """Give dishes the sizes that a job found.
+
+    Args:
+        vessels: the dishes to size.
+        found: the job's dishes. Each lends its size to one of its kind in its place.
+        dish_mm: the size of any other round dish.
+
+    Returns:
+        Copies of ``vessels``.
+    """
     sized = []
     for vessel in vessels:
         alike = (each for each in found if (each.is_box, each.is_well) == (vessel.is_box, vessel.is_well))

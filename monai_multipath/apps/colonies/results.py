@@ -28,6 +28,14 @@ class PlateResults(CurrentResults):
     verdicts = (*CurrentResults.verdicts, "too numerous")
 
     def corrected(self, name: str) -> CorrectedPlate:
+        """Apply its edits to an image.
+
+        Args:
+            name: an image that has a result.
+
+        Returns:
+            The corrected result, with its rims and verdicts.
+        """
         return CorrectedPlate(*self._replay(name))
 
     def lines(self, job: Shared) -> Lines:

@@ -1,4 +1,4 @@
-"""Drawn plates, as training crops and as validation images."""
+"""Synthetic plates, as training crops and as validation images."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -36,7 +36,16 @@ PLATES_AT_ONCE, CROPS_FROM_THEM = 8, 1024
 
 
 def simulated_item(settings: Settings, seed: int, number: int) -> Item:
-    """Draw a whole plate to validate on. Every second one has no clutter."""
+    """Simulate a whole plate to validate on. Every second one has no clutter.
+
+    Args:
+        settings: the model's settings.
+        seed: the run's seed.
+        number: the plate's number, from 0.
+
+    Returns:
+        An item with its ``image`` and ``truth``.
+    """
     random = np.random.default_rng([seed, number, 1])
     plate = simulate_plate(random, settings.dish_pixels or 0, clean=number % 2 == 0, stark=number % 4 == 0)
     labels = numbered(plate.labels)
@@ -45,7 +54,7 @@ def simulated_item(settings: Settings, seed: int, number: int) -> Item:
 
 
 class SimulatedPlates:
-    """Draw training crops of plates, prepared and augmented as the real ones are.
+    """Simulates training crops of plates, prepared and augmented as the real ones are.
 
     Their colonies have no class, so they teach a model of several classes only where colonies are.
 
@@ -65,7 +74,15 @@ class SimulatedPlates:
         self.cases, self._pool = [item["case"] for item in data][:MOST_REAL_PLATES], ItemPool(seed)
 
     def crop(self, random: np.random.Generator, draw: int) -> Any:
-        """Draw crop number ``draw``."""
+        """Make one crop.
+
+        Args:
+            random: the generator to draw from.
+            draw: the draw's number. Neighbouring draws share a pool of synthetic images.
+
+        Returns:
+            What the transform makes of it.
+        """
         settings = self.settings
         # Only the difference from the agar can be worked out from a window; all else depends on the whole photo.
         transformed = settings.transforms_before or settings.transforms_after or settings.resize

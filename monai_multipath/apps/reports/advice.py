@@ -25,7 +25,7 @@ ADVICE = {
     "no pixel size, so sizes are in voxels": "The Z step alone gives no volumes. Give the pixel size too.",
     "heavy glare": "Colonies under the reflection may be lost.",
     "uncertain count": "The true count could be far from this one. Check the plate.",
-    "many doubtful objects": "The model is unsure of many of its finds. Check the yellow ones.",
+    "many doubtful objects": "The model is unsure of many of its detections. Check the yellow ones.",
     "unusual object size, try --diameter": "The objects are much larger or smaller than those that the model knows.",
     LOST: "The count means little. In the review page, see the tabs Settings and Learn.",
     FEW_AND_LARGE: "Anything round can pass for a cell from far enough away. Check that these are what you mean.",

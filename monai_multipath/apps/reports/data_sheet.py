@@ -20,7 +20,12 @@ MOST_IMAGES = 200
 
 
 def write_data_sheet(found: DataCheck, path: Path) -> None:
-    """Write the page to ``path``."""
+    """Write the page.
+
+    Args:
+        found: the result of the data check.
+        path: the HTML file.
+    """
     shown = found.records[:: -(-len(found.records) // MOST_IMAGES) or 1]
     kind = "instances" if found.labels == "classes" and found.class_values == [1] else found.labels
     by_class = kind == "classes" and len(found.class_values) > 1

@@ -68,7 +68,15 @@ class EvaluationReport:
         self._cards = {name: folder.staging / f"card-{number}" for number, name in enumerate(names)}
 
     def add(self, name: str, picture: Picture, result: Segmentation, truth: Truth, spacing: Sequence[float]) -> None:
-        """Score and draw one image. ``spacing`` is that of its pixels, in the result's unit."""
+        """Score and draw one image.
+
+        Args:
+            name: the image's name.
+            picture: the image as it was read.
+            result: the model's result.
+            truth: the image's ground truth.
+            spacing: a pixel's sides, in the result's unit.
+        """
         objects = Objects(result.labels, result.objects["confidence"], result.objects["class"])
         labels, counting = self.settings.labels, self.settings.counting
         is_semantic = labels == "classes" or (labels == "binary" and counting == "components")
@@ -81,7 +89,14 @@ class EvaluationReport:
         )
 
     def finish(self, run: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
-        """Write the files, with ``run`` as ``run.json``. Returns the metrics, and lines to print."""
+        """Write the scores and their page.
+
+        Args:
+            run: the content of ``run.json``.
+
+        Returns:
+            The metrics, and lines to print.
+        """
         scores = {name: self.scores[name] for name in self.names}
         metrics = summarise(list(scores.values()))
         named = zip(self.settings.class_values, self._titles, metrics["by_class"], strict=False)

@@ -14,7 +14,15 @@ from .page import data_uri
 
 
 def accuracy_by_bin(counts: Mapping[str, Mapping[str, np.ndarray]], path: Path) -> str:
-    """Figure 2, with a panel for each way of counting. ``counts`` holds each network's found and true counts."""
+    """Draw the paper's Figure 2, with a panel for each way of counting.
+
+    Args:
+        counts: by panel and then by network, each image's predicted and true count.
+        path: the PNG file to write.
+
+    Returns:
+        The figure as a data URI.
+    """
     figure = Figure((11, 3.6 * len(counts)), layout="constrained")
     for axes, (title, networks) in zip(figure.subplots(len(counts), squeeze=False)[:, 0], counts.items(), strict=True):
         for index, (network, pairs) in enumerate(networks.items()):
@@ -35,7 +43,15 @@ def accuracy_by_bin(counts: Mapping[str, Mapping[str, np.ndarray]], path: Path) 
 
 
 def side_by_side(rows: Sequence[Mapping[str, np.ndarray]], path: Path) -> str:
-    """Figures 3 to 5: a row of titled pictures for each image."""
+    """Draw the paper's Figures 3 to 5.
+
+    Args:
+        rows: for each image, its pictures by their titles.
+        path: the PNG file to write.
+
+    Returns:
+        The figure as a data URI.
+    """
     figure = Figure((2.3 * len(rows[0]), 2.4 * len(rows)), layout="constrained")
     for line, panels in zip(figure.subplots(len(rows), len(rows[0]), squeeze=False), rows, strict=True):
         for axes, (title, pixels) in zip(line, panels.items(), strict=True):

@@ -1,4 +1,4 @@
-"""What a film's frames give together: a label stack for trackers, and a growth curve."""
+"""What the frames of a time series give together: a label stack for trackers, and a growth curve."""
 
 import io
 import math
@@ -22,7 +22,7 @@ TIME_UNITS = {"h": 3600, "min": 60, "s": 1}
 
 
 class Curve(NamedTuple):
-    """A film's counts and total sizes over time, for each of its regions."""
+    """The counts and total sizes of a time series, for each of its regions."""
 
     film: str
     time_title: str
@@ -31,7 +31,14 @@ class Curve(NamedTuple):
 
 
 def films_among(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """Gather each film's frames, in their order."""
+    """Gather the frames of each time series.
+
+    Args:
+        entries: the folder's images, as they stand.
+
+    Returns:
+        The frames in order, by the name of their series.
+    """
     films = defaultdict(list)
     for entry in sorted((entry for entry in entries if entry.frame), key=lambda entry: entry.frame or 0):
         films[entry.image].append(entry)
@@ -39,7 +46,14 @@ def films_among(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
 
 
 def growth_curves(entries: Sequence[Entry]) -> list[Curve]:
-    """List the curve of each film. It goes by time if the file states every frame's, and otherwise by frame."""
+    """Follow the count and the total size through each time series.
+
+    Args:
+        entries: the folder's images, as they stand.
+
+    Returns:
+        A curve for each. It goes by time if the file states every frame's, and otherwise by frame.
+    """
     curves = []
     for film, frames in films_among(entries).items():
         rows = [row for entry in frames if entry.method for row in entry.rows]
@@ -60,7 +74,14 @@ def growth_curves(entries: Sequence[Entry]) -> list[Curve]:
 
 
 def growth_picture(curve: Curve) -> str:
-    """Draw a curve, as a page embeds it."""
+    """Draw a growth curve.
+
+    Args:
+        curve: one of :func:`growth_curves`.
+
+    Returns:
+        The figure as a data URI.
+    """
     from matplotlib.figure import Figure
 
     figure, file = Figure((8, 3), layout="constrained"), io.BytesIO()
@@ -75,7 +96,12 @@ def growth_picture(curve: Curve) -> str:
 
 
 def write_label_stacks(folder: ResultsFolder, entries: Sequence[Entry]) -> None:
-    """Stack each film's label images, unless the stack is newer than all of them. A frame without one is blank."""
+    """Stack the label images of each time series, unless its stack is up to date. A frame without one is blank.
+
+    Args:
+        folder: the open results folder.
+        entries: the folder's images, as they stand.
+    """
     for film, frames in films_among(entries).items():
         name = shortened_path(f"labels/{film}.tif")
         files = [next((folder.path / f for f in entry.files if f.startswith("labels/")), None) for entry in frames]

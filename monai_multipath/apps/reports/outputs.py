@@ -44,7 +44,15 @@ class Outputs(NamedTuple):
 
 
 def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) -> Outputs:
-    """Bring an open folder's files up to date. ``current`` saves reading it again, if no other thread uses that."""
+    """Bring a folder's tables, page and corrected labels up to date.
+
+    Args:
+        folder: the open results folder.
+        current: its results, to save reading them again, if no other thread uses them.
+
+    Returns:
+        The rows of ``counts.csv``, and a summary.
+    """
     current = current or PlateResults(folder.path)
     current.refresh()
     shared = current.shared()
@@ -89,7 +97,14 @@ def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) ->
 
 
 def is_up_to_date(current: PlateResults) -> bool:
-    """Tell whether the folder's files follow its latest result and correction. After a crash they may not."""
+    """Check a folder's files, which a crash may have left behind.
+
+    Args:
+        current: the folder's results.
+
+    Returns:
+        Whether they follow its latest result and correction.
+    """
     return current.record.shared() is None or _exported(current).get("state") == _state(current)
 
 

@@ -53,7 +53,16 @@ class Sortable:
 
 
 def data_uri(image: Image.Image, kind: str, **options: Any) -> str:
-    """Encode a picture as a page embeds it."""
+    """Encode a picture as a page embeds it.
+
+    Args:
+        image: the picture.
+        kind: ``png`` or ``jpeg``.
+        options: passed to Pillow's ``save``.
+
+    Returns:
+        A data URI.
+    """
     file = io.BytesIO()
     image.save(file, kind, **options)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
@@ -62,7 +71,17 @@ def data_uri(image: Image.Image, kind: str, **options: Any) -> str:
 def card_view(
     picture: Picture, layers: Sequence[tuple[np.ndarray, np.ndarray]], table: ObjectTable | None = None, images: int = 1
 ) -> dict[str, Any]:
-    """Draw an image for a page of ``images``. Each of ``layers`` is a label image and a palette index for each id."""
+    """Draw an image for its card.
+
+    Args:
+        picture: the image as it was read.
+        layers: each a label image, and a palette index for each of its ids.
+        table: columns of ``objects.csv``.
+        images: the number of images on the page, which limits each one's size.
+
+    Returns:
+        The picture, its outlines and its tooltips.
+    """
     longest = float(np.clip(math.sqrt(PAGE_PIXELS / images), *PICTURE_SIDES))
     if table and len(table["pixels"]):
         # No sharper than the smaller objects need.
@@ -81,7 +100,17 @@ def card_view(
 def outlines_png(
     layers: Sequence[tuple[np.ndarray, np.ndarray]], picture: Picture, size: Sequence[int], longest: float = 1600
 ) -> str:
-    """Draw the outlines for a photo of ``size``, finer than it is if that leaves no side past ``longest``."""
+    """Draw the outlines that lie over a picture.
+
+    Args:
+        layers: each a label image, and a palette index for each of its ids.
+        picture: the image as it was read.
+        size: the picture's width and height.
+        longest: the outlines are drawn finer than the picture while no side exceeds this.
+
+    Returns:
+        A transparent PNG as a data URI.
+    """
     zoom = int(np.clip(longest // max(size), 1, 4))
     layer = np.zeros((size[1] * zoom, size[0] * zoom), np.uint8)
     for labels, colours in layers:
@@ -95,13 +124,31 @@ def outlines_png(
 def card_html(
     name: str, caption: str, flags: Sequence[str] = (), unit: str = "px", view: Mapping[str, Any] | None = None
 ) -> bytes:
-    """Make one image's part of a page, with the picture of :func:`card_view` if it has one."""
+    """Make one image's part of a page.
+
+    Args:
+        name: the image's name.
+        caption: what to say of it.
+        flags: its flags.
+        unit: the unit of its lengths.
+        view: what :func:`card_view` returned, if it has a picture.
+
+    Returns:
+        Encoded HTML.
+    """
     values = {"name": name, "caption": caption, "flags": flags, "unit": unit, "view": view, "advice": ADVICE}
     return TEMPLATES.get_template("card.html").render(values).encode(errors="replace")
 
 
 def provenance(run: Mapping[str, Any]) -> list[Section]:
-    """Make the sections that say what made a page's numbers, from ``run.json``'s content."""
+    """Say what made a page's numbers.
+
+    Args:
+        run: the content of ``run.json``.
+
+    Returns:
+        The sections on the method and the inputs.
+    """
     chosen = {name: value for name, value in run["options"].items() if value not in (None, False)}
     thresholds = [settings["thresholds"] for settings in run["model_settings"]]
     facts = {
@@ -126,7 +173,16 @@ def _listed(values: Mapping[str, Any]) -> str:
 
 
 def tooltips(table: Mapping[str, Any] | None, shape: Sequence[int], most: int = MOST_TOOLTIPS) -> str:
-    """List what the viewer tells of each object: its place as shares of the image's sides, its size and confidence."""
+    """List what the viewer tells of each object.
+
+    Args:
+        table: columns of ``objects.csv``.
+        shape: the image's rows and columns.
+        most: with more objects than this, none are listed.
+
+    Returns:
+        JSON with each object's place as shares of the image's sides, its diameter and its confidence.
+    """
     if not table or "z" in table or len(table["object"]) > most:
         return "[]"
     x, y = (np.add(table[axis], 0.5) / side for axis, side in zip("xy", shape[::-1], strict=True))
@@ -137,7 +193,14 @@ def tooltips(table: Mapping[str, Any] | None, shape: Sequence[int], most: int = 
 
 
 def size_bins(diameters: np.ndarray) -> Counter[int]:
-    """Count diameters into the bins of a page's histogram."""
+    """Count diameters into the bins of a page's histogram.
+
+    Args:
+        diameters: the objects' diameters.
+
+    Returns:
+        The number in each logarithmic bin.
+    """
     return Counter(np.floor(BINS_PER_DOUBLING * np.log2(diameters)).astype(int).tolist())
 
 
@@ -151,7 +214,18 @@ def write_page(
     sizes: Mapping[str, Counter[int]] | None = None,
     method: Sequence[Section] = (),
 ) -> None:
-    """Write a page. ``cards`` are read one at a time; ``method`` stays folded until it is clicked or printed."""
+    """Write a page that needs no other file.
+
+    Args:
+        path: the HTML file.
+        title: its heading.
+        summary: the sentences under that.
+        cards: each image's part, read one at a time.
+        sections: tables and figures.
+        legend: what the outlines mean, by palette index.
+        sizes: by unit, what :func:`size_bins` counted.
+        method: sections that stay folded until they are clicked or printed.
+    """
     histograms = {
         unit: [
             (2 ** (n / BINS_PER_DOUBLING), 2 ** ((n + 1) / BINS_PER_DOUBLING), bins[n])

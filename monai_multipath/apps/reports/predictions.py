@@ -46,7 +46,14 @@ from .summaries import (
 
 
 def legend_of(settings: Settings) -> dict[int, str]:
-    """Say what each colour of the outlines means."""
+    """Say what each colour of the outlines means.
+
+    Args:
+        settings: the model's settings.
+
+    Returns:
+        Texts by palette index.
+    """
     legend = {GOOD: "counted", DOUBTFUL: "counted, but doubtful"}
     if settings.classes > 2:
         legend = class_legend(settings.class_values, settings.class_names)
@@ -56,14 +63,33 @@ def legend_of(settings: Settings) -> dict[int, str]:
 def view_of(
     result: Segmentation, picture: Picture, settings: Settings, images: int, with_outlines: bool
 ) -> dict[str, Any]:
-    """Draw one image for a page of ``images``. Outlines are drawn into it only where they are not kept as paths."""
+    """Draw one image for the record.
+
+    Args:
+        result: the image's result.
+        picture: the image as it was read.
+        settings: the model's settings.
+        images: the number of images on the page.
+        with_outlines: draw the outlines too, where they are not kept as paths.
+
+    Returns:
+        What :func:`card_view` returns.
+    """
     colours = np.where(result.objects["confidence"] < doubtful_below(settings.thresholds.confidence), DOUBTFUL, GOOD)
     layers = [(result.labels, class_colours(result.objects["class"]) if settings.classes > 2 else colours)]
     return card_view(with_segmented_shown(picture, result.channels), layers * with_outlines, result.objects, images)
 
 
 def legend_with_colours(entries: Sequence[Entry], shared: PlateShared) -> dict[int, str]:
-    """Say what each colour of the outlines means, in a folder as it stands."""
+    """Say what each colour of the outlines means, in a folder as it stands.
+
+    Args:
+        entries: the folder's images, as they stand.
+        shared: what the folder's images have in common.
+
+    Returns:
+        Texts by palette index.
+    """
     names = colour_names(entries, shared) if len(shared.classes) < 2 else []
     legend = {index: name for name, index in group_outlines(names).items()}
     legend |= {index: text for index, text in shared.legend.items() if not names or index == MISSED}
@@ -71,7 +97,16 @@ def legend_with_colours(entries: Sequence[Entry], shared: PlateShared) -> dict[i
 
 
 def colours_of(objects: Mapping[str, Any], shared: PlateShared, colours: Sequence[str]) -> list[int]:
-    """Give each object its place in the palette: by its class, or else its group of ``colours``, or its confidence."""
+    """Colour each object by its class, or else by its colour group, or else by its confidence.
+
+    Args:
+        objects: columns of ``objects.csv``.
+        shared: what the folder's images have in common.
+        colours: the names of the folder's colour groups.
+
+    Returns:
+        A palette index for each.
+    """
     if len(shared.classes) > 1:
         return class_colours(np.searchsorted(sorted(shared.classes), objects["class"]) + 1).tolist()
     if colours and "colour_group" in objects:
@@ -96,7 +131,12 @@ class Report:
         self._sizes: dict[str, Counter[int]] = defaultdict(Counter)
 
     def add(self, entry: Entry, result: CorrectedPlate) -> None:
-        """Draw an image that has a result."""
+        """Draw an image that has a result.
+
+        Args:
+            entry: the image's entry.
+            result: its corrected result.
+        """
         row, shared, caption = entry.row, self.shared, counted(entry.count, thing_counted(self.shared))
         crowded = [shown_count(each) for each in entry.rows].count(TNTC)
         if entry.regions:
@@ -118,7 +158,13 @@ class Report:
         self._legend |= {FALSE: "area left out"} if result.exclusions else {}
 
     def write(self, path: Path, cfu: SampleTables, run: Mapping[str, Any]) -> None:
-        """Write the page. ``run`` is ``run.json``'s content."""
+        """Write the page.
+
+        Args:
+            path: the HTML file.
+            cfu: the tables of CFU/mL.
+            run: the content of ``run.json``.
+        """
         entries, shared = self.entries, self.shared
         sections = [Section("CFU/mL", readable_samples(cfu), samples_note(entries, shared))] if cfu.samples else []
         for curve in growth_curves(entries):
@@ -139,7 +185,15 @@ class Report:
 
 
 def region_marks(entry: Entry, result: CorrectedPlate) -> list[dict[str, Any]]:
-    """Give each region's outline as a path, with its name and count and the place for those, as x and y."""
+    """Describe an image's regions for the viewer.
+
+    Args:
+        entry: the image's entry.
+        result: its corrected result.
+
+    Returns:
+        Each region's outline as a path, with its name and count, and the x and y at which to write those.
+    """
     layout, marks = result.layout, []
     regions = layout.divide(result.anchors)[0] if layout.vessels or entry.regions else []
     for region, row in zip(regions, entry.rows, strict=False):

@@ -29,7 +29,15 @@ COUNTED_BY = {"model": "the model", "review": "a person, on the photo", "sheet":
 
 
 def summary_of(entries: Sequence[Entry], shared: PlateShared) -> str:
-    """Sum a folder's results up in a few sentences."""
+    """Sum a folder's results up in a few sentences.
+
+    Args:
+        entries: the folder's images, as they stand.
+        shared: what the folder's images have in common.
+
+    Returns:
+        The sentences.
+    """
     done = [entry for entry in entries if entry.method]
     total = sum(int(str(entry.row["model_count"])) for entry in done)
     flagged = sum(bool(flags_of(entry, shared)) for entry in done)
@@ -64,12 +72,27 @@ def summary_of(entries: Sequence[Entry], shared: PlateShared) -> str:
 
 
 def shown_count(row: Mapping[str, Any]) -> int | str:
-    """Return a row's count as pages show it. An overgrown plate's number would mislead."""
+    """Give a count as pages show it.
+
+    Args:
+        row: an image's or a region's row.
+
+    Returns:
+        The count, or ``TNTC`` for an overgrown plate, whose number would mislead.
+    """
     return TNTC if OVERGROWN in flags_in(row) else row.get("count", "")
 
 
 def samples_note(entries: Sequence[Entry], shared: PlateShared) -> str:
-    """State the rule, and which images belong to no sample."""
+    """State the rule, and which images belong to no sample.
+
+    Args:
+        entries: the folder's images, as they stand.
+        shared: what the folder's images have in common.
+
+    Returns:
+        One or two sentences.
+    """
     listed = {plating.key for plating in shared.platings if plating.sample}
     listed |= {plating.image for plating in shared.platings if plating.sample and plating.region == "1"}
     keys = (plate_key(entry.name, row.get("region", "")) for entry in entries if entry.path for row in entry.rows)
@@ -82,7 +105,14 @@ def _some(names: Sequence[str]) -> str:
 
 
 def readable_samples(cfu: SampleTables) -> list[dict[str, Any]]:
-    """Make the table of CFU/mL as pages show it, without the columns that no sample has."""
+    """Make the table of CFU/mL as pages show it, without the columns that no sample has.
+
+    Args:
+        cfu: the tables of CFU/mL.
+
+    Returns:
+        A row for each sample.
+    """
     plates = defaultdict(list)
     for plate in cfu.plates:
         replicate = f" (replicate {plate['replicate']})" * bool(plate["replicate"])
@@ -116,7 +146,15 @@ def readable_samples(cfu: SampleTables) -> list[dict[str, Any]]:
 
 
 def readable_counts(entries: Sequence[Entry], shared: PlateShared) -> list[dict[str, Any]]:
-    """Make the table of counts as pages show it, without the columns that no row has."""
+    """Make the table of counts as pages show it, without the columns that no row has.
+
+    Args:
+        entries: the folder's images, as they stand.
+        shared: what the folder's images have in common.
+
+    Returns:
+        A row for each image or region.
+    """
     by_person = any(entry.row.get("counted_by", "model") != "model" for entry in entries)
     differs = any(shown_count(row) != row.get("model_count", "") for entry in entries for row in entry.rows)
     colours = colour_names(entries, shared)
@@ -154,10 +192,25 @@ def _without_empty_columns(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, 
 
 
 def thing_counted(shared: PlateShared) -> str:
-    """Name what a folder's results count."""
+    """Name what a folder's results count.
+
+    Args:
+        shared: what the folder's images have in common.
+
+    Returns:
+        ``colony`` or ``object``.
+    """
     return "colony" if shared.is_plates else "object"
 
 
 def colour_names(entries: Sequence[Entry], shared: PlateShared) -> list[str]:
-    """List the colours that a folder's objects are counted by, if any."""
+    """List the colours that a folder's objects are counted by, if any.
+
+    Args:
+        entries: the folder's images, as they stand.
+        shared: what the folder's images have in common.
+
+    Returns:
+        Their names.
+    """
     return [column.removeprefix(BY_COLOUR) for column in colour_columns(entries, shared)]

@@ -14,14 +14,29 @@ LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
 
 
 def markdown(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Set rows as a Markdown table."""
+    """Set rows as a Markdown table.
+
+    Args:
+        rows: each row's cells, by heading.
+
+    Returns:
+        The table's text.
+    """
     lines = [[re.sub(r"([\\`*_|<\[])", r"\\\1", " ".join(str(cell).split())) for cell in line] for line in _lines(rows)]
     lines.insert(1, ["---"] * len(lines[0]))
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def latex(rows: Sequence[Mapping[str, Any]], caption: str) -> str:
-    """Set rows as a LaTeX table."""
+    """Set rows as a LaTeX table.
+
+    Args:
+        rows: each row's cells, by heading.
+        caption: the table's caption.
+
+    Returns:
+        A ``table`` environment.
+    """
     header, *body = (
         " & ".join(str(cell).translate(str.maketrans(LATEX)) for cell in line) + r" \\" for line in _lines(rows)
     )
@@ -34,7 +49,13 @@ def latex(rows: Sequence[Mapping[str, Any]], caption: str) -> str:
 
 
 def write_table(stem: Path, rows: Sequence[Mapping[str, Any]], caption: str) -> None:
-    """Write a table as CSV, Markdown and LaTeX."""
+    """Write a table as CSV, Markdown and LaTeX.
+
+    Args:
+        stem: the files' path without a suffix.
+        rows: each row's cells, by heading.
+        caption: the table's caption.
+    """
     write_bytes(stem.with_suffix(".csv"), table_bytes(rows))
     write_bytes(stem.with_suffix(".md"), f"{caption}\n\n{markdown(rows)}".encode())
     write_bytes(stem.with_suffix(".tex"), latex(rows, caption).encode())

@@ -15,7 +15,17 @@ SMALLEST_RIM = 32  # In pixels.
 
 
 def division_values(layout: Layout, regions: str, points: Sequence[tuple[float, float]], dish: str) -> dict[str, Any]:
-    """Divide an image, or of several dishes the one at the points or the one that is named, as an edit's values."""
+    """Turn a gesture into a division of an image or of one dish.
+
+    Args:
+        layout: the image's layout as it stands.
+        regions: as the option ``regions``, or ``drawn``.
+        points: the stroke, as x and y. Of several dishes it divides the one that it lies in.
+        dish: the name of the dish to divide, if there is no stroke.
+
+    Returns:
+        The values for the journal.
+    """
     places, frames = np.reshape(points, (-1, 2))[:, ::-1] - 0.5, layout.boundaries()
     frame = next((each for each in frames if each.name == dish), None)
     if len(places):
@@ -56,10 +66,17 @@ def _divided(now: Division | None, frame: Boundary, regions: str, places: np.nda
 def with_rim(
     layout: PlateLayout, index: int, rim: Rim | None, dish_mm: float
 ) -> tuple[list[Vessel], Vessel | None, dict[str, str]]:
-    """Move the rim of the dish at ``index``, add a dish past the last, or without a ``rim`` remove one of several.
+    """Move, add or remove a dish.
 
-    Returns all dishes, which but for wells are numbered anew in reading order, the one that was moved or added, and the
-    new name of each that was there before and still is.
+    Args:
+        layout: the image's layout as it stands.
+        index: the dish to change. One past the last adds a dish.
+        rim: its new rim, or ``None`` to remove one of several.
+        dish_mm: the size of an added dish.
+
+    Returns:
+        All dishes, which but for wells are numbered anew in reading order; the one that was moved or added; and the new
+        name of each that was there before and still is.
     """
     vessels, new = list(layout.vessels), None
     if rim is None:
@@ -82,7 +99,15 @@ def with_rim(
 
 
 def renamed_region(region: str, vessels: Mapping[str, str]) -> str | None:
-    """Return a region's name after the dishes have got new ones, or nothing if its dish has gone."""
+    """Follow a region through a renumbering of the dishes.
+
+    Args:
+        region: its name before.
+        vessels: each remaining dish's new name, by its old one.
+
+    Returns:
+        Its new name, or ``None`` if its dish has gone.
+    """
     for old, new in vessels.items():
         if not old or region == old or region.startswith(f"{old}-"):
             return "-".join(filter(None, (new, region.removeprefix(old).removeprefix("-"))))

@@ -46,7 +46,16 @@ class Editor:
         self.counted_runs = result.runs[np.isin(result.runs[:, ID], result.ids[result.counted])]
 
     def add(self, point: Sequence[float], kind: int, outliner: Outliner) -> Effect:
-        """Add the object at a point. One that was removed or filtered out there comes back with its own outline."""
+        """Add the object at a point. One that was removed or filtered out there comes back with its own outline.
+
+        Args:
+            point: x and y.
+            kind: the new object's class.
+            outliner: asks the model for the outline there.
+
+        Returns:
+            The edit's effect.
+        """
         result = self.result
         if not result.allows(np.array([point[0] - 0.5]), np.array([point[1] - 0.5]))[0]:
             raise UserError(OUTSIDE)
@@ -64,7 +73,14 @@ class Editor:
         return self._replacing([], [(_runs_in(free), kind, removed if removed in result.kinds else None)])
 
     def split(self, points: np.ndarray) -> Effect:
-        """Cut the objects that a stroke crosses, or halve the one at a point."""
+        """Cut the objects that a stroke crosses, or halve the one at a point.
+
+        Args:
+            points: the stroke, as x and y. A click is one point.
+
+        Returns:
+            The edit's effect.
+        """
         parts = {key: gestures.cut(self._patch(key), points) for key in gestures.crossed(points, self.counted_runs)}
         parts = {key: pieces for key, pieces in parts.items() if len(pieces) > 1}
         if not parts:
@@ -74,13 +90,29 @@ class Editor:
         )
 
     def merge(self, points: np.ndarray, chosen: Sequence[int] = ()) -> Effect:
-        """Join the objects that a stroke crosses, and any that were ``chosen``."""
+        """Join the objects that a stroke crosses, and any that were ``chosen``.
+
+        Args:
+            points: the stroke, as x and y. A click is one point.
+            chosen: the ids of further objects.
+
+        Returns:
+            The edit's effect.
+        """
         ids = sorted({*gestures.crossed(points, self.counted_runs), *chosen})
         runs, named = _runs_in(gestures.joined(ids, self.result.runs)), [key for key in ids if key in self.result.kinds]
         return self._replacing(ids, [(runs, self._kind((named or ids)[0]), (named or ids)[0])])
 
     def draw(self, points: np.ndarray, kind: int) -> Effect:
-        """Add an outline. It replaces the objects that it mostly covers or lies in, and takes pixels from others."""
+        """Add an outline. It replaces the objects that it mostly covers or lies in, and takes pixels from others.
+
+        Args:
+            points: the stroke, as x and y. A click is one point.
+            kind: the new object's class.
+
+        Returns:
+            The edit's effect.
+        """
         patch = gestures.tight(rasterise([points], self.geometry.plane)) if len(points) > 2 else None
         if patch is None:
             raise UserError("Drag all the way round the object.")
@@ -103,7 +135,14 @@ class Editor:
         return effect
 
     def exclude(self, points: np.ndarray) -> Effect:
-        """Leave out the area inside a stroke, or take the areas at a point back in."""
+        """Leave out the area inside a stroke, or take the areas at a point back in.
+
+        Args:
+            points: the stroke, as x and y. A click is one point.
+
+        Returns:
+            The edit's effect.
+        """
         areas = self.result.exclusions
         if len(points) > 2:
             return {"values": {"exclusions": [*areas, points.round(1).tolist()]}}
@@ -113,7 +152,15 @@ class Editor:
         return {"values": {"exclusions": kept}}
 
     def name(self, points: np.ndarray, kind: int | str) -> Effect:
-        """Give a class, or the name of a colour, to the object at a point or to those that a stroke goes round."""
+        """Give a class, or the name of a colour, to the object at a point or to those that a stroke goes round.
+
+        Args:
+            points: the stroke, as x and y. A click is one point.
+            kind: a class's value, or a colour's name.
+
+        Returns:
+            The edit's effect.
+        """
         result = self.result
         if not kind or (isinstance(kind, str) and "colour" not in result.table):
             raise UserError("Type the name of a colour first." if "colour" in result.table else "It has no colours.")
@@ -125,9 +172,16 @@ class Editor:
         return {"kinds": dict.fromkeys(sorted(ids), kind)}
 
     def recount(self, found: Segmentation, others: Sequence[Dish]) -> Effect:
-        """Take the model's new finds in one dish in place of its old ones, and leave the ``others`` as they are.
+        """Replace the model's detections in one dish.
 
         Nothing changes where a person added, named or removed an object.
+
+        Args:
+            found: the model's new result for that dish.
+            others: the photo's other dishes, which stay as they are.
+
+        Returns:
+            The edit's effect.
         """
         result, own = self.result, unpacked(self.geometry.runs)
         edits = [edit for edit in result.edits if edit.action != "rim"]

@@ -13,7 +13,14 @@ from ...utils.errors import UserError
 
 
 def tight(patch: Patch) -> Patch | None:
-    """Cut a patch down to its pixels. One without any gives none."""
+    """Cut a patch down to its pixels.
+
+    Args:
+        patch: a mask, and where it lies in the image.
+
+    Returns:
+        The smaller patch, or ``None`` if it has none.
+    """
     rows, columns = (np.flatnonzero(patch.mask.any(axis=axis)).tolist() for axis in (1, 0))
     if not rows:
         return None
@@ -22,31 +29,73 @@ def tight(patch: Patch) -> Patch | None:
 
 
 def ids_under(patch: Patch, runs: np.ndarray) -> np.ndarray:
-    """Return the objects' ids in the patch's window."""
+    """Draw the objects in a patch's window.
+
+    Args:
+        patch: a mask, and where it lies in the image.
+        runs: the objects' pixels, as ``objects.runs`` gives them.
+
+    Returns:
+        A label image of the mask's shape.
+    """
     rows = runs[:, ROW]
     near = runs[(rows >= patch.top) & (rows < patch.top + len(patch.mask))]
     return labels_from(near, patch.mask.shape, patch.top, patch.left)
 
 
 def id_at(point: Sequence[float], runs: np.ndarray) -> int:
-    """Return the id of the object at a point, or 0."""
+    """Find the object at a point.
+
+    Args:
+        point: x and y.
+        runs: the objects' pixels, as ``objects.runs`` gives them.
+
+    Returns:
+        Its id, or 0.
+    """
     column, row = int(point[0]), int(point[1])
     return int(runs[(runs[:, ROW] == row) & (runs[:, START] <= column) & (column < runs[:, STOP]), ID].max(initial=0))
 
 
 def without(patch: Patch, runs: np.ndarray) -> Patch | None:
-    """Take the pixels that belong to objects out of a patch, and keep its largest piece."""
+    """Take the pixels that belong to objects out of a patch.
+
+    Args:
+        patch: a mask, and where it lies in the image.
+        runs: the objects' pixels, as ``objects.runs`` gives them.
+
+    Returns:
+        The largest piece that is left, if any.
+    """
     pieces = pieces_of(patch._replace(mask=patch.mask & (ids_under(patch, runs) == 0)))
     return max(pieces, key=lambda piece: piece.mask.sum(), default=None)
 
 
 def disc(x: float, y: float, radius: float, shape: tuple[int, int]) -> Patch:
-    """Return the pixels of a disc."""
+    """Rasterise a disc.
+
+    Args:
+        x: the centre's x.
+        y: the centre's y.
+        radius: in pixels.
+        shape: the image's rows and columns.
+
+    Returns:
+        Its pixels within the image.
+    """
     return rasterise([ellipse(x - radius, y - radius, x + radius, y + radius)], shape)
 
 
 def stroke_pixels(points: np.ndarray, window: Patch) -> np.ndarray:
-    """Mark where a line through the points crosses a patch's window. No object slips through it at a corner."""
+    """Mark where a line through the points crosses a patch's window. No object slips through it at a corner.
+
+    Args:
+        points: the stroke, as x and y.
+        window: the patch.
+
+    Returns:
+        A mask of the window's shape.
+    """
     corners, marked = np.floor(points[:, ::-1] - (window.top, window.left)).astype(int), np.zeros_like(window.mask)
     for start, end in zip(corners, [*corners[1:], corners[-1]], strict=True):
         rows, columns, _ = draw.line_aa(*start, *end)
@@ -56,7 +105,15 @@ def stroke_pixels(points: np.ndarray, window: Patch) -> np.ndarray:
 
 
 def crossed(points: np.ndarray, runs: np.ndarray) -> list[int]:
-    """List the objects that a stroke passes over."""
+    """List the objects that a stroke passes over.
+
+    Args:
+        points: the stroke, as x and y.
+        runs: the objects' pixels, as ``objects.runs`` gives them.
+
+    Returns:
+        Their ids.
+    """
     (left, top), (right, bottom) = points.min(axis=0).astype(int), points.max(axis=0).astype(int) + 1
     window = Patch(np.zeros((bottom - top, right - left), bool), top, left)
     ids = np.unique(ids_under(window, runs)[stroke_pixels(points, window)])
@@ -64,7 +121,15 @@ def crossed(points: np.ndarray, runs: np.ndarray) -> list[int]:
 
 
 def cut(patch: Patch, points: np.ndarray) -> list[Patch]:
-    """Cut an object along a stroke, which need not quite reach its edges. A single point halves it."""
+    """Cut an object along a stroke, which need not quite reach its edges. A single point halves it.
+
+    Args:
+        patch: a mask, and where it lies in the image.
+        points: the stroke, as x and y.
+
+    Returns:
+        The pieces, or the patch alone if the stroke only grazed it.
+    """
     if len(points) == 1:
         return _halves(patch)
     ends = [(points[0], points[min(len(points) - 1, 3)]), (points[-1], points[max(0, len(points) - 4)])]
@@ -103,7 +168,18 @@ def _parts(patch: Patch, labels: np.ndarray) -> list[Patch]:
 
 
 def joined(ids: Sequence[int], runs: np.ndarray) -> Patch:
-    """Make one object of several, and fill the gaps between them where no other object lies."""
+    """Make one object of several, and fill the gaps between them where no other object lies.
+
+    Args:
+        ids: the objects to join.
+        runs: the objects' pixels, as ``objects.runs`` gives them.
+
+    Returns:
+        The new object's pixels.
+
+    Raises:
+        UserError: for fewer than two objects.
+    """
     if len(ids) < 2:
         raise UserError("Drag from one object to the others that belong to it.")
     chosen = np.isin(runs[:, ID], ids)

@@ -33,7 +33,14 @@ PATIENCE = 2.0  # Seconds that a click waits for the model, before it gets a fit
 
 
 def predictor_options(method: Method) -> dict[str, Any]:
-    """Return the options that made a result, for making more alike. A folder cannot ask that its model be trusted."""
+    """Recover the options that made a result. A folder cannot ask that its model be trusted.
+
+    Args:
+        method: the result's method.
+
+    Returns:
+        Keywords of :class:`Predictor`.
+    """
     known = (PredictorOptions().values() | MeasureOptions().values()).keys() - {"trust", "device"}
     return {name: value for name, value in method.options.items() if name in known}
 
@@ -52,15 +59,30 @@ class Originals:
         self._predictor = lru_cache(1)(_load)
 
     def picture(self, entry: Entry) -> Picture | None:
-        """Read an entry's image, or its projection, unless its file has gone or changed."""
+        """Read an entry's image, or its projection, unless its file has gone or changed.
+
+        Args:
+            entry: the image's entry.
+
+        Returns:
+            The image, or ``None``.
+        """
         return self._read(_File.of(entry))
 
     def jpeg(
         self, entry: Entry, box: Sequence[int] | None, side: int, channel: int | None = None, index: int | None = None
     ) -> bytes | None:
-        """Draw the part of an image within left, top, right and bottom, with at most ``side`` pixels a side.
+        """Draw a part of an image.
 
-        Of a stack it is the slice at ``index``, by default the middle one.
+        Args:
+            entry: the image's entry.
+            box: left, top, right and bottom; by default all of it.
+            side: the most pixels that a side may have.
+            channel: show this one alone, counted from 1.
+            index: a stack's slice; by default the middle one.
+
+        Returns:
+            The JPEG, or ``None`` if the file is not at hand.
         """
         image = self._shown(_File.of(entry), channel, index)
         if image is None:
@@ -78,7 +100,16 @@ class Originals:
     def prepare_outlines(
         self, entry: Entry, shared: Shared, vessel: Vessel | None
     ) -> Future[tuple[Predictor, PredictedPart]]:
-        """Start to run the model on an image or one of its dishes, in place of any other that is still waiting."""
+        """Start to run the model on an image or one of its dishes, in place of any other that is still waiting.
+
+        Args:
+            entry: the image's entry.
+            shared: what the folder's images have in common.
+            vessel: the dish, if the image has any.
+
+        Returns:
+            The predictor and its maps, once they are done.
+        """
         wanted = _File.of(entry), shared.method, vessel
         if self._maps is None or self._maps[0] != wanted:
             if self._maps:
@@ -89,7 +120,18 @@ class Originals:
     def outline(
         self, entry: Entry, shared: Shared, layout: PlateLayout, point: Sequence[float], diameter: float | None
     ) -> Patch | None:
-        """Return the model's outline at a point, if the model can be run and sees anything there."""
+        """Ask the model for the outline at a point.
+
+        Args:
+            entry: the image's entry.
+            shared: what the folder's images have in common.
+            layout: the image's layout as it stands.
+            point: x and y.
+            diameter: the width of the image's usual object in pixels, if it has any.
+
+        Returns:
+            Its pixels, or ``None`` if the model cannot be run in time or sees nothing there.
+        """
         vessel = layout.vessels[layout.nearest(np.array([point[::-1]]))[0]] if layout.vessels else None
         future = self.prepare_outlines(entry, shared, vessel)
         if not wait([future], PATIENCE).done or future.cancelled() or future.exception():
@@ -98,7 +140,16 @@ class Originals:
         return outline_in_maps(point, maps, prepared.grid, predictor.settings, diameter)
 
     def count_within(self, entry: Entry, shared: Shared, dish: Dish) -> Segmentation:
-        """Count a plate anew, with the dish where a person put it."""
+        """Count a plate anew, with the dish where a person put it.
+
+        Args:
+            entry: the image's entry.
+            shared: what the folder's images have in common.
+            dish: the dish.
+
+        Returns:
+            The model's result for it.
+        """
         predictor, seen = self._thread.submit(self._run, entry, shared, dish).result()
         return predictor.gather([seen])[0]
 

@@ -21,7 +21,18 @@ SIZES = (0.15, 25)  # Times the usual object's area.
 def outline_in_maps(
     point: Sequence[float], maps: np.ndarray, grid: Grid, settings: Settings, diameter: float | None
 ) -> Patch | None:
-    """Find the object at a point in a model's maps. ``diameter`` is that of the image's usual object, if it has any."""
+    """Find the object at a point in a model's maps, at ever looser thresholds.
+
+    Args:
+        point: x and y in the image.
+        maps: the network's output.
+        grid: the working grid that they are on.
+        settings: the model's settings.
+        diameter: the width of the image's usual object in pixels, if it has any.
+
+    Returns:
+        Its pixels, or ``None`` if there is no object of a likely size.
+    """
     corner, zoom = np.array([side.start for side in grid.window]), grid.zoom
     at = np.floor((np.array(point[::-1]) - corner) * zoom).astype(int)
     if ((at < 0) | (at >= grid.shape)).any():
@@ -44,7 +55,17 @@ def outline_in_maps(
 def fitted_disc(
     point: Sequence[float], picture: Picture | None, shape: tuple[int, int], diameter: float | None
 ) -> Patch:
-    """Fit a disc of about the usual size to the image's edges round a point, if the image is at hand."""
+    """Fit a disc of about the usual size to the image's edges round a point, if the image is at hand.
+
+    Args:
+        point: x and y in the image.
+        picture: the image, or ``None`` for a disc of just the usual size.
+        shape: the image's rows and columns.
+        diameter: the width of the image's usual object in pixels, if it has any.
+
+    Returns:
+        The disc's pixels.
+    """
     x, y = point
     radius = diameter / 2 if diameter else max(shape) / 150
     if picture:

@@ -74,13 +74,28 @@ def _entry(work: Work, key: str) -> Entry:
 
 @routes.get("/api/workspace")
 def describe_workspace(workspace: Everything) -> Response:
-    """List the folders and the models."""
+    """List the folders and the models.
+
+    Args:
+        workspace: the page's folders and models.
+
+    Returns:
+        JSON.
+    """
     return _json(workspace.describe())
 
 
 @routes.get("/api/{folder}")
 def describe_folder(work: Opened, known: str = "") -> Response:
-    """Say what is going on, and describe the folder unless the page has it as it stands."""
+    """Say what is going on, and describe the folder unless the page has it as it stands.
+
+    Args:
+        work: the folder that the address names.
+        known: the stamp of the description that the page has.
+
+    Returns:
+        JSON with a new stamp.
+    """
     status, record = work.status(), work.review.current.record.path
     changed = [path.stat().st_mtime_ns for path in (record, work.review.current.journal.path) if path.exists()]
     stamp = f"{changed} {status['counting']} {status['learning'] is None}"
@@ -90,19 +105,45 @@ def describe_folder(work: Opened, known: str = "") -> Response:
 
 @routes.get("/api/{folder}/images/{key}")
 def describe_image(work: Opened, key: str, version: str = "", index: Slice = None) -> Response:
-    """Describe an image's objects, with the outlines in one slice if it is a stack."""
+    """Describe an image's objects, with the outlines in one slice if it is a stack.
+
+    Args:
+        work: the folder that the address names.
+        key: the image's key, as the page knows it.
+        version: the version of the outlines that the page has already.
+        index: a stack's slice.
+
+    Returns:
+        JSON, as :func:`image_view` makes it.
+    """
     return _json(image_view(work.review, _entry(work, key).name, version, index))
 
 
 @routes.get("/api/{folder}/images/{key}/channels")
 def describe_channels(work: Opened, key: str) -> Response:
-    """Name an image's channels, also if it has no result."""
+    """Name an image's channels, also if it has no result.
+
+    Args:
+        work: the folder that the address names.
+        key: the image's key, as the page knows it.
+
+    Returns:
+        JSON.
+    """
     return _json(channel_names(work.review, _entry(work, key)))
 
 
 @routes.post("/api/{folder}/images/{key}/prepare")
 def prepare_outlines(work: Opened, key: str) -> Response:
-    """Start the model on an image that a person may soon click."""
+    """Start the model on an image that a person may soon click.
+
+    Args:
+        work: the folder that the address names.
+        key: the image's key, as the page knows it.
+
+    Returns:
+        An empty object, without waiting for the model.
+    """
     entry = _entry(work, key)
     vessel = next(iter(work.review.result(entry.name).layout.vessels), None)
     work.review.originals.prepare_outlines(entry, work.review.shared(), vessel)
@@ -118,14 +159,37 @@ def photo(
     channel: Annotated[int | None, Query(ge=1)] = None,
     index: Slice = None,
 ) -> Response:
-    """Send a part of an image at up to its own resolution."""
+    """Send a part of an image at up to its own resolution.
+
+    Args:
+        work: the folder that the address names.
+        key: the image's key, as the page knows it.
+        side: the most pixels that a side may have.
+        box: left, top, right and bottom.
+        channel: show this one alone, counted from 1.
+        index: a stack's slice.
+
+    Returns:
+        A JPEG, or status 204 if the file is not at hand.
+    """
     content = work.review.originals.jpeg(_entry(work, key), box, side, channel, index)
     return Response(content, 200 if content else 204, media_type="image/jpeg")
 
 
 @routes.post("/api/{folder}/changes")
 def change(work: Opened, change: Change, shown: str = "", version: str = "", index: Slice = None) -> Response:
-    """Make a change to the image of that key, and describe the one that is ``shown``."""
+    """Make a change, and describe the image that is in view.
+
+    Args:
+        work: the folder that the address names.
+        change: the change, which names its image by key.
+        shown: the key of the image in view, if any.
+        version: the version of the outlines that the page has already.
+        index: a stack's slice.
+
+    Returns:
+        JSON, as :func:`image_view` makes it.
+    """
     work.review.apply(change.model_copy(update={"image": change.image and _entry(work, change.image).name}))
     work.export_soon()
     return describe_image(work, shown, version, index) if shown else _json({})
@@ -164,28 +228,61 @@ async def upload(
 def count_again(
     work: Opened, workspace: Everything, model: Annotated[str, Body()], settings: Annotated[str, Body()] = ""
 ) -> Response:
-    """Count all images with another model, or with other settings."""
+    """Count all images with another model, or with other settings.
+
+    Args:
+        work: the folder that the address names.
+        workspace: the page's folders and models.
+        model: one of the workspace's models.
+        settings: the page's settings as JSON.
+
+    Returns:
+        An empty object, once the job is queued.
+    """
     work.count_again(workspace.model(model), page_settings(settings) if settings else {})
     return _json({})
 
 
 @routes.post("/api/{folder}/learning")
 def learn(work: Opened, minutes: Annotated[float, Body(embed=True, gt=0, le=600)]) -> Response:
-    """Start a fine-tuning."""
+    """Start a fine-tuning.
+
+    Args:
+        work: the folder that the address names.
+        minutes: the time that it may take.
+
+    Returns:
+        An empty object.
+    """
     work.learn(minutes)
     return _json({})
 
 
 @routes.delete("/api/{folder}/learning")
 def stop_learning(work: Opened) -> Response:
-    """End a fine-tuning."""
+    """End a fine-tuning.
+
+    Args:
+        work: the folder that the address names.
+
+    Returns:
+        An empty object.
+    """
     work.stop_learning()
     return _json({})
 
 
 @routes.get("/api/{folder}/files/{name}")
 def download(work: Opened, name: str) -> Response:
-    """Send one of the folder's files, up to date and as we wrote it."""
+    """Send one of the folder's files, up to date and as we wrote it.
+
+    Args:
+        work: the folder that the address names.
+        name: one of ``DOWNLOADS``.
+
+    Returns:
+        The file as an attachment.
+    """
     work.review.export()
     folder = ResultsFolder(work.review.path)
     folder.read_hashes()
@@ -200,14 +297,30 @@ def download(work: Opened, name: str) -> Response:
 @routes.get("/")
 @routes.get("/{name}")
 def static(name: str = "index.html") -> Response:
-    """Send one of the page's own files."""
+    """Send one of the page's own files.
+
+    Args:
+        name: one of ``STATIC_FILES``.
+
+    Returns:
+        The file, or status 404.
+    """
     if name not in STATIC_FILES:
         return _json({"error": "There is no such file."}, 404)
     return FileResponse(STATIC_FILES[name], media_type=MEDIA_TYPES[STATIC_FILES[name].suffix])
 
 
 def make_app(workspace: Workspace, token: str, port: int) -> FastAPI:
-    """Build the application, whose every address starts with ``token``."""
+    """Build the web application.
+
+    Args:
+        workspace: the page's folders and models.
+        token: the secret that every address starts with.
+        port: the port that requests must name.
+
+    Returns:
+        The application.
+    """
     app = FastAPI(openapi_url=None)
     app.state.workspace = workspace
     app.include_router(routes, prefix=f"/{token}")
@@ -246,7 +359,18 @@ def _refusal(request: Request, token: str, port: int) -> Response | None:
 
 
 def make_server(workspace: Workspace, port: int = 0) -> tuple[uvicorn.Server, socket.socket, str]:
-    """Listen on a port of this machine, by default any that is free. Returns the server, its socket and its address."""
+    """Listen on a port of this machine.
+
+    Args:
+        workspace: the page's folders and models.
+        port: by default any that is free.
+
+    Returns:
+        The server, its socket and the page's address.
+
+    Raises:
+        UserError: if the port is in use.
+    """
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:
@@ -258,7 +382,14 @@ def make_server(workspace: Workspace, port: int = 0) -> tuple[uvicorn.Server, so
 
 
 def serve(results: Path | None = None, port: int = 0, browser: bool = True, models: tuple[Path, ...] = ()) -> None:
-    """Run the review page until Ctrl-C."""
+    """Run the review page until Ctrl-C.
+
+    Args:
+        results: the results folder to open, if any.
+        port: by default any that is free.
+        browser: whether to open the page in a browser.
+        models: runs to offer beside the shipped models.
+    """
     workspace = Workspace(results, models)
     server, listener, address = make_server(workspace, port)
     say(f"The review page is at {address}\nEach change is saved at once. Press Ctrl-C here when you are done.")

@@ -44,7 +44,14 @@ OUT_OF_DATE = "The image has changed since it was shown, perhaps in another tab;
 
 
 def version_of(result: CorrectedPlate) -> str:
-    """Name the model's objects that a result starts from."""
+    """Name the model's objects that a result starts from.
+
+    Args:
+        result: the corrected result.
+
+    Returns:
+        A key that changes only when a job finds other objects.
+    """
     return file_key(result.geometry.runs if result.geometry else result.entry.date)
 
 
@@ -83,7 +90,14 @@ class Review:
             )
 
     def shared(self) -> PlateShared:
-        """Return what the images share, or raise ``UserError`` if there are none yet."""
+        """Read what the images share.
+
+        Returns:
+            That, as it stands.
+
+        Raises:
+            UserError: if there are no results yet.
+        """
         self.require_present()
         shared = self.current.shared()
         if shared is None:
@@ -92,11 +106,25 @@ class Review:
         return shared
 
     def lines(self) -> Lines:
-        """Return the plates' lines as they stand, with each image named by its key."""
+        """Replay the sheets and the typed lines.
+
+        Returns:
+            The plates' lines, with each image named by its key.
+        """
         return self.current.lines(self.current.record.shared() or self.shared())
 
     def result(self, name: str) -> CorrectedPlate:
-        """Return an image's result as it stands. One from an earlier version first gets what correcting needs."""
+        """Read an image's result. One from an earlier format first gets what correcting needs.
+
+        Args:
+            name: the image's name.
+
+        Returns:
+            The result with its corrections.
+
+        Raises:
+            UserError: if the image has no result.
+        """
         with self.reading:
             entry = self._stored(name)
             if entry.method is None:
@@ -109,7 +137,14 @@ class Review:
             return result
 
     def apply(self, change: Change) -> None:
-        """Make a change, or raise ``UserError`` and change nothing."""
+        """Make a change, and put it in the journal.
+
+        Args:
+            change: what the person did.
+
+        Raises:
+            UserError: if it cannot be made. Nothing has changed then.
+        """
         journal, name = self.current.journal, change.image
         with self.reading:
             self.shared()
@@ -135,7 +170,11 @@ class Review:
                     self._correct(change)
 
     def begin(self, describe: Callable[[], Shared]) -> None:
-        """Let a folder that has no images yet take those of the job that is described."""
+        """Let a folder that has no images yet take those of a job.
+
+        Args:
+            describe: makes the job's description, and is called only if that is needed.
+        """
         with self.reading:
             self.require_present()
             self.current.refresh()
@@ -146,7 +185,15 @@ class Review:
                 self.current.record.save_shared(describe().carrying(self.current.record.shared()))
 
     def add_image(self, path: Path, name: str) -> dict[str, Entry]:
-        """List a file's images as waiting, unless the folder knows them. Returns them by the names they came under."""
+        """List a file's images as waiting, unless the folder knows them.
+
+        Args:
+            path: the file.
+            name: the name that it came under.
+
+        Returns:
+            Their entries, by the names that they came under.
+        """
         record, depth_is_time = self.current.record, self.shared().method.options.get("stack") == "frames"
         images = {name + found.removeprefix(path.name): source for found, source in find_images([path]).items()}
         inputs = hashed({given: frames_in(source, depth_is_time) for given, source in images.items()})
@@ -167,7 +214,15 @@ class Review:
         return {given: frames[0] for given, frames in planned.items()}
 
     def add_sheet(self, path: Path, given: Mapping[str, Entry] | None = None) -> list[Note]:
-        """Take a sheet of samples, which came with the ``given`` images. Returns what was left out of it."""
+        """Take a sheet of samples.
+
+        Args:
+            path: the sheet.
+            given: the images that came with it, by name.
+
+        Returns:
+            Notes on what was left out of it.
+        """
         with self.reading:
             self.shared()
             with self.current.journal.changing():
@@ -177,7 +232,11 @@ class Review:
                 return next((sheet.notes for sheet in reversed(self.lines().sheets) if sheet.name == path.name), [])
 
     def export(self) -> list[str]:
-        """Bring the folder's files up to date. Returns what to say of files that a person has changed or has open."""
+        """Bring the folder's files up to date.
+
+        Returns:
+            What to say of files that a person has changed or has open.
+        """
         folder = ResultsFolder(self.path)
         with self.writing:
             with self.reading:
@@ -201,7 +260,7 @@ class Review:
         return [entry.key for entry in self.current.counted_entries(self.shared()) if entry.row.get("reviewed")]
 
     def _discard(self, entry: Entry, on: bool) -> None:
-        """A film goes, and comes back, as a whole."""
+        """A time series goes, and comes back, as a whole."""
         out = {each.key for each in self.current.discarded()}
         for frame in self.current.stored.values():
             if frame.image == entry.image and (frame.key in out) != on:

@@ -25,7 +25,16 @@ class StackEditor(Editor):
         self.index, self.counted_runs = index, self.geometry.in_slice(self.counted_runs, index)
 
     def add(self, point: Sequence[float], kind: int, outliner: Outliner | None = None) -> Effect:
-        """Bring back the object that was removed at a point, or else add a ball of the usual size."""
+        """Bring back the object that was removed at a point, or else add a ball of the usual size.
+
+        Args:
+            point: x and y in this slice.
+            kind: the new object's class.
+            outliner: not used, since the model's outlines are 2D.
+
+        Returns:
+            The edit's effect.
+        """
         result, geometry, own = self.result, self.geometry, unpacked(self.geometry.runs)
         if not result.allows(np.array([point[0] - 0.5]), np.array([point[1] - 0.5]))[0]:
             raise UserError(OUTSIDE)
@@ -43,7 +52,14 @@ class StackEditor(Editor):
         return self._replacing([], [(self._runs(box, mask & (geometry.labels(result.runs, box) == 0)), kind, None)])
 
     def split(self, points: np.ndarray) -> Effect:
-        """Cut objects through all slices along a stroke. A click parts an object's earlier slices from this one on."""
+        """Cut objects through all slices along a stroke. A click parts an object's earlier slices from this one on.
+
+        Args:
+            points: the stroke in this slice, as x and y. A click is one point.
+
+        Returns:
+            The edit's effect.
+        """
         parts: dict[int, list[np.ndarray]] = {}
         for key in gestures.crossed(points, self.counted_runs):
             runs = self._runs_of(key)
@@ -58,7 +74,15 @@ class StackEditor(Editor):
         return self._replacing(list(parts), [(runs, self._kind(key), key) for key in parts for runs in parts[key]])
 
     def merge(self, points: np.ndarray, chosen: Sequence[int] = ()) -> Effect:
-        """Join the objects that a stroke crosses, and those that were ``chosen`` in other slices."""
+        """Join the objects that a stroke crosses, and those that were ``chosen`` in other slices.
+
+        Args:
+            points: the stroke in this slice, as x and y. A click is one point.
+            chosen: the ids of those objects.
+
+        Returns:
+            The edit's effect.
+        """
         ids = sorted({*gestures.crossed(points, self.counted_runs), *chosen})
         if len(ids) < 2:
             raise UserError("Drag from one object to the others, or click one and then, in any slice, the other.")
@@ -66,7 +90,15 @@ class StackEditor(Editor):
         return self._replacing(ids, [(self._runs(box, mask), self._kind(ids[0]), ids[0])])
 
     def draw(self, points: np.ndarray, kind: int) -> Effect:
-        """Redraw, in this slice, the object that an outline mostly covers. Elsewhere it is a new object."""
+        """Redraw, in this slice, the object that an outline mostly covers. Elsewhere it is a new object.
+
+        Args:
+            points: the stroke in this slice, as x and y. A click is one point.
+            kind: the new object's class.
+
+        Returns:
+            The edit's effect.
+        """
         patch = gestures.tight(rasterise([points], self.geometry.plane)) if len(points) > 2 else None
         if patch is None:
             raise UserError("Drag all the way round the object.")

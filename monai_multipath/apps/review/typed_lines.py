@@ -14,9 +14,18 @@ SHEET_CELLS = ("sample", "dilution", "volume", "replicate", "count")
 
 
 def typed_line(plate: Plate, name: str, typed: Mapping[Any, str], lines: Lines) -> dict[str, Any]:
-    """Read the line of the image ``name`` as a sheet's would be, and return an edit's values.
+    """Read a typed line as a sheet's would be read.
 
     A count alone needs no sample. Respelling a plate's sample respells it on all of that sample's plates.
+
+    Args:
+        plate: the image's key and the region.
+        name: the image's name, for messages.
+        typed: the cells by column. Empty ones clear the line.
+        lines: the folder's lines as they stand.
+
+    Returns:
+        The values for the journal.
     """
     cells = {column: tidy(typed.get(column, "")) for column in SHEET_CELLS}
     if not any(cells.values()):
@@ -37,13 +46,31 @@ def typed_line(plate: Plate, name: str, typed: Mapping[Any, str], lines: Lines) 
 
 
 def plate_of_row(key: str, region: str, lines: Lines) -> Plate:
-    """Find the plate that a row's line is held under. A sheet may call a photo's only dish 1."""
+    """Find the plate that a row's line is held under. A sheet may call a photo's only dish 1.
+
+    Args:
+        key: the image's key.
+        region: the row's region.
+        lines: the folder's lines as they stand.
+
+    Returns:
+        The key and the region of the line.
+    """
     is_first = not region and (key, "") not in lines.standing and (key, "1") in lines.standing
     return key, "1" if is_first else region
 
 
 def moved_lines(key: str, renamed: Mapping[str, str], lines: Lines) -> dict[str, Any]:
-    """Keep typed lines with their dishes when those are numbered anew. A sheet numbers them as they truly lie."""
+    """Keep typed lines with their dishes when those are numbered anew. A sheet numbers them as they truly lie.
+
+    Args:
+        key: the image's key.
+        renamed: each remaining dish's new name, by its old one.
+        lines: the folder's lines as they stand.
+
+    Returns:
+        The values for the journal.
+    """
     typed = {
         plate: line for plate, line in lines.standing.items() if plate[0] == key and line != lines.listed.get(plate)
     }

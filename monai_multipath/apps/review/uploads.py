@@ -16,12 +16,30 @@ UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^[. ]|(?i:^(?=(con|prn|aux|nul|com\d
 
 
 def safe_name(name: str) -> str:
-    """Make a plain file name of whatever the browser sent."""
+    """Make a plain file name of whatever the browser sent.
+
+    Args:
+        name: the name as it came.
+
+    Returns:
+        A name without folders or reserved characters.
+    """
     return shortened(UNSAFE.sub("_", name.encode(errors="replace").decode())) or "_"
 
 
 def keep_image(received: Path, results: Path) -> Path:
-    """Move a received image among the folder's uploads, under a name that replaces nothing. Refuse any other file."""
+    """Move a received image among the folder's uploads, under a name that replaces nothing.
+
+    Args:
+        received: the temporary file.
+        results: the results folder.
+
+    Returns:
+        Where it is now.
+
+    Raises:
+        UserError: if it is no readable image.
+    """
     suffix = suffix_of(received)
     if suffix not in IMAGE_SUFFIXES:
         raise UserError(f"{received.name} is neither an image nor a sheet of samples.")

@@ -35,7 +35,14 @@ from .work import PageSetting
 
 
 def folder_view(review: Review) -> dict[str, Any]:
-    """Describe every image in brief, and the samples."""
+    """Describe every image in brief, and the samples.
+
+    Args:
+        review: the open folder.
+
+    Returns:
+        What the page gets as JSON.
+    """
     with review.reading:
         review.current.refresh()
         shared, journal = review.current.shared(), review.current.journal
@@ -137,9 +144,16 @@ def _cells(plating: Plating) -> dict[str, str]:
 
 
 def image_view(review: Review, name: str, known_version: str = "", index: int | None = None) -> dict[str, Any]:
-    """Describe an image's objects. The model's outlines are left out if the page has those of this version.
+    """Describe an image's objects.
 
-    Of a stack, the outlines are those in the slice at ``index``, by default the fullest.
+    Args:
+        review: the open folder.
+        name: the image's name.
+        known_version: the model's outlines are left out if the page has those of this version.
+        index: the slice of a stack whose outlines are wanted; by default the fullest.
+
+    Returns:
+        What the page gets as JSON.
     """
     with review.reading:
         result, shared, journal = review.result(name), review.shared(), review.current.journal
@@ -227,7 +241,15 @@ def _channels(result: CorrectedPlate, entry: Entry) -> dict[str, Any]:
 
 
 def channel_names(review: Review, entry: Entry) -> dict[str, list[str]]:
-    """List the channels that can be chosen for segmenting. A grey image has none."""
+    """List the channels that can be chosen for segmenting. A grey image has none.
+
+    Args:
+        review: the open folder.
+        entry: the image's entry.
+
+    Returns:
+        Their ``names``, which may be empty texts.
+    """
     picture = review.originals.picture(entry)
     count = len(picture.pixels) if picture and not picture.is_grey else 0
     usual = ("red", "green", "blue") if picture and picture.rgb else ("",) * count

@@ -37,7 +37,14 @@ FLAGS = {"--colour": "colours", "--no-wells": "wells"} | {f"--{name.replace('_',
 
 
 def in_page_words(message: str) -> str:
-    """Name each setting in a message as the page labels it."""
+    """Name each setting in a message as the page labels it.
+
+    Args:
+        message: in the words of the command line.
+
+    Returns:
+        The reworded message.
+    """
 
     def flag(found: re.Match[str]) -> str:
         if found[2] not in FLAGS:
@@ -56,6 +63,14 @@ def in_page_words(message: str) -> str:
 
 
 def invalid_request(place: tuple[int | str, ...], complaint: str) -> str:
-    """Describe a value that the server's checks refused, without the field's name."""
+    """Describe a value that the server's checks refused, without the field's name.
+
+    Args:
+        place: pydantic's location of the value.
+        complaint: pydantic's message.
+
+    Returns:
+        A sentence for the page.
+    """
     name = next((FIELDS[part] for part in place if isinstance(part, str) and part in FIELDS), "That value")
     return f"{name} {re.sub(r'^(Input|String|List|Tuple) ', '', complaint)}."

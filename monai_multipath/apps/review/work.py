@@ -48,7 +48,17 @@ PageSetting = Literal[
 
 
 def page_settings(text: str) -> dict[str, Any]:
-    """Read the options that the page can set from JSON. Those that it leaves out get their defaults."""
+    """Read the options that the page can set.
+
+    Args:
+        text: a JSON object.
+
+    Returns:
+        All of them by name, with defaults for those that were left out.
+
+    Raises:
+        UserError: for an unknown name or a bad value.
+    """
     try:
         given = TypeAdapter(dict[PageSetting, Any]).validate_json(text)
     except ValidationError as error:
@@ -58,7 +68,14 @@ def page_settings(text: str) -> dict[str, Any]:
 
 
 def learned_models(results: Path) -> list[dict[str, Any]]:
-    """List a folder's finished fine-tunings, oldest first, each with its comparison with the model before it."""
+    """List a folder's finished fine-tunings, oldest first, each with its comparison with the model before it.
+
+    Args:
+        results: the results folder.
+
+    Returns:
+        What the page gets as JSON.
+    """
     found = []
     records = (path for path in (results / LEARNED_FOLDER).glob(f"*/{RECORD_FILE}") if path.is_file())
     for path in sorted(records, key=lambda path: path.stat().st_mtime):
@@ -90,7 +107,11 @@ class Work:
         self._closed = False
 
     def status(self) -> dict[str, Any]:
-        """Say what is going on."""
+        """Say what is going on.
+
+        Returns:
+            The number of jobs that are waiting, the progress of a fine-tuning, and any problems.
+        """
         with self._lock:
             progress = None
             if self._learning:
@@ -123,11 +144,25 @@ class Work:
             self._timer.start()
 
     def begin(self, model: str, settings: dict[str, Any]) -> None:
-        """Choose the model and the settings, if the folder has no images yet."""
+        """Choose the model and the settings, if the folder has no images yet.
+
+        Args:
+            model: a run's folder, or the name of a shipped model.
+            settings: options of ``predict``, by name.
+        """
         self.review.begin(lambda: shared_of(Predictor.from_options([model], PredictOptions.checked(**settings))))
 
     def add_image(self, path: Path, name: str, drop: str) -> list[str]:
-        """List an uploaded file and count it. ``drop`` names the files that came together. Returns what to say."""
+        """List an uploaded file, and count it.
+
+        Args:
+            path: the received file.
+            name: the name that it came under.
+            drop: names the files that came together.
+
+        Returns:
+            Sentences on the images that the folder had already.
+        """
         given = self.review.add_image(path, name)
         self._drops.setdefault(drop, {}).update(given if drop else {})
         stored = self.review.current.stored
@@ -136,7 +171,15 @@ class Work:
         return known
 
     def add_sheet(self, path: Path, drop: str) -> list[str]:
-        """Take a sheet, whose names mean the images that were dropped with it, in its own folder or below."""
+        """Take a sheet, whose names mean the images that were dropped with it, in its own folder or below.
+
+        Args:
+            path: the received file.
+            drop: names the files that came together.
+
+        Returns:
+            Sentences on what was left out of it.
+        """
         came = {
             each.removeprefix(drop) + name: entry
             for each, images in list(self._drops.items())
@@ -156,7 +199,15 @@ class Work:
         self._jobs.submit(self._count, None, {})
 
     def count_again(self, model: str, settings: dict[str, Any]) -> None:
-        """Count all images with another model or other settings. Outlines that a person corrected stay."""
+        """Count all images with another model or other settings. Outlines that a person corrected stay.
+
+        Args:
+            model: a run's folder, or the name of a shipped model.
+            settings: options of ``predict``, by name.
+
+        Raises:
+            UserError: if an image's file has moved or changed.
+        """
         entries = self._listed()
         found = {item["name"] for item in self._items(entries)}
         if lost := [entry.image for entry in entries if entry.method and entry.image not in found]:
@@ -169,7 +220,14 @@ class Work:
         self._jobs.submit(self._count, model, settings)
 
     def learn(self, minutes: float) -> None:
-        """Start to fine-tune the folder's model on the images that are done."""
+        """Start to fine-tune the folder's model on the images that are done.
+
+        Args:
+            minutes: the time that it may take.
+
+        Raises:
+            UserError: if too few images are done, or a fine-tuning is running.
+        """
         review = self.review
         with review.reading:
             shared = review.shared()

@@ -36,7 +36,14 @@ class Workspace:
         self.work(next(iter(self.folders)))
 
     def work(self, key: str) -> Work:
-        """Open one of the folders, once."""
+        """Open one of the folders, once.
+
+        Args:
+            key: the folder's key in ``folders``.
+
+        Returns:
+            The folder with its background work.
+        """
         with self._lock:
             if key not in self.folders:
                 raise UserError("That results folder is not one of this page's.")
@@ -48,20 +55,38 @@ class Workspace:
             return self._open[key]
 
     def models(self) -> dict[str, str]:
-        """Give the title of each model that may be used, by its name or folder."""
+        """List the models that may be used.
+
+        Returns:
+            Each one's title, by its name or folder.
+        """
         learned = [(folder, model) for folder in self.folders.values() for model in learned_models(folder)]
         titles = {name: TITLES[name] for name in sorted(SHIPPED_MODELS, key=list(TITLES).index)}
         titles |= {str(path.resolve()): path.resolve().name for path in self._models}
         return titles | {m["path"]: f"{m['name']} of {folder.name}" for folder, m in learned if m["offered"]}
 
     def model(self, name: str) -> str:
-        """Return a name only if it is one of :meth:`models`."""
+        """Check a model that the page names.
+
+        Args:
+            name: its name or folder.
+
+        Returns:
+            The same name.
+
+        Raises:
+            UserError: if it is not one of :meth:`models`.
+        """
         if name not in self.models():
             raise UserError("That model is not one of this page's.")
         return name
 
     def describe(self) -> dict[str, Any]:
-        """List the folders and the models."""
+        """List the folders and the models.
+
+        Returns:
+            What the page gets as JSON.
+        """
         folders, models = {key: shown_path(path) for key, path in self.folders.items()}, self.models()
         for_plates = [name for name in models if Settings.load(find_model(members(name)[0])).dish_pixels]
         return {"folders": folders, "models": models, "plateModels": for_plates}

@@ -55,6 +55,12 @@ def sheet_values(path: Path, entries: Iterable[Entry], given: Mapping[str, Entry
         entries: all of the folder's, with those that come with the sheet.
         given: the images that come with it, by the names that they came under.
         lines: what the folder holds so far.
+
+    Returns:
+        The values for the journal.
+
+    Raises:
+        UserError: if the sheet is malformed, or it is not clear which photo a line means.
     """
     by_key, bearers = {entry.key: entry for entry in entries}, defaultdict[str, dict[str, Entry]](dict)
     for entry in by_key.values():

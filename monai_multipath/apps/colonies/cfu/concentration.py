@@ -52,7 +52,14 @@ class PlateCount:
         return float(f"{self.sample_millilitres / self.millilitres:.6g}")
 
     def exceeds(self, most: float) -> bool:
-        """Tell whether the plate is overgrown, or has more than ``most`` colonies a dish."""
+        """Compare the plate with the top of the countable range.
+
+        Args:
+            most: the most colonies on one dish.
+
+        Returns:
+            Whether it has more, or is overgrown.
+        """
         return self.overgrown or self.count > most * len(self.dishes)
 
     def __str__(self) -> str:
@@ -81,7 +88,14 @@ class Concentration:
     remarks: Mapping[PlateCount, str] = field(default_factory=dict)
 
     def remark_on(self, plate: PlateCount) -> str:
-        """Say why a plate was not used, or that it counted as one with others."""
+        """Say why a plate was not used, or that it counted as one with others.
+
+        Args:
+            plate: one of the sample's plates.
+
+        Returns:
+            A phrase, which is empty if there is nothing to say.
+        """
         return self.remarks.get(plate, "")
 
     @property
@@ -117,21 +131,45 @@ class Rule(NamedTuple):
 
 
 def short_number(value: float) -> str:
-    """Write a number to two significant figures, as in 74 and 1.4e4."""
+    """Write a number to two significant figures.
+
+    Args:
+        value: the number.
+
+    Returns:
+        Such as ``74`` or ``1.4e4``.
+    """
     if value == 0 or 0.001 <= two_figures(value) < 1000:
         return f"{two_figures(value):g}"
     return re.sub(r"e\+?(-?)0?(?=\d)", r"e\1", f"{value:.1e}")
 
 
 def two_figures(value: float, rounding: str = ROUND_HALF_UP) -> float:
-    """Round to two significant figures."""
+    """Round to two significant figures.
+
+    Args:
+        value: the number.
+        rounding: a mode of the ``decimal`` module.
+
+    Returns:
+        The rounded number.
+    """
     return float(Context(prec=2, rounding=rounding).create_decimal(f"{value:.12g}"))
 
 
 def concentration(
     plates: Sequence[PlateCount], countable: tuple[int, int] | None = None, rule: RuleName = "pooled"
 ) -> Concentration:
-    """Divide all colonies on the plates that the rule chooses by all the sample that they received."""
+    """Divide all colonies on the plates that the rule chooses by all the sample that they received.
+
+    Args:
+        plates: all plates of one replicate.
+        countable: the fewest and the most colonies of a countable plate; by default the rule's.
+        rule: a key of ``RULES``.
+
+    Returns:
+        CFU/mL with its 95% interval, or a bound, or the reason why there is no number.
+    """
     _, usual, choose, rounding = RULES[rule]
     least, most = countable or usual
     plates = list(_joined(plates))

@@ -25,11 +25,17 @@ _LIKELY_RATIOS = (*range(1, 101), 125, 128, 256, 512, 625, 1024, *range(150, 135
 
 
 def parse_dilution(written: str, note: str = "") -> float:
-    """Return the share of the original sample, above 0 and at most 1, or raise ``UserError`` if it is in doubt.
+    """Read a cell under "Dilution".
 
     Args:
         written: the cell.
         note: of its heading, such as "%" or "10^-x". It says what a bare number means.
+
+    Returns:
+        The share of the original sample, above 0 and at most 1.
+
+    Raises:
+        UserError: if the cell is ambiguous.
     """
     text = _plain(written)
     if text in ("neat", "undiluted"):
@@ -47,7 +53,18 @@ def parse_dilution(written: str, note: str = "") -> float:
 
 
 def parse_factor(written: str, note: str = "") -> float:
-    """Read a cell under "Dilution factor", where 1000 and 10^3 mean 1:1000. A bare 3 may still be an exponent."""
+    """Read a cell under "Dilution factor", where 1000 and 10^3 mean 1:1000. A bare 3 may still be an exponent.
+
+    Args:
+        written: the cell.
+        note: what its heading says of a bare number.
+
+    Returns:
+        The share of the original sample.
+
+    Raises:
+        UserError: if the cell is ambiguous.
+    """
     text = _plain(written)
     if not note and (power := re.fullmatch(r"(?:10\^|1(?:[.,]0+)?e\+?)(\d{1,2})", text)):
         return parse_dilution(f"10^-{power[1]}")
@@ -108,7 +125,14 @@ def _value(text: str) -> float | None:
 
 
 def split_volume(written: str) -> tuple[str, float | None]:
-    """Return what stands before a volume's unit, and the millilitres in that unit, or ``None`` if it has none."""
+    """Split a volume from its unit.
+
+    Args:
+        written: the cell.
+
+    Returns:
+        What stands before the unit, and the millilitres in that unit, or ``None`` if there is none.
+    """
     written = written.translate(FULL_WIDTH)
     unit = re.search(rf"{VOLUME_UNIT}$", written, re.IGNORECASE)
     if unit is None:

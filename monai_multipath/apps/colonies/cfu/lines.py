@@ -36,12 +36,26 @@ class BoundSheet(Strict):
 
 
 def sample_key(name: str) -> str:
-    """Reduce a sample's name to what tells it from others."""
+    """Reduce a sample's name to what tells it from others.
+
+    Args:
+        name: as it was typed.
+
+    Returns:
+        The name in lower case, without spaces.
+    """
     return "".join(name.casefold().split())
 
 
 def by_sample(lines: Iterable[Plating]) -> dict[str, list[Plating]]:
-    """Gather lines by :func:`sample_key`."""
+    """Gather lines by :func:`sample_key`.
+
+    Args:
+        lines: plates' lines.
+
+    Returns:
+        Each sample's lines, in order.
+    """
     groups = defaultdict(list)
     for line in lines:
         groups[sample_key(line.sample)].append(line)
@@ -49,12 +63,28 @@ def by_sample(lines: Iterable[Plating]) -> dict[str, list[Plating]]:
 
 
 def typed_values(lines: Mapping[Plate, Plating | None]) -> dict[str, Any]:
-    """Spell lines that a person typed or cleared as an edit's values."""
+    """Spell lines that a person typed or cleared as an edit's values.
+
+    Args:
+        lines: each plate's new line, or ``None`` to clear it.
+
+    Returns:
+        The values for the journal.
+    """
     return {"lines": [[*plate, line and asdict(line)] for plate, line in lines.items()]}
 
 
 def count_alone(plate: Plate, count: int | None, too_numerous: bool) -> Plating:
-    """Make the line of a plate that has a person's count and belongs to no sample."""
+    """Make the line of a plate that has a person's count and belongs to no sample.
+
+    Args:
+        plate: the image's key and the region.
+        count: the count, if there is one.
+        too_numerous: whether the plate is too numerous to count.
+
+    Returns:
+        The line.
+    """
     return Plating(plate[0], "", 1.0, 1.0, count=count, too_numerous=too_numerous, region=plate[1])
 
 
@@ -82,7 +112,12 @@ class Lines:
             self.apply(edit.values, edit.image)
 
     def apply(self, values: Mapping[str, Any], image: str = "") -> None:
-        """Take one edit's values."""
+        """Take one edit's values.
+
+        Args:
+            values: the edit's values.
+            image: the key of the image that it concerns, if any.
+        """
         if values.keys().isdisjoint(("lines", "sheet", "uncounted", "platings", *CFU_SETTINGS)):
             return
         self._of_control |= self._plates_of(self.settings["control"])
@@ -103,7 +138,14 @@ class Lines:
         self._follow_control()
 
     def changed_by(self, lines: Sequence[Plating]) -> dict[str, list[Plating]]:
-        """Return a sheet's lines for each sample of which it says something new."""
+        """Compare a sheet with those given before.
+
+        Args:
+            lines: the sheet's lines.
+
+        Returns:
+            Its lines for each sample of which it says something new, by :func:`sample_key`.
+        """
         listed = by_sample(self.listed.values())
         return {sample: own for sample, own in by_sample(lines).items() if own != listed.get(sample)}
 

@@ -26,7 +26,14 @@ class SampleResult:
     sd: float | None = None
 
     def reduction_from(self, control: "SampleResult") -> tuple[float | None, str]:
-        """Return how many powers of ten this lies below ``control``, and "more than" or "less than" for a bound."""
+        """Work out the log reduction.
+
+        Args:
+            control: the control's result.
+
+        Returns:
+            How many powers of ten this lies below it, or ``None``; and "more than" or "less than" for a bound.
+        """
         own, other = self.result.bound, control.result.bound
         if self.log10 is None or control.log10 is None or (own and own == other):
             return None, ""
@@ -34,7 +41,14 @@ class SampleResult:
 
 
 def combine(replicates: Sequence[Concentration]) -> SampleResult:
-    """Average a sample's replicates. If one is a bound, so is the mean; opposite bounds give no number."""
+    """Average a sample's replicates. If one is a bound, so is the mean; opposite bounds give no number.
+
+    Args:
+        replicates: each replicate's concentration.
+
+    Returns:
+        Their geometric mean, with its spread.
+    """
     bounds = {each.bound for each in replicates} - {0}
     values = [each.value for each in replicates if each.value is not None]
     if len(values) < len(replicates):

@@ -67,7 +67,14 @@ class Plating:
         return plate_key(self.image, self.region)
 
     def place_among(self, rows: Sequence[Mapping[str, Any]]) -> int | None:
-        """Find this plate among its image's rows of ``counts.csv``. The only dish in a photo is also its first."""
+        """Find this plate among its image's rows of ``counts.csv``. The only dish in a photo is also its first.
+
+        Args:
+            rows: the image's rows.
+
+        Returns:
+            The row's index, or ``None``.
+        """
         names = [row.get("region", "") for row in rows]
         if self.region in names:
             return names.index(self.region)
@@ -84,7 +91,15 @@ class Plating:
         return self.dilution * self.millilitres
 
     def plate(self, count: int, overgrown: bool = False) -> PlateCount:
-        """Join this line to its count, for the rules of CFU/mL."""
+        """Join this line to its count, for the rules of CFU/mL.
+
+        Args:
+            count: the plate's number of colonies.
+            overgrown: whether it is too numerous to count.
+
+        Returns:
+            The count with the volume of sample behind it.
+        """
         return PlateCount(count, self.sample_millilitres, overgrown, self.millilitres, self.key)
 
 
@@ -97,12 +112,31 @@ class Sheet(list[Plating]):
 
 
 def plate_key(image: str, region: str) -> str:
-    """Name one region of an image."""
+    """Name one region of an image.
+
+    Args:
+        image: the image's name or key.
+        region: the region's name, or empty for the whole image.
+
+    Returns:
+        Such as ``scan.tif [2]``.
+    """
     return f"{image} [{region}]" if region else image
 
 
 def read_sheet(path: Path, images: Iterable[str]) -> Sheet:
-    """Read what each photo's plate holds. Anything unclear raises ``UserError`` with its line."""
+    """Read what each photo's plate holds.
+
+    Args:
+        path: a table or a workbook.
+        images: the names that its lines may mean.
+
+    Returns:
+        Its lines, with notes on what was left out.
+
+    Raises:
+        UserError: for anything unclear, with the number of its line.
+    """
     if not path.is_file():
         raise UserError(f"The sheet {path} does not exist.")
     needs = "the columns image, sample, dilution and volume"
@@ -152,7 +186,18 @@ def _require_clear_units(table: Table, path: Path) -> None:
 
 
 def plating_of(row: Row, headings: Mapping[str, str]) -> Plating:
-    """Read one line of a sheet whose columns have these ``headings``."""
+    """Read one line of a sheet.
+
+    Args:
+        row: its cells.
+        headings: each column's heading as it was written, which may state a unit.
+
+    Returns:
+        The plate's line.
+
+    Raises:
+        UserError: if a cell is missing or unclear.
+    """
     cells = {"image": ""} | row.cells
     stand_ins = {"image": "count", "dilution": "dilution factor"}
     if empty := [name for name in REQUIRED if not (cells.get(name) or cells.get(stand_ins.get(name, name)))]:

@@ -29,13 +29,29 @@ class SampleTables(NamedTuple):
 
 
 def rule_title(shared: PlateShared) -> str:
-    """Name the rule with its countable range."""
+    """Name the rule with its countable range.
+
+    Args:
+        shared: what the folder's images have in common.
+
+    Returns:
+        A phrase for the column ``rule``.
+    """
     fewest, most = shared.countable_range
     return f"{RULES[shared.rule].title}, {fewest} to {most} colonies"
 
 
 def sample_tables(entries: Sequence[Entry], shared: PlateShared, earlier: Sequence[dict[str, Any]]) -> SampleTables:
-    """Work out each sample's concentration from the entries as they stand."""
+    """Work out each sample's concentration from the entries as they stand.
+
+    Args:
+        entries: the folder's images, as they stand.
+        shared: what the folder's images have in common.
+        earlier: rows of samples from format 1, which come first.
+
+    Returns:
+        The rows of both tables.
+    """
     counted = {entry.name: entry for entry in entries if entry.method}
     groups: dict[str, dict[str, list[Plating]]] = defaultdict(lambda: defaultdict(list))
     for plating in shared.platings:

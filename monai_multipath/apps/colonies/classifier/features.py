@@ -1,4 +1,4 @@
-"""What a second look measures of each find on a plate: its own looks, its place, and the other finds."""
+"""Per-detection features for the false-positive classifier: appearance, position, and likeness to the others."""
 
 from dataclasses import dataclass
 
@@ -23,46 +23,61 @@ OWN_FEATURES, CONTEXT_FEATURES = 48, 7
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """A plate's finds, a row for each.
+    """A plate's detections, a row for each.
 
     Attributes:
-        own: features that do not depend on which other finds are colonies.
-        looks: size, contrast and hue, in units of how much one kind of colony varies.
+        own: features that do not depend on which other detections are colonies.
+        appearance: size, contrast and hue, in units of how much one kind of colony varies.
     """
 
     own: np.ndarray
-    looks: np.ndarray
+    appearance: np.ndarray
 
     def __len__(self) -> int:
         return len(self.own)
 
     def __getitem__(self, rows: np.ndarray) -> "Candidates":
-        return Candidates(self.own[rows], self.looks[rows])
+        return Candidates(self.own[rows], self.appearance[rows])
 
     @property
     def touching_share(self) -> np.ndarray:
-        """About how much of each find's outline borders on others."""
+        """About how much of each detection's outline borders on others."""
         return self.own[:, 0]
 
     def among_the_others(self, probability: np.ndarray) -> np.ndarray:
-        """Compare each find with the others, each of which is a colony with ``probability``.
+        """Compare each detection with the others.
 
         Colonies come in kinds, so a doubtful speck is likely one among many sure ones like it, and unlikely alone.
+
+        Args:
+            probability: each detection's probability of being a colony.
+
+        Returns:
+            ``CONTEXT_FEATURES`` values for each.
         """
         step = -(-len(self) // MOST_NEIGHBOURS)
-        others, weights = self.looks[::step], step * np.stack([probability, 1 - probability], 1)[::step]
-        likeness = np.exp(-0.5 * spatial.distance.cdist(self.looks, others, "sqeuclidean"))
+        others, weights = self.appearance[::step], step * np.stack([probability, 1 - probability], 1)[::step]
+        likeness = np.exp(-0.5 * spatial.distance.cdist(self.appearance, others, "sqeuclidean"))
         likeness[np.arange(0, len(self), step), np.arange(len(others))] = 0
         alike = likeness @ weights
         everything = np.stack([probability.sum() - probability, (1 - probability).sum() - 1 + probability], 1).clip(0)
-        size_and_contrast = self.looks[:, :2]
+        size_and_contrast = self.appearance[:, :2]
         offsets = (probability.sum() * size_and_contrast - probability @ size_and_contrast) / (everything[:, :1] + 1)
         share = (alike[:, :1] + 0.5) / (alike.sum(axis=1, keepdims=True) + 1)
         return np.hstack([np.log1p(alike), np.log1p(everything), share, np.arcsinh(offsets)]).astype(np.float32)
 
 
 def describe_candidates(objects: Objects, foreground: np.ndarray, photo: Photo) -> Candidates:
-    """Measure the objects. They and ``foreground`` are on the working grid."""
+    """Compute the detections' features.
+
+    Args:
+        objects: the detections on the working grid.
+        foreground: the probability of foreground on that grid.
+        photo: the same window at full resolution.
+
+    Returns:
+        A row for each detection.
+    """
     if not len(objects):
         return Candidates(np.zeros((0, OWN_FEATURES), np.float32), np.zeros((0, 5), np.float32))
     zoom = np.array(objects.labels.shape) / photo.pixels.shape[1:]
@@ -76,7 +91,7 @@ def describe_candidates(objects: Objects, foreground: np.ndarray, photo: Photo) 
     contrast = np.linalg.norm(difference, axis=1) + 0.004
     hue = difference / contrast[:, None]
     relief = np.einsum("nrsc,nc->nrs", samples - surround[:, None, None], hue) / contrast[:, None, None]
-    # The second harmonic shows a line through a find, and the first an edge beside it.
+    # The second harmonic shows a line through a detection, and the first an edge beside it.
     harmonics = np.abs(np.fft.rfft(relief, axis=2)[:, [1, 4, 6, 8, 10], 1:3]).reshape(len(sizes), -1) / 8
     grain = np.median(np.abs(np.diff(relief[:, OUTSIDE], axis=2)), axis=(1, 2))
     agar = np.median(photo.at(*_on_the_agar(photo)), axis=0)
@@ -98,8 +113,8 @@ def describe_candidates(objects: Objects, foreground: np.ndarray, photo: Photo) 
     ]
     profiles = np.hstack([relief.mean(axis=2), relief.std(axis=2), harmonics])
     own = np.hstack([np.stack(scalars, 1), np.arcsinh(2 * profiles), _place_in_the_dish(photo, centres, radii)])
-    looks = np.column_stack([np.log(diameters) / 0.3, np.log(contrast) / 0.45, hue / 0.5])
-    return Candidates(own.astype(np.float32), looks.astype(np.float32))
+    appearance = np.column_stack([np.log(diameters) / 0.3, np.log(contrast) / 0.45, hue / 0.5])
+    return Candidates(own.astype(np.float32), appearance.astype(np.float32))
 
 
 def _on_the_agar(photo: Photo) -> np.ndarray:
@@ -122,7 +137,7 @@ def _outshone(centres: np.ndarray, radii: np.ndarray, contrast: np.ndarray) -> n
 
 
 def _place_in_the_dish(photo: Photo, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """How far out each find is, and how much edge that runs round the dish lies inside it, under it and outside it.
+    """How far out each detection is, and how much edge that runs round the dish lies inside it, under it and outside it.
 
     The agar's edge is the first such edge. It is seldom concentric with the rim, so each direction is judged apart.
     """

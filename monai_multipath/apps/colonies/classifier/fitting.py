@@ -1,4 +1,4 @@
-"""Fitting the second look to plates whose finds are known to be true or false."""
+"""Fitting the false-positive classifier to plates whose detections are known to be true or false."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ START_AS_DETECTIONS = 3  # Moving an inherited weight by 1 costs as much as abou
 
 
 class LabelledPlate(NamedTuple):
-    """A plate's finds, whether each is a colony (NaN if unknown), and the plate's weight."""
+    """A plate's detections, whether each is a colony (NaN if unknown), and the plate's weight."""
 
     candidates: Candidates
     is_colony: np.ndarray
@@ -38,7 +38,16 @@ class LabelledPlate(NamedTuple):
 
 
 def label_detections(predictor: Predictor, prepared: Prepared, truth: Truth) -> LabelledPlate:
-    """Tell which of a model's finds on a plate are colonies. A further piece of a colony is neither one nor false."""
+    """Match a model's detections on a plate to its colonies. A further piece of a colony is neither true nor false.
+
+    Args:
+        predictor: the loaded model with its options.
+        prepared: the network's input, with the way back to the image.
+        truth: the image's ground truth.
+
+    Returns:
+        The detections' features and labels.
+    """
     maps = predictor.maps(prepared)
     objects, candidates = candidates_in(PredictedPart(prepared, maps), predictor.settings)
     threshold = predictor.settings.thresholds.foreground
@@ -54,9 +63,15 @@ def label_detections(predictor: Predictor, prepared: Prepared, truth: Truth) -> 
 def fit_classifier(
     plates: Sequence[LabelledPlate], seed: int = 0, start: FalsePositiveClassifier | None = None
 ) -> FalsePositiveClassifier:
-    """Fit both networks. The second also learns from each plate with most or all of its colonies taken away.
+    """Fit both perceptrons. The second also learns from each plate with most or all of its colonies taken away.
 
-    From ``start``, they move only as far as the plates call for, and keep its range.
+    Args:
+        plates: the labelled detections.
+        seed: of the sampling and the initial weights.
+        start: a classifier to adapt. Its weights move only as far as the plates call for, and its range stays.
+
+    Returns:
+        The classifier.
     """
     random = np.random.default_rng(seed)
     alone = _fit([(plate.candidates.own, plate) for plate in plates], random, start.alone if start else None)
@@ -67,7 +82,15 @@ def fit_classifier(
 
 
 def with_adapted_classifier(predictor: Predictor, cases: Sequence[Case]) -> Settings:
-    """Return a model's settings, with its second look refitted to its network's finds on labelled plates."""
+    """Refit a model's classifier to its network's detections.
+
+    Args:
+        predictor: the loaded model with its options.
+        cases: labelled plates, of which the first 20 are used.
+
+    Returns:
+        The model's settings with the new classifier, or unchanged if there is nothing to learn from.
+    """
     settings, plates = predictor.settings, []
     for case in cases[:MOST_PLATES]:
         prepared = predictor.prepare(case.image, case.name)
@@ -82,7 +105,15 @@ def with_adapted_classifier(predictor: Predictor, cases: Sequence[Case]) -> Sett
 def fit_range(
     plates: Sequence[tuple[FalsePositiveClassifier, LabelledPlate, int]], coverage: float = 0.9
 ) -> tuple[list[float], list[float]]:
-    """Fit ``below`` and ``above`` to plates, each with a second look that never saw it and with its true count."""
+    """Fit the width of the count's range.
+
+    Args:
+        plates: each with a classifier that never saw it, and its true count.
+        coverage: the share of plates whose range should hold the true count.
+
+    Returns:
+        The classifier's ``below`` and ``above``.
+    """
     rows, errors, weights = [], [], []
     for look, plate, true in plates:
         probability = look(plate.candidates)
@@ -98,7 +129,15 @@ def fit_range(
 
 
 def thinned(plate: LabelledPlate, random: np.random.Generator) -> LabelledPlate:
-    """Return the plate as if far fewer colonies had grown on it. Pieces of colonies go with them."""
+    """Make a plate look as if far fewer colonies had grown on it. Pieces of colonies go with them.
+
+    Args:
+        plate: the labelled detections.
+        random: the generator to draw from.
+
+    Returns:
+        The remaining detections, at half the weight.
+    """
     is_growth = (plate.is_colony != 0) | (plate.candidates.touching_share > 0)
     wanted = np.exp(random.uniform(np.log(0.3), np.log(60)))
     kept = random.random(len(is_growth)) < np.where(is_growth, wanted / max(1, is_growth.sum()), 1)

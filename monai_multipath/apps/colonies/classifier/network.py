@@ -1,4 +1,4 @@
-"""The second look: how likely each find is to be a colony, by its own looks and then beside the plate's other finds."""
+"""The false-positive classifier: how likely each detection is to be a colony."""
 
 import base64
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from ....utils.errors import UserError
 from .features import CONTEXT_FEATURES, OWN_FEATURES, Candidates
 
 HIDDEN = 24
-# What the network must reach for a find to get a second look.
+# What the network must reach for a detection to be a candidate.
 CANDIDATE_THRESHOLDS = {"min_size": 4, "confidence": 0.35}
-PIECE_BORDER = 0.45  # Of a find's outline.
-USUAL_PIECES = 0.15  # Of the finds. That many lie so close in real clumps.
+PIECE_BORDER = 0.45  # Of a detection's outline.
+USUAL_PIECES = 0.15  # Of the detections. That many lie so close in real clumps.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Perceptron:
 
 @dataclass(frozen=True, eq=False)
 class FalsePositiveClassifier:
-    """Two small networks, of which the first judges a find alone and the second beside the others.
+    """Two perceptrons, of which the first judges a detection alone and the second beside the others.
 
     Attributes:
         below, above: what each of :func:`doubts` adds to the count's range on either side.
@@ -44,23 +44,46 @@ class FalsePositiveClassifier:
     above: Sequence[float] = ()
 
     def __call__(self, candidates: Candidates) -> np.ndarray:
-        """Return each find's probability of being a colony."""
+        """Return each detection's probability of being a colony."""
         return expit(self.among(with_context(candidates, self.alone))) if len(candidates) else np.zeros(0)
 
     def count_range(self, candidates: Candidates, probability: np.ndarray, kept: np.ndarray) -> tuple[int, int]:
-        """Return the range that should hold the true count on nine plates in ten."""
+        """Estimate the count's uncertainty.
+
+        Args:
+            candidates: a plate's detections.
+            probability: each one's probability of being a colony.
+            kept: which of them are counted.
+
+        Returns:
+            The range that should hold the true count on nine plates in ten.
+        """
         terms, count = doubts(candidates, probability, kept), int(kept.sum())
         return max(0, count - round(terms @ self.below)), count + round(terms @ self.above)
 
     def stored(self) -> StoredClassifier:
-        """Put it in the form that a model's settings hold."""
+        """Pack the classifier.
+
+        Returns:
+            The form that a model's settings hold.
+        """
         parts = (self.alone.hidden, self.alone.output, self.among.hidden, self.among.output)
         weights = base64.b64encode(np.concatenate(parts, axis=None).astype("<f4").tobytes()).decode()
         return StoredClassifier(weights=weights, below=list(self.below), above=list(self.above))
 
     @classmethod
     def load(cls, stored: StoredClassifier) -> "FalsePositiveClassifier":
-        """Read it from a model's settings."""
+        """Unpack a classifier.
+
+        Args:
+            stored: from a model's settings.
+
+        Returns:
+            The classifier.
+
+        Raises:
+            UserError: if its weights are damaged.
+        """
         sizes = [(OWN_FEATURES + 1) * HIDDEN, HIDDEN + 1, (OWN_FEATURES + CONTEXT_FEATURES + 2) * HIDDEN, HIDDEN + 1]
         try:
             weights = np.asarray_chkfinite(np.frombuffer(base64.b64decode(stored.weights), "<f4")).reshape(sum(sizes))
@@ -74,8 +97,14 @@ class FalsePositiveClassifier:
 def doubts(candidates: Candidates, probability: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Measure the sources of a count's error.
 
-    They are a constant; the spread of the verdicts if they err apart, and if they err together; the count, for what the
-    network misses; and the finds that lie so much against others that they may be pieces of one colony.
+    Args:
+        candidates: a plate's detections.
+        probability: each one's probability of being a colony.
+        kept: which of them are counted.
+
+    Returns:
+        A constant; the spread of the verdicts if they err apart, and if they err together; the count, for what the
+        network misses; and the detections that border so much on others that they may be pieces of one colony.
     """
     variance, count = float((probability * (1 - probability)).sum()), int(kept.sum())
     pieces = (candidates.touching_share[kept] > PIECE_BORDER).sum() - USUAL_PIECES * count
@@ -83,6 +112,14 @@ def doubts(candidates: Candidates, probability: np.ndarray, kept: np.ndarray) ->
 
 
 def with_context(candidates: Candidates, alone: Perceptron) -> np.ndarray:
-    """Add to each find's own features the first verdict on it, and how it compares with the others."""
+    """Make the second perceptron's input.
+
+    Args:
+        candidates: a plate's detections.
+        alone: the first perceptron.
+
+    Returns:
+        Each detection's own features, the first logit, and how it compares with the others.
+    """
     logits = alone(candidates.own)
     return np.column_stack([candidates.own, logits, candidates.among_the_others(expit(logits))])

@@ -14,9 +14,14 @@ LEAST_PROMISE, LEAST_SUPPORT, MOST_TRIED = 0.16, 0.33, 150
 
 
 def find_circles(pixels: np.ndarray, sides: Sequence[int] = SIDES) -> np.ndarray:
-    """Return the row, column and radius of each circle that neither lies in a larger one nor crosses a clearer one.
+    """Find the circles that neither lie in a larger one nor cross a clearer one.
 
-    ``sides`` are those of the copies to search. The largest decides how small a circle can be, and how long it takes.
+    Args:
+        pixels: channels, rows and columns.
+        sides: the sides of the copies to search. The largest decides how small a circle can be, and the time taken.
+
+    Returns:
+        The row, column and radius of each.
     """
     size = np.array(pixels.shape[1:])
     shape = np.rint(size * min(2, sides[0] / np.sqrt(size.prod()))).clip(1).astype(int)

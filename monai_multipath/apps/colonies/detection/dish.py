@@ -22,6 +22,13 @@ class Dish(Boundary):
     is_well: bool = False
 
     def cuts_agar(self, shape: tuple[int, ...]) -> bool:
-        """Tell whether the frame of a photo of ``shape`` cuts some agar off."""
+        """Check that the whole plate is in view.
+
+        Args:
+            shape: the photo's rows and columns.
+
+        Returns:
+            Whether the frame cuts some agar off.
+        """
         edge = self.outline(AGAR_SHARE)
         return bool(((edge < 0) | (edge > shape)).any())

@@ -14,7 +14,15 @@ SEARCH_SIDE = 360
 
 
 def small_copy(pixels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """Shrink a photo to values from 0 to 1, by way of 8-bit levels, so that it is the same at any bit depth."""
+    """Shrink a photo by way of 8-bit levels, so that the copy is the same at any bit depth.
+
+    Args:
+        pixels: channels, rows and columns.
+        shape: the copy's rows and columns.
+
+    Returns:
+        At most three channels, with values from 0 to 1.
+    """
     step = max(1, min(old // new for old, new in zip(pixels.shape[1:], shape, strict=True)) // 2)
     planes = pixels[:3, step // 2 :: step, step // 2 :: step]
     if planes.dtype != np.uint8:
@@ -53,7 +61,15 @@ class Edges:
         return rows, columns, np.arctan2(sine[rows, columns], cosine[rows, columns]) / 2
 
     def along(self, points: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Evidence of an edge across ``normals`` at ``points`` (texture averages 0), and which points are in view."""
+        """Measure the evidence of an edge at some points.
+
+        Args:
+            points: rows and columns, as a last axis.
+            normals: the direction across the edge that is expected at each.
+
+        Returns:
+            The evidence, which averages 0 on texture, and which points are in view.
+        """
         (height, width), (rows, columns) = self.shape.tolist(), np.rint(np.moveaxis(points, -1, 0)).astype(np.int32)
         seen = (rows >= 1) & (rows < height - 1) & (columns >= 1) & (columns < width - 1)
         at = (rows * width + columns) * seen
@@ -63,7 +79,15 @@ class Edges:
         return seen * self.strength.take(at) * (aligned - 0.2) / 0.8, seen
 
     def support(self, centres: np.ndarray, axes: np.ndarray) -> np.ndarray:
-        """The mean evidence round each ellipse. Up to a third of it may be out of view at no cost."""
+        """Measure how well edges follow some ellipses. Up to a third of each may be out of view at no cost.
+
+        Args:
+            centres: of shape (n, 2).
+            axes: of shape (n, 2, 2).
+
+        Returns:
+            The mean evidence round each.
+        """
         points = centres[:, None] + RAYS @ axes.transpose(0, 2, 1)
         evidence, seen = self.along(points, RAYS @ np.linalg.inv(axes))
         return evidence.sum(axis=1) / np.maximum(seen.sum(axis=1), 0.66 * len(RAYS))

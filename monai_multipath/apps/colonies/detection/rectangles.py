@@ -17,7 +17,14 @@ CORNER = 0.13  # Of a side, at each end, where it may be rounded.
 
 
 def find_rectangles(edges: Edges) -> list[Dish]:
-    """Find the plates that are wholly in view, in the pixels of ``edges``."""
+    """Find the square and rectangular plates that are wholly in view.
+
+    Args:
+        edges: the photo's edges.
+
+    Returns:
+        The plates, largest first, in the pixels of ``edges``.
+    """
     angles = edges.long_edges[2]
     if not len(angles):
         return []

@@ -17,14 +17,29 @@ HARMONICS = np.stack([np.ones_like(TURN), *RAYS.T, np.sin(2 * TURN), np.cos(2 * 
 
 
 def rough_fit(edges: Edges) -> tuple[float, Dish] | None:
-    """Return how well an edge follows the likeliest ellipse, and that ellipse in the pixels of ``edges``."""
+    """Find the likeliest ellipse.
+
+    Args:
+        edges: the photo's edges.
+
+    Returns:
+        How well an edge follows it and the ellipse in the pixels of ``edges``, or ``None``.
+    """
     fits = [fit for centre in _likely_centres(edges) if (fit := _fit_rim(edges, centre)) and fit[0] > LEAST_SUPPORT]
     # A large colony is round too, so size counts.
     return max(fits, key=lambda fit: fit[0] * np.sqrt(fit[1].diameter), default=None)
 
 
 def on_outer_rim(pixels: np.ndarray, dish: Dish) -> Dish:
-    """Move an ellipse that follows any of a dish's circles, or several in turn, to the outermost one."""
+    """Move an ellipse that follows any of a dish's circles, or several in turn, to the outermost one.
+
+    Args:
+        pixels: channels, rows and columns.
+        dish: the rough ellipse.
+
+    Returns:
+        The dish with its outer rim.
+    """
     window = dish.window(1.35, pixels.shape[1:])
     corner, size = np.array([(side.start, side.stop - side.start) for side in window]).T
     shape = np.rint(size * min(1, 2 * FINE_RADIUS / dish.diameter)).clip(1).astype(int)

@@ -38,7 +38,14 @@ class Vessels(NamedTuple):
 
 
 def find_dish(pixels: np.ndarray) -> Dish | None:
-    """Find the likeliest dish in a (channels, rows, columns) photo, also when tilted or clipped by the frame."""
+    """Find the likeliest dish in a photo, also when it is tilted or clipped by the frame.
+
+    Args:
+        pixels: channels, rows and columns.
+
+    Returns:
+        The dish or rectangular plate, or ``None``.
+    """
     if min(pixels.shape[1:]) < SMALLEST_SIDE:
         return None
     edges = Edges(pixels)
@@ -52,6 +59,12 @@ def find_vessels(pixels: np.ndarray, wells: bool | None = None) -> Vessels:
     Args:
         pixels: channels, rows and columns.
         wells: whether it shows a plate of wells, if the user has said so.
+
+    Returns:
+        The dishes, and notes on the circles that were passed over.
+
+    Raises:
+        UserError: if ``wells`` is true and there are none.
     """
     if min(pixels.shape[1:]) < SMALLEST_SIDE:
         return Vessels([], [])

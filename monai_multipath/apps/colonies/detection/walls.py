@@ -16,7 +16,15 @@ SLACK = 2  # Degrees.
 
 
 def with_walls(pixels: np.ndarray, dish: Dish) -> Dish:
-    """Note on a round dish whether straight lines run from its middle to its rim at even angles."""
+    """Search a round dish for straight lines that run from its middle to its rim at even angles.
+
+    Args:
+        pixels: channels, rows and columns.
+        dish: the dish.
+
+    Returns:
+        The dish, with its ``walls`` if it has any.
+    """
     window = dish.window(0.85, pixels.shape[1:])
     edges = Edges(pixels[:, *window], SEARCH_SIDE)
     small = dish.moved([-side.start for side in window]).zoomed(1 / edges.zoom)

@@ -25,12 +25,26 @@ class Lattice(NamedTuple):
     projection: np.ndarray
 
     def place(self, indices: np.ndarray) -> np.ndarray:
-        """Return the row and column of pixels for indices, which need not be whole."""
+        """Locate wells in the photo.
+
+        Args:
+            indices: their rows and columns in the lattice, which need not be whole.
+
+        Returns:
+            Their rows and columns in pixels.
+        """
         projected = indices @ self.projection[:, :2].T + self.projection[:, 2]
         return projected[..., :2] / projected[..., 2:]
 
     def steps(self, index: np.ndarray) -> np.ndarray:
-        """Return, as columns, the way to the next row and to the next column."""
+        """Measure the lattice's pitch at one well.
+
+        Args:
+            index: the well's row and column.
+
+        Returns:
+            As columns, the way to the next row and to the next column.
+        """
         return (self.place(index + np.eye(2) / 2) - self.place(index - np.eye(2) / 2)).T
 
 
@@ -41,6 +55,9 @@ def find_wells(edges: Edges, circles: np.ndarray, expected: bool = False) -> lis
         edges: the photo's.
         circles: of about one size, as row, column and radius.
         expected: the user has said that these are wells. Six dishes in a holder look the same but for the plate's edge.
+
+    Returns:
+        A list of wells for each plate.
     """
     if len(circles) < 5:
         return []
