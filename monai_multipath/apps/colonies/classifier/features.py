@@ -137,7 +137,7 @@ def _outshone(centres: np.ndarray, radii: np.ndarray, contrast: np.ndarray) -> n
 
 
 def _place_in_the_dish(photo: Photo, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """How far out each detection is, and how much edge that runs round the dish lies inside it, under it and outside it.
+    """How far out each detection is, and how much edge that runs round the dish lies inside, under and outside it.
 
     The agar's edge is the first such edge. It is seldom concentric with the rim, so each direction is judged apart.
     """
