@@ -12,7 +12,7 @@ from ..metrics.tallies import TRUE
 from ..utils.errors import UserError, counted
 from ..utils.terminal import say
 from .plan import OBJECT_SCORE_WEIGHTS, with_class_f1
-from .tuning import LUCK
+from .tuning import LEAST_GAIN
 
 # The validation images also chose the epoch and the thresholds, so with fewer the new model wins by that alone.
 IMAGES_FOR_A_VERDICT = 3
@@ -47,7 +47,7 @@ def compare_with_parent(run: Path, parent: Path, split: Split, options: TrainOpt
     merit = with_class_f1(OBJECT_SCORE_WEIGHTS) if by_class else OBJECT_SCORE_WEIGHTS
     new, old = ({key: summarise(each)[key] for key in merit} for each in scores.values())
     gain = sum(weight * (new[key] - old[key]) for key, weight in merit.items())
-    luck = LUCK / max(1, sum(score.tally[TRUE] for score in scores["tuned"]))
+    luck = LEAST_GAIN / max(1, sum(score.tally[TRUE] for score in scores["tuned"]))
     can_tell = len({case.group for case in split.held_out}) >= IMAGES_FOR_A_VERDICT
     verdict = "better than" if gain > luck else "worse than" if gain < -luck else "no better than"
     outcome = f"the new model is {verdict}" if can_tell else "too few to tell whether the new model beats"
