@@ -45,18 +45,18 @@ class Layers:
         """Make the transposed convolution that undoes a pooling."""
         return Conv[Conv.CONVTRANS, self.spatial_dims](in_channels, out_channels, window, stride=window)
 
-    def stem(self, in_channels: int, out_channels: int, stride: int) -> nn.Module:
+    def stem(self, in_channels: int, out_channels: int, stride: Sequence[int]) -> nn.Module:
         """Make a convolution that shrinks its input. Its windows overlap, and are centred on what they replace."""
         act: Any = self.act
         norm: Any = self.norm
-        return Convolution(
-            self.spatial_dims, in_channels, out_channels, stride, stride + 2, act=act, norm=norm, padding=1
-        )
+        kernel = [step + 2 for step in stride]
+        return Convolution(self.spatial_dims, in_channels, out_channels, stride, kernel, act=act, norm=norm, padding=1)
 
-    def head(self, in_channels: int, out_channels: int, stride: int = 1) -> nn.Module:
+    def head(self, in_channels: int, out_channels: int, stride: Sequence[int] = (1,)) -> nn.Module:
         """Make the convolution that gives logits: of size 1, or the one that undoes a stem of ``stride``."""
-        if stride > 1:
-            return Conv[Conv.CONVTRANS, self.spatial_dims](in_channels, out_channels, stride + 2, stride, padding=1)
+        if max(stride) > 1:
+            kernel = [step + 2 for step in stride]
+            return Conv[Conv.CONVTRANS, self.spatial_dims](in_channels, out_channels, kernel, stride, padding=1)
         return Conv[Conv.CONV, self.spatial_dims](in_channels, out_channels, 1)
 
 
@@ -82,6 +82,26 @@ class Encoder(nn.Module):
             skips.append(x)
             x = self.pool(x)
         return self.middle(x)
+
+
+class SlicewiseEncoder(nn.Module):
+    """Apply a 2D encoder to each slice of a volume, along the last axis.
+
+    Args:
+        encoder: a module with the interface of :class:`Encoder`.
+    """
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.per_slice = encoder
+
+    def forward(self, x: torch.Tensor, skips: list[torch.Tensor]) -> torch.Tensor:
+        levels: list[torch.Tensor] = []
+        middle = self.per_slice(x.movedim(4, 1).flatten(0, 1), levels)
+        sizes = [x.shape[0], x.shape[4]]
+        for level in levels:
+            skips.append(level.unflatten(0, sizes).movedim(1, 4))
+        return middle.unflatten(0, sizes).movedim(1, 4)
 
 
 class UpLevel(nn.Module):

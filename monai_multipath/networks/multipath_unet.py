@@ -1,16 +1,19 @@
 """The Multi-Path U-Net of Jumutc, Bļizņuks and Lihachev, Sensors 22(3):990, 2022."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, Final, no_type_check
+from pathlib import Path
+from typing import Any, Final, Self, no_type_check
 
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from .blocks import CrissCrossAttention, Decoder, Encoder, Layers, LayerSpec
-from .hiera import HieraEncoder, fetch_sam2
+from .blocks import CrissCrossAttention, Decoder, Encoder, Layers, LayerSpec, SlicewiseEncoder
+from .hiera import HieraEncoder, fetch_sam2, pretrained_parameters
 from .padding import AnySizeNetwork
 from .presets import (
     PAPER_ACT,
@@ -65,7 +68,8 @@ class MultiPathUNet(AnySizeNetwork):
         pathways: a preset (``"paper"``, ``"three"``, ``"small"``, ``"medium"``, ``"sam2"``) or a list of
             ``(window, widths)``. A window is one number or one for each axis. ``window ** len(widths)`` must agree
             between pathways. ``(2, widths, "hiera")`` is a 2D pathway of two widths whose encoder is that of SAM 2.1;
-            it needs ``stem_stride=4``, and :meth:`load_sam2` gives it its pretrained weights.
+            it needs ``stem_stride=4``, and :meth:`load_sam2` gives it its pretrained weights. In 3D, with the window
+            ``(2, 2, 1)`` and ``stem_stride=(4, 4, 1)``, that encoder sees one slice at a time.
         act: activation, as in MONAI's layer factories.
         norm: normalisation after each convolution, as in MONAI's layer factories.
         dropout: rate of the spatial dropout, which removes whole channels. The paper states no rate.
@@ -77,7 +81,12 @@ class MultiPathUNet(AnySizeNetwork):
             Evaluation mode still returns one tensor.
         stem_stride: above 1, a strided convolution shrinks the input by this factor before the pathways, and the head
             restores the size. Wider layers on fewer positions learn more in the same time on a CPU, and see farther.
-            By default it is 2 for the preset ``"medium"``, 4 for ``"sam2"``, and otherwise 1.
+            By default it is 2 for the preset ``"medium"``, 4 for ``"sam2"``, and otherwise 1. It is one number or one
+            for each axis.
+
+    Attributes:
+        frozen_norms: whether batch norms use their stored statistics in training mode too. It takes effect at the
+            next call of ``train()``.
 
     Example::
 
@@ -100,17 +109,17 @@ class MultiPathUNet(AnySizeNetwork):
         layer_norm: bool = True,
         attention: bool = False,
         deep_supervision: bool = False,
-        stem_stride: int | None = None,
+        stem_stride: int | Sequence[int] | None = None,
     ) -> None:
         resolved = resolve_pathways(pathways, spatial_dims)
-        stem_stride = stem_stride_of(pathways, stem_stride)
+        stem_stride = stem_stride_of(pathways, stem_stride, spatial_dims)
         super().__init__(size_multiples(resolved, stem_stride))
         layers = Layers(spatial_dims, act, norm, dropout)
         joined = sum(pathway.widths[-1] for pathway in resolved)
-        tops, has_stem = [pathway.widths[0] for pathway in resolved], stem_stride > 1
+        tops, has_stem = [pathway.widths[0] for pathway in resolved], max(stem_stride) > 1
         self.stem = layers.stem(in_channels, max(tops), stem_stride) if has_stem else nn.Identity()
         self.encoders = nn.ModuleList(
-            HieraEncoder(layers, in_channels, widths)
+            _hiera_encoder(layers, in_channels, widths)
             if is_hiera
             else Encoder(layers, max(tops) if has_stem else in_channels, window, widths)
             for window, widths, is_hiera in resolved
@@ -125,6 +134,73 @@ class MultiPathUNet(AnySizeNetwork):
         self.deep_supervision = bool(deep_supervision)
         heads = _coarse_heads(layers, resolved, out_channels, stem_stride) if deep_supervision else []
         self.coarse_heads = nn.ModuleList(heads)
+        self.frozen_norms = False
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model: str | Path,
+        in_channels: int | None = None,
+        out_channels: int | None = None,
+        spatial_dims: int | None = None,
+    ) -> Self:
+        """Load a trained network, adapted to new inputs and outputs and ready to fine-tune.
+
+        The shipped cell models expect values from about 0 to 1 and objects about 24 px across. Batch norm's
+        statistics stay fixed (see ``frozen_norms``), and the layers from SAM 2.1 have ``requires_grad=False``, because
+        small batches and ordinary learning rates would otherwise undo the pretraining.
+
+        Args:
+            model: ``"nuclei"``, ``"cells"``, ``"colonies"`` or a run's folder. No code in the folder is run.
+            in_channels: channels of the image. With another number than the model's, the network starts by seeing
+                their mean as a grey image.
+            out_channels: the number of class logits, background first, or 1 for a single foreground logit. New classes
+                start with equal shares of the model's foreground. By default the model's own outputs are kept, which
+                end with its depth map.
+            spatial_dims: 3 turns a 2D model into a 3D network. It starts with the 2D model's logits for each slice
+                along the last axis, and has 3D kernels with which to learn context. By default it is the model's.
+
+        Returns:
+            The network, in evaluation mode.
+
+        Raises:
+            ValueError: if the model has another architecture, or cannot be adapted as asked.
+        """
+        from ..inference.model import load_model
+        from . import transfer
+
+        loaded = load_model(model)
+        settings, weights = loaded.settings, dict(loaded.network.state_dict())
+        name, old = settings.network.name, settings.network.args
+        if not isinstance(loaded.network, MultiPathUNet):
+            raise ValueError(f"The network of '{model}' is a {name}; load it with inference.load_model.")
+        if spatial_dims not in (None, settings.spatial_dims, 3):
+            raise ValueError(f"'{model}' is a {settings.spatial_dims}D model, and cannot start a {spatial_dims}D one.")
+        if any(count is not None and count < 1 for count in (in_channels, out_channels)):
+            raise ValueError("in_channels and out_channels must be at least 1.")
+        args: dict[str, Any] = (
+            dict(old) if spatial_dims in (None, settings.spatial_dims) else transfer.inflate_args(old)
+        )
+        if in_channels:
+            args["in_channels"], weights = in_channels, transfer.adapt_inputs(weights, name, old, in_channels)
+        if out_channels:
+            mix, shift = transfer.shared_foreground(settings.out_channels, settings.classes, out_channels)
+            if out_channels == settings.classes:
+                mix, shift = torch.eye(out_channels, settings.out_channels), torch.zeros(out_channels)
+            args["out_channels"], weights = out_channels, transfer.adapt_outputs(weights, name, old, mix, shift)
+        network = cls(**args)
+        transfer.load_fitting(network, weights)
+        for parameter in pretrained_parameters(network).values():
+            parameter.requires_grad_(False)
+        network.frozen_norms = True
+        return network.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.modules() if self.frozen_norms else ():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
 
     # Left to infer the result's type, TorchScript finds a plain tensor unless deep supervision is on.
     @no_type_check
@@ -158,7 +234,7 @@ class MultiPathUNet(AnySizeNetwork):
         """
         if not any(self.takes_image):
             raise ValueError('Only a Hiera pathway, as in the preset "sam2", takes these weights.')
-        for encoder in self.encoders:
+        for encoder in self.modules():
             if isinstance(encoder, HieraEncoder):
                 encoder.load_sam2(fetch_sam2() if weights is None else weights)
 
@@ -172,13 +248,18 @@ class MultiPathUNet(AnySizeNetwork):
         return outputs
 
 
+def _hiera_encoder(layers: Layers, in_channels: int, widths: Sequence[int]) -> nn.Module:
+    encoder = HieraEncoder(replace(layers, spatial_dims=2), in_channels, widths)
+    return encoder if layers.spatial_dims == 2 else SlicewiseEncoder(encoder)
+
+
 def _coarse_heads(
-    layers: Layers, pathways: Sequence[ResolvedPathway], out_channels: int, stem_stride: int
+    layers: Layers, pathways: Sequence[ResolvedPathway], out_channels: int, stem_stride: Sequence[int]
 ) -> list[CoarseHead]:
     """One head for each resolution that a decoder passes below the top, finest first."""
     # In the order in which the decoders append their features.
     levels = [
-        (tuple(stem_stride * step for step in total_stride(window, depth)), widths[depth])
+        (tuple(map(operator.mul, stem_stride, total_stride(window, depth))), widths[depth])
         for window, widths, _ in pathways
         for depth in range(len(widths) - 1, 0, -1)
     ]

@@ -79,8 +79,8 @@ def resolve_pathways(pathways: PathwaysLike, spatial_dims: int) -> list[Resolved
             raise ValueError(f"A pathway needs at least one width, all positive, not {widths}.")
         if encoder not in ("convolutions", "hiera"):
             raise ValueError(f"A pathway's encoder is 'convolutions' or 'hiera', not {encoder!r}.")
-        if encoder == "hiera" and (window != (2, 2) or len(widths) != len(HIERA_SKIPS)):
-            raise ValueError("A Hiera pathway is for 2D images, and has the window 2 and two widths.")
+        if encoder == "hiera" and (window not in ((2, 2), (2, 2, 1)) or len(widths) != len(HIERA_SKIPS)):
+            raise ValueError("A Hiera pathway has two widths, and the window 2 for 2D images or (2, 2, 1) for volumes.")
         resolved.append(ResolvedPathway(window, tuple(widths), encoder == "hiera"))
     if not resolved:
         raise ValueError("The network needs at least one pathway.")
@@ -97,22 +97,43 @@ def resolve_pathways(pathways: PathwaysLike, spatial_dims: int) -> list[Resolved
     return resolved
 
 
-def stem_stride_of(pathways: PathwaysLike, given: int | None) -> int:
-    """Return the stem's stride: the given one, or else the preset's."""
+def stem_stride_of(pathways: PathwaysLike, given: int | Sequence[int] | None, spatial_dims: int) -> tuple[int, ...]:
+    """Resolve the stem's stride.
+
+    Args:
+        pathways: a preset's name, or the pathways.
+        given: one stride, one for each axis, or ``None`` for the preset's.
+        spatial_dims: the number of spatial axes.
+
+    Returns:
+        The stride along each axis.
+    """
     if given is None:
-        return STEM_STRIDES.get(pathways, 1) if isinstance(pathways, str) else 1
-    if given < 1:
-        raise ValueError(f"The stem's stride is at least 1, not {given}.")
-    return given
+        given = STEM_STRIDES.get(pathways, 1) if isinstance(pathways, str) else 1
+    stride = (given,) * spatial_dims if isinstance(given, int) else tuple(given)
+    if len(stride) != spatial_dims or min(stride) < 1:
+        raise ValueError(f"The stem's stride is at least 1, as one number or {spatial_dims} of them, not {given}.")
+    return stride
 
 
-def size_multiples(pathways: Sequence[ResolvedPathway], stem_stride: int) -> tuple[int, ...]:
-    """Return what each side of the network's input must be a multiple of."""
+def size_multiples(pathways: Sequence[ResolvedPathway], stem_stride: Sequence[int]) -> tuple[int, ...]:
+    """Compute the total stride of the stem and the pathways.
+
+    Args:
+        pathways: from :func:`resolve_pathways`.
+        stem_stride: along each axis.
+
+    Returns:
+        What each side of the padded input must be a multiple of.
+    """
     if not any(pathway.is_hiera for pathway in pathways):
-        return tuple(stem_stride * step for step in total_stride(pathways[0].window, len(pathways[0].widths)))
-    if stem_stride != HIERA_PATCH:
-        raise ValueError(f"A Hiera pathway needs stem_stride={HIERA_PATCH}, not {stem_stride}.")
-    return HIERA_MULTIPLE, HIERA_MULTIPLE
+        below = total_stride(pathways[0].window, len(pathways[0].widths))
+        return tuple(stem * step for stem, step in zip(stem_stride, below, strict=True))
+    dims = len(stem_stride)
+    if tuple(stem_stride) != (HIERA_PATCH, HIERA_PATCH, 1)[:dims]:
+        needed = HIERA_PATCH if dims == 2 else (HIERA_PATCH, HIERA_PATCH, 1)
+        raise ValueError(f"A Hiera pathway needs stem_stride={needed}, not {tuple(stem_stride)}.")
+    return (HIERA_MULTIPLE, HIERA_MULTIPLE, 1)[:dims]
 
 
 def total_stride(window: Sequence[int], levels: int) -> tuple[int, ...]:

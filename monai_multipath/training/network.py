@@ -1,7 +1,6 @@
 """The network that a run trains: built from its plan, then compiled and replicated where that pays."""
 
 import importlib.util
-import math
 import shutil
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +16,7 @@ from ..io.annotations.classes import name_of, values_by_name
 from ..networks import MultiPathUNet
 from ..networks.hiera import SAM2_REPOSITORY, pretrained_parameters
 from ..networks.registry import BATCH_NORMS, depends_on_tile
+from ..networks.transfer import adapt_inputs, adapt_outputs, load_fitting, shared_foreground
 from ..utils import ranks
 from ..utils.errors import UserError
 
@@ -31,8 +31,7 @@ def build_network(
     """
     torch.manual_seed(seed)
     network = make_network(definition, trust=True)
-    own = network.state_dict()
-    network.load_state_dict(own | {name: w for name, w in (weights or {}).items() if w.shape == own[name].shape})
+    load_fitting(network, weights or {})
     for parameter in pretrained_parameters(network).values():
         parameter.requires_grad_(False)
     return network.to(device)
@@ -61,43 +60,18 @@ def inherited_weights(parent: Model, settings: Settings) -> dict[str, torch.Tens
     The background and the depth map stay. A class starts as the parent's class of the same name, or else as its share
     of the parent's foreground, so that a parent of one class passes on exactly the objects that it finds.
     """
-    weights, old = dict(parent.network.state_dict()), parent.settings
-    if old.channels != settings.channels:
-        for name, axis in _axes_of("in_channels", old, weights).items():
-            if weights[name].ndim > 1:  # A norm of the input starts afresh.
-                shared = weights[name].sum(axis, keepdim=True) / settings.channels
-                weights[name] = shared.repeat_interleave(settings.channels, axis)
+    old, source = parent.settings, parent.settings.network
+    weights = adapt_inputs(dict(parent.network.state_dict()), source.name, source.args, settings.channels)
     if {old.counting, settings.counting} != {"separate"} or old.classes == settings.classes == 2:
         return weights
-    mix, shift = torch.zeros(settings.out_channels, old.out_channels), torch.zeros(settings.out_channels)
-    mix[0, 0] = mix[-1, -1] = 1
+    mix, shift = shared_foreground(old.out_channels, old.classes, settings.classes)
+    same = torch.eye(old.out_channels)
     known = values_by_name(old.class_values, old.class_names) if min(old.classes, settings.classes) > 2 else {}
     for index, value in enumerate(settings.class_values, start=1):
-        if same := known.get(name_of(value, settings.class_names).casefold()):
-            mix[index, 1 + old.class_values.index(same)] = 1
-        else:
-            mix[index, 1:-1] = 1 / len(old.class_values)
-            shift[index] = math.log(len(old.class_values) / len(settings.class_values))
-    for name, axis in _axes_of("out_channels", old, parent.network.state_dict()).items():
-        mixed = (weights[name].movedim(axis, -1) @ mix.T).movedim(-1, axis)
-        weights[name] = mixed + shift if name.endswith("bias") else mixed
-    return weights
-
-
-def _axes_of(argument: str, settings: Settings, weights: Mapping[str, torch.Tensor]) -> dict[str, int]:
-    """Find, in any network, the weights with an axis for its inputs or outputs: they grow if it has one more."""
-    size = settings.network.args.get(argument)
-    if not isinstance(size, int):
-        return {}
-    args = settings.network.args | {argument: size + 1}
-    with torch.random.fork_rng([]):
-        wider = make_network(Component(name=settings.network.name, args=args), trust=True).state_dict()
-    axes = {}
-    for name, weight in weights.items():
-        growth = [new - old for new, old in zip(wider[name].shape, weight.shape, strict=True)]
-        if sum(growth) == 1 and weight.shape[growth.index(1)] == size:
-            axes[name] = growth.index(1)
-    return axes
+        if old_value := known.get(name_of(value, settings.class_names).casefold()):
+            mix[index], shift[index] = same[1 + old.class_values.index(old_value)], 0
+    depth, unshifted = same[-1:], torch.zeros(1)
+    return adapt_outputs(weights, source.name, source.args, torch.cat([mix, depth]), torch.cat([shift, unshifted]))
 
 
 def replicate(
