@@ -1,5 +1,6 @@
 """MONAI's supervised engines, with handlers of their own that stay when a config replaces its list of handlers."""
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -10,6 +11,7 @@ from monai.engines import IterationEvents, SupervisedEvaluator, SupervisedTraine
 from monai.transforms import Decollated
 from torch.utils.data import DataLoader, SequentialSampler
 
+from .metrics import lower_is_better
 from .prefetching import KeptBatches
 from .transforms.preprocessing import PIXEL_TARGETS
 from .utils import ranks
@@ -109,6 +111,8 @@ class Evaluator(SupervisedEvaluator):
         self, built_in_handlers: Sequence[Any] = (), val_handlers: Sequence[Any] | None = None, **kwargs: Any
     ) -> None:
         self.handlers = _merged(built_in_handlers, val_handlers)
+        if lower_is_better(kwargs.get("key_val_metric")):
+            kwargs.setdefault("metric_cmp_fn", operator.lt)
         loader = kwargs["val_data_loader"]
         in_order = isinstance(loader, DataLoader) and isinstance(loader.sampler, SequentialSampler)
         if in_order and loader.batch_size and not loader.num_workers:

@@ -97,6 +97,11 @@ def events():
     return EventAccumulator("eval").Reload()
 
 
+def loads_what_was_trained(name, folder, **options):
+    loaded = bundle.load(name, bundle_dir=folder, **options)
+    torch.testing.assert_close(dict(loaded.state_dict()), dict(torch.load("models/model.pt")), rtol=0, atol=0)
+
+
 def data_files():
     return {path: path.read_bytes() for path in Path("../data").rglob("*") if path.is_file()}
 
@@ -159,6 +164,7 @@ def test_another_loss_scheduler_and_network_are_used_and_tracked_by_mlflow(monke
     edits = ("loss", "scheduler", "network")
     run(TRAIN, *edits, tracking="mlflow", val_interval=7)
     run(PREDICT, *edits)
+    loads_what_was_trained("bundle", "..")
     assert predicted_dice() > 0.9 and "convInit.conv.weight" in torch.load("models/model.pt")
     assert b"DiceFocalLoss" in events().PluginTagToContent("hparams")["_hparams_/session_start_info"]
     client = mlflow.MlflowClient(f"sqlite:///{Path('eval/mlruns.db').resolve()}")
@@ -192,7 +198,14 @@ def test_volumes_are_predicted_on_their_own_grid():
     assert [Path(row[0]).name for row in table("val_hd95_raw")[1:]] == ["0.nii.gz"]
     prediction = nibabel.load("predictions/2_seg.nii.gz")
     np.testing.assert_allclose(prediction.affine, affine)
+    loads_what_was_trained("bundle", "..")
+    loads_what_was_trained("bundle", "..", workflow_type="inference")
     assert dice(prediction.get_fdata(), labels[2]) > 0.85
+    moved = shutil.copytree("models", "../moved")
+    loads_what_was_trained("moved", "..", model_file="model.pt")
+    bundle.verify_net_in_out("network_def", f"{moved}/configs/metadata.json", f"{moved}/configs/inference.json", "cpu")
+    bundle.run(config_file=f"{moved}/configs/inference.json", dataset_dir="../data")
+    assert (nibabel.load(f"{moved}/predictions/2_seg.nii.gz").get_fdata() == prediction.get_fdata()).all()
     nibabel.save(nibabel.Nifti1Image(labels[0], np.eye(4)), "../data/labels/0.nii.gz")
     assert "0.nii.gz does not have the affine" in refusal(EVALUATE, "3d", "ct", **small)
 
@@ -222,6 +235,32 @@ def test_what_would_give_a_wrong_result_or_harm_the_data_is_refused():
     page = Image.new("L", (56, 40))
     page.save("../data/images/b.tif", save_all=True, append_images=[page])
     assert "AssertionError: This TIFF has several pages" in refusal(TRAIN)
+
+
+def test_a_distance_as_key_metric_keeps_the_best_epoch_from_any_working_directory(tmp_path, monkeypatch):
+    distance = {"_target_": "HausdorffDistance", "output_transform": "@validate::pred_and_label"}
+    monkeypatch.chdir(tmp_path)
+    given = BRIEFLY | {"epochs": 8, "val_interval": 1, "validate::key_metric": {"distance": distance}}
+    bundle.run(config_file="bundle/configs/train.json", dataset_dir="data", **given)
+    bundle.run(config_file="bundle/configs/inference.json", dataset_dir="data")
+    configs = ["bundle/configs/train.json", "bundle/configs/evaluate.json"]
+    bundle.run(config_file=configs, dataset_dir="data", **given)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bundle", "data"]
+    monkeypatch.chdir("bundle")
+    logged = events()
+    distances = [event.value for event in logged.Scalars("distance")]
+    assert float(dict(table("metrics"))["distance"]) == pytest.approx(min(distances)) and min(distances) < distances[0]
+    assert logged.Scalars("best_key_metric")[0].value == pytest.approx(min(distances))
+
+
+def test_a_file_that_is_truncated_while_it_is_read_cannot_crash_the_process():
+    """After one case has failed, ``CacheDataset``'s thread goes on reading the next, whatever happens to its file."""
+    parser = bundle.ConfigParser(bundle.ConfigParser.load_config_file("configs/train.json"))
+    picture = parser.get_parsed_content("load_transforms::0::converter")(Image.open("../data/images/b.tif"))
+    expected = np.asarray(Image.open("../data/images/b.tif"))
+    assert picture.map is None
+    Path("../data/images/b.tif").write_bytes(b"")
+    assert (np.asarray(picture) == expected).all()
 
 
 def test_monais_checks_pass():

@@ -2,8 +2,9 @@
 
 from ..core.installed import dated_folder
 from ..utils.ranks import join_process_group
-from .guard import bundle_root, match_network_to_weights
+from .guard import bundle_root
 from .prediction import evaluate_options, load_predictor, predict_options, prediction_config
+from .resolved import match_network_to_weights, save_resolved_configs
 from .training import train_options, training_config
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "match_network_to_weights",
     "predict_options",
     "prediction_config",
+    "save_resolved_configs",
     "train_options",
     "training_config",
 ]

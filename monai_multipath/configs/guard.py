@@ -19,8 +19,7 @@ from typing import Any, TypeVar
 
 from monai.bundle import ConfigParser, ConfigWorkflow, load
 
-from ..core.installed import CELL_BUNDLE
-from ..core.settings import Settings
+from ..core.installed import CELL_BUNDLE, find_bundle
 from ..utils.errors import UserError, plain_cause, suggest
 
 T = TypeVar("T")
@@ -40,7 +39,7 @@ class Verbatim:
     value: Any
 
 
-def _on_stack(kind: type[T]) -> T | None:
+def on_stack(kind: type[T]) -> T | None:
     frame = inspect.currentframe()
     while frame is not None:
         if isinstance(caller := frame.f_locals.get("self"), kind):
@@ -49,26 +48,30 @@ def _on_stack(kind: type[T]) -> T | None:
     return None
 
 
-def bundle_root() -> str:
-    """Return the folder of the bundle whose config is running. A bare ``ConfigParser`` gets the installed one."""
-    workflow = _on_stack(ConfigWorkflow)
+def bundle_root(default: str = CELL_BUNDLE.name) -> str:
+    """Locate the bundle whose config is running, whatever the working directory.
+
+    Args:
+        default: the installed bundle to use under a bare ``ConfigParser``, which does not know its files.
+
+    Returns:
+        The bundle's absolute path.
+    """
+    workflow = on_stack(ConfigWorkflow)
     if workflow is None:
-        return str(CELL_BUNDLE)
+        return str(find_bundle(default))
     folder = workflow.config_root_path.resolve()
     return str(folder.parent if folder.name == "configs" else folder)
 
 
-def match_network_to_weights() -> None:
-    """Give ``monai.bundle.load`` the network of the bundle's weights, where the config would train another.
+def file_being_loaded() -> Path | None:
+    """Detect a call from ``monai.bundle.load``.
 
-    It reads the training config by default, and passes over weights that do not fit without a word.
+    Returns:
+        The weights that it loads, relative to the bundle, or ``None`` under any other caller.
     """
-    frames, workflow = traceback.walk_stack(inspect.currentframe()), _on_stack(ConfigWorkflow)
-    if workflow and any(frame.f_code is inspect.unwrap(load).__code__ for frame, _ in frames):
-        usual, given = installed_config("train.json")["network_def"], workflow.parser["network_def"]
-        own = Settings.load(Path(bundle_root())).network.args
-        given.update({name: value for name, value in own.items() if given.get(name) == usual.get(name)})
-        workflow.parser.parse(reset=True)
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return next((Path(f.f_locals["model_file"]) for f in frames if f.f_code is inspect.unwrap(load).__code__), None)
 
 
 def installed_config(name: str) -> dict[str, Any]:
@@ -80,7 +83,7 @@ def installed_config(name: str) -> dict[str, Any]:
 
 def checked_parser(installed: Mapping[str, Any]) -> ConfigParser:
     """Return the running parser, after refusing every change to the ``installed`` config that would have no effect."""
-    parser, workflow = _on_stack(ConfigParser), _on_stack(ConfigWorkflow)
+    parser, workflow = on_stack(ConfigParser), on_stack(ConfigWorkflow)
     if parser is None:
         raise UserError("This part of a bundle's config can only be built by MONAI's config parser.")
     if _on_monais_command_line():

@@ -15,6 +15,7 @@ from ..reports.figures import accuracy_by_bin, side_by_side
 from ..reports.page import Section, write_page
 from ..reports.typeset import markdown, write_table
 from .examples import example_rows
+from .paper import paper_score
 from .plan import StudyPlan
 from .runs import Run
 from .statistics import Outcome, paired_interval
@@ -25,6 +26,10 @@ SCORED = {
     "held-out": "Scores come from folds that chose neither the epoch nor a threshold.",
     "paper": "These are the paper's best-epoch scores: each fold also chose its epoch, which flatters them.",
 }
+PUBLISHED = (
+    "Columns marked (paper) are from Jumutc et al., 2022: best-epoch scores over five folds, of networks with 10 M "
+    "parameters that trained for up to 200 epochs."
+)
 
 
 def write_study(runs: Sequence[Run], plan: StudyPlan, options: StudyOptions, folder: Path) -> list[dict[str, Any]]:
@@ -40,16 +45,19 @@ def write_study(runs: Sequence[Run], plan: StudyPlan, options: StudyOptions, fol
     tables = {
         "table2": (
             f"Dice over all classes, background included: {spread}.",
-            _by_network(outcomes, "dice_all_classes", plan),
+            _by_network(outcomes, "dice_all_classes", plan, options),
         ),
-        "table3": (f"Foreground Dice: {spread}.", _by_network(outcomes, "dice", plan)),
+        "table3": (f"Foreground Dice: {spread}.", _by_network(outcomes, "dice", plan, options)),
         "table4": ("Counts of all held-out images.", _counting(outcomes)),
-        "objects": (f"Object F1: {spread}.", _by_network(outcomes, "f1", plan)),
+        "objects": (f"Object F1: {spread}.", _by_network(outcomes, "f1", plan, options)),
         "differences": (
             "Paired differences with 95% intervals, not adjusted for their number.",
             _differences(outcomes),
         ),
     }
+    for name, (caption, rows) in tables.items():
+        if rows and any(column.endswith(" (paper)") for column in rows[0]):
+            tables[name] = (f"{caption} {PUBLISHED}", rows)
     sections = []
     for name, (caption, rows) in tables.items():
         if rows:
@@ -113,9 +121,12 @@ def _by_network(outcomes: Outcomes, measure: str, plan: StudyPlan) -> list[dict[
                 "GFLOP": f"{cost.gflop:.1f}",
                 "Seconds a run": seconds,
             }
-            rows.setdefault(network, {"Network": network} | costs)[data] = (
-                f"{scores.mean():.4f} ± {scores.std(ddof=1):.4f}"
-            )
+            row = rows.setdefault(network, {"Network": network} | costs)
+            row[data] = f"{scores.mean():.4f} ± {scores.std(ddof=1):.4f}"
+            published = {name: paper_score(measure, data, name, options.recipe) for name in options.networks}
+            if any(published.values()):
+                score = published[network]
+                row[f"{data} (paper)"] = f"{score[0]:.4f} ± {score[1]:.4f}" if score else ""
     return list(rows.values())
 
 

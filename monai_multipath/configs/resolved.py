@@ -1,0 +1,89 @@
+"""Saving the configs that a bundle was trained with, and building the network that its weights belong to."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import monai
+import numpy as np
+import torch
+from monai.bundle import ConfigParser, ConfigWorkflow
+
+from ..core.installed import STOCK_BUNDLE, refuse_inside_package
+from ..core.settings import Settings
+from ..utils.files import write_json
+from .guard import as_json, bundle_root, file_being_loaded, installed_config, on_stack
+
+# Settings of train.json that inference must share. It reads the transforms from the saved train.json.
+_SHARED_KEYS = ("spatial_dims", "in_channels", "out_channels", "roi_size", "network_def", "output_ext")
+_PATH_KEYS = ("bundle_root", "dataset_dir", "datalist_file", "output_dir")
+
+
+def save_resolved_configs(ckpt_dir: str | Path, root: str | Path) -> None:
+    """Save the running ``multipath_unet`` config, with its overlays and overrides merged, in ``ckpt_dir/configs``.
+
+    Args:
+        ckpt_dir: the folder of the weights. The saved configs find the weights there, also after it is moved.
+        root: the running bundle, which supplies ``inference.json`` and ``metadata.json``.
+
+    Raises:
+        UserError: if ``ckpt_dir`` is inside the installed package.
+    """
+    refuse_inside_package(Path(ckpt_dir))
+    parser = on_stack(ConfigParser)
+    assert parser is not None
+    installed = ConfigParser.load_config_file(STOCK_BUNDLE / "configs/train.json")
+    train = as_json(parser.get()) | {key: installed[key] for key in _PATH_KEYS} | {"ckpt_dir": "@bundle_root"}
+    inference, metadata = (_read_config(Path(root), stem) for stem in ("inference", "metadata"))
+    inference |= {key: train[key] for key in (*_SHARED_KEYS, "ckpt_dir") if key in train}
+    inference = _referenced(train, inference["network_def"]) | inference
+    dims = parser.get_parsed_content("spatial_dims")
+    for side, name, key in (("inputs", "image", "in_channels"), ("outputs", "pred", "out_channels")):
+        described, channels = metadata["network_data_format"][side][name], parser.get_parsed_content(key)
+        names = {str(index): described["channel_def"].get(str(index), f"{name} {index}") for index in range(channels)}
+        described |= {"num_channels": channels, "channel_def": names, "spatial_shape": ["32*n"] * dims}
+    metadata |= {"monai_version": monai.__version__, "numpy_version": np.__version__}
+    metadata["pytorch_version"] = torch.__version__.split("+")[0]
+    for stem, config in (("train", train), ("inference", inference), ("metadata", metadata)):
+        write_json(Path(ckpt_dir, "configs", f"{stem}.json"), config)
+
+
+def match_network_to_weights() -> None:
+    """Under ``monai.bundle.load``, make ``network_def`` the network that the weights were trained with.
+
+    That function reads the bundle's own config without overlays, and silently skips weights that do not fit. Its
+    ``net_override`` still applies. Under any other caller this does nothing.
+    """
+    weights, workflow = file_being_loaded(), on_stack(ConfigWorkflow)
+    if not (weights and workflow):
+        return
+    root, parser = Path(bundle_root()), workflow.parser
+    given, saved = parser["network_def"], (root / weights).parent / "configs/train.json"
+    if saved.is_file():
+        trained, usual = json.loads(saved.read_bytes()), _read_config(root, "train")["network_def"]
+        overrides = {name: value for name, value in given.items() if value != usual.get(name)}
+        parser.update(_referenced(trained, trained["network_def"]))
+        parser["network_def"] = trained["network_def"] | overrides if overrides else trained["network_def"]
+    elif "plan" in parser:
+        usual, own = installed_config("train.json")["network_def"], Settings.load(root).network.args
+        given.update({name: value for name, value in own.items() if given.get(name) == usual.get(name)})
+    parser.parse(reset=True)
+
+
+def _read_config(root: Path, stem: str) -> dict[str, Any]:
+    paths = (
+        folder / f"configs/{stem}.{suffix}" for folder in (root, STOCK_BUNDLE) for suffix in ("json", "yaml", "yml")
+    )
+    return ConfigParser.load_config_file(next(path for path in paths if path.is_file()))
+
+
+def _referenced(config: dict[str, Any], part: Any) -> dict[str, Any]:
+    """Collect the top-level keys of ``config`` that ``part`` refers to, directly or through others."""
+    found: dict[str, Any] = {}
+    waiting = [part]
+    while waiting:
+        new = {key: config[key] for key in re.findall(r"@(\w+)", json.dumps(waiting.pop())) if key in config}
+        waiting += [value for key, value in new.items() if key not in found]
+        found |= new
+    return found
