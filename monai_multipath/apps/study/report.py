@@ -109,7 +109,7 @@ def _result(data: str, network: str, outcome: Outcome, plan: StudyPlan, options:
     )
 
 
-def _by_network(outcomes: Outcomes, measure: str, plan: StudyPlan) -> list[dict[str, Any]]:
+def _by_network(outcomes: Outcomes, measure: str, plan: StudyPlan, options: StudyOptions) -> list[dict[str, Any]]:
     """A column for each data set whose labels can give ``measure``. Costs are for the first."""
     rows: dict[str, dict[str, Any]] = {}
     for (data, network), outcome in outcomes.items():
