@@ -1,4 +1,4 @@
-"""MONAI's supervised engines, with handlers of their own that stay when a config replaces its list of handlers."""
+"""MONAI's supervised engines, with built-in handlers that remain when a config replaces its own list of handlers."""
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,13 +12,22 @@ from monai.transforms import Decollated
 from torch.utils.data import DataLoader, SequentialSampler
 
 from .metrics import lower_is_better
-from .prefetching import KeptBatches
+from .prefetching import CachedBatches
 from .transforms.preprocessing import PIXEL_TARGETS
 from .utils import ranks
 
 
 def targets_of(batch: Mapping[str, Any], device: Any, non_blocking: bool = False) -> dict[str, torch.Tensor]:
-    """Move a batch's label, and the targets that go with it, to the device as plain tensors."""
+    """Move a batch's label and per-pixel targets to a device.
+
+    Args:
+        batch: holds ``label`` and any of ``coverage``, ``depth`` and ``weight``.
+        device: where to move them.
+        non_blocking: copy asynchronously.
+
+    Returns:
+        Those entries as plain float32 tensors.
+    """
     return {
         key: batch[key].as_subclass(torch.Tensor).to(device, torch.float32, non_blocking)
         for key in ("label", *PIXEL_TARGETS)
@@ -27,7 +36,7 @@ def targets_of(batch: Mapping[str, Any], device: Any, non_blocking: bool = False
 
 
 def _merged(built_in: Sequence[Any], given: Sequence[Any] | None) -> list[Any]:
-    """A built-in handler gives way to a handler of the kind that its ``replaced_by`` names."""
+    """Join both lists, dropping a built-in handler if ``given`` has one of the class that its ``replaced_by`` names."""
     given = list(given or ())
     kept = [own for own in built_in if not any(isinstance(other, getattr(own, "replaced_by", ())) for other in given)]
     return kept + given
@@ -35,7 +44,7 @@ def _merged(built_in: Sequence[Any], given: Sequence[Any] | None) -> list[Any]:
 
 @contextmanager
 def _around(engine: Any) -> Iterator[None]:
-    """Enter each handler's ``around`` for the length of a run, so that it can clean up after any outcome."""
+    """Enter each handler's ``around`` context manager during a run, so that it can clean up even after an error."""
     with ExitStack() as stack:
         for handler in engine.handlers:
             if hasattr(handler, "around"):
@@ -44,16 +53,17 @@ def _around(engine: Any) -> Iterator[None]:
 
 
 class Trainer(SupervisedTrainer):
-    """``SupervisedTrainer`` for networks that output a depth map after their class logits.
+    """A ``SupervisedTrainer`` for networks that output a depth map after their class logits.
 
-    The loss function gets all outputs, and all targets by key. Handlers and metrics then see what they would in any
-    MONAI trainer: class scores in ``pred`` and class indices in ``label``. The depth logits are in ``pred_depth``.
-    On a GPU, ``loss`` stays a tensor there, since reading it would make every step wait for the device.
+    The loss function receives all outputs, and a dictionary of targets. Handlers and metrics see what they would in any
+    MONAI trainer: class scores in ``pred`` and class indices in ``label``. The depth logits are in ``pred_depth``. On a
+    GPU, ``loss`` stays a tensor, because reading it would synchronise with the device at every step.
 
     Args:
-        classes: how many of the outputs are classes, background included.
+        classes: the number of class logits, background included.
         built_in_handlers: attached before ``train_handlers``.
-        kwargs: the arguments of ``SupervisedTrainer``.
+        train_handlers: as in ``SupervisedTrainer``.
+        kwargs: the other arguments of ``SupervisedTrainer``.
     """
 
     def __init__(
@@ -70,7 +80,7 @@ class Trainer(SupervisedTrainer):
         self.add_event_handler(IterationEvents.LOSS_COMPLETED, self._split_outputs)
 
     def run(self) -> None:  # type: ignore[override]
-        """Train up to ``max_epochs``, from wherever the run stands."""
+        """Train from the current epoch up to ``max_epochs``."""
         with _around(self):
             if self.state.epoch < self.state.max_epochs:
                 super().run()
@@ -98,13 +108,15 @@ class Trainer(SupervisedTrainer):
 
 
 class Evaluator(SupervisedEvaluator):
-    """``SupervisedEvaluator`` with handlers of its own.
+    """A ``SupervisedEvaluator`` with built-in handlers and prefetching.
 
-    A plain data loader's batches are prepared in threads, and kept for the next run as far as there is room.
+    A sequential data loader without workers is wrapped in :class:`~.prefetching.CachedBatches`. If the key metric is a
+    distance or an error, its lowest value is the best.
 
     Args:
         built_in_handlers: attached before ``val_handlers``.
-        kwargs: the arguments of ``SupervisedEvaluator``.
+        val_handlers: as in ``SupervisedEvaluator``.
+        kwargs: the other arguments of ``SupervisedEvaluator``.
     """
 
     def __init__(
@@ -116,13 +128,17 @@ class Evaluator(SupervisedEvaluator):
         loader = kwargs["val_data_loader"]
         in_order = isinstance(loader, DataLoader) and isinstance(loader.sampler, SequentialSampler)
         if in_order and loader.batch_size and not loader.num_workers:
-            kwargs["val_data_loader"] = KeptBatches(loader)
+            kwargs["val_data_loader"] = CachedBatches(loader)
         super().__init__(**kwargs, val_handlers=self.handlers)
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
-        """Go through the data once."""
+        """Evaluate the whole data set once.
+
+        Args:
+            global_epoch: the trainer's epoch, for logging.
+        """
         if ranks.world_size() > 1:
-            # Each rank's batch norm has seen its own crops; all use the first rank's, which is the one saved.
+            # Batch norm's statistics differ between ranks. Validate with rank 0's, which are the ones saved.
             for buffer in self.network.buffers():
                 dist.broadcast(buffer, 0)
         with _around(self):

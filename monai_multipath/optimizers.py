@@ -12,17 +12,24 @@ from torch.optim import Optimizer
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 PAIRS_OF_ROUNDS = 2
 ADAM_BETAS = (0.9, 0.98)
-FEWEST_ROWS = 8
+MIN_MUON_ROWS = 8
 
 
 class ConvMuon(Optimizer):
-    """Step along each kernel's orthogonalised momentum; biases, norms and the head use Adam.
+    """Muon for convolution kernels, with Adam for biases, norms and layers of very few outputs.
 
-    ``torch.optim.Muon`` takes matrices only, and computes in bfloat16, which most CPUs emulate slowly. Kernels
-    are stepped together, so that a GPU gets few and large operations.
+    Each kernel is updated along its orthogonalised momentum. ``torch.optim.Muon`` accepts only matrices, and computes
+    in bfloat16, which most CPUs emulate slowly. Kernels of one shape are updated together, so that a GPU runs a few
+    large operations.
+
+    Args:
+        params: the parameters or parameter groups to optimise.
+        lr: the learning rate of both methods.
+        momentum: Muon's Nesterov momentum.
+        weight_decay: decoupled weight decay, for the kernels only.
     """
 
-    # PyTorch's wrappers only hide these from its compiler, and importing that costs every run a second.
+    # PyTorch's wrappers only hide these methods from torch.compile, whose import would cost every run a second.
     add_param_group, zero_grad = inspect.unwrap(Optimizer.add_param_group), inspect.unwrap(Optimizer.zero_grad)
     state_dict, load_state_dict = inspect.unwrap(Optimizer.state_dict), inspect.unwrap(Optimizer.load_state_dict)
 
@@ -33,6 +40,14 @@ class ConvMuon(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        """Update the parameters from their gradients.
+
+        Args:
+            closure: evaluates the model again and returns the loss.
+
+        Returns:
+            The closure's result, if there is one.
+        """
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
@@ -41,7 +56,7 @@ class ConvMuon(Optimizer):
             for parameter in group["params"]:
                 if parameter.grad is None:
                     continue
-                if parameter.ndim > 1 and len(parameter) >= FEWEST_ROWS:
+                if parameter.ndim > 1 and len(parameter) >= MIN_MUON_ROWS:
                     kernels[parameter.shape].append(parameter)
                 else:
                     others.append(parameter)
@@ -62,7 +77,7 @@ class ConvMuon(Optimizer):
         torch._foreach_lerp_(gradients, velocities, group["momentum"])
         steps: list[torch.Tensor] = []
         for alike, update in zip(by_shape, _orthogonalised(gradients), strict=True):
-            # In the kernels' own layout, or a GPU would step them one by one.
+            # Match the kernels' strides, or the foreach operations fall back to one launch for each kernel.
             laid_out = update.new_empty_strided((len(alike), *alike[0].shape), (alike[0].numel(), *alike[0].stride()))
             # Steps of about Adam's size, so that one learning rate serves both.
             size = 0.2 * group["lr"] * max(update.shape[1:]) ** 0.5
@@ -72,7 +87,7 @@ class ConvMuon(Optimizer):
         torch._foreach_sub_(kernels, steps)
 
     def _adam(self, parameters: list[Any], rate: float) -> None:
-        """All of them as one vector, since they are many and tiny."""
+        """Apply Adam to the parameters as one vector, because they are many and tiny."""
         gradient = torch.cat([parameter.grad.flatten() for parameter in parameters])
         state = self.state[parameters[0]]
         mean, square = (state.setdefault(name, torch.zeros_like(gradient)) for name in ("mean", "square"))
@@ -87,7 +102,7 @@ class ConvMuon(Optimizer):
 
 
 def _orthogonalised(stacks: list[torch.Tensor]) -> list[torch.Tensor]:
-    """Run Newton-Schulz on stacks of matrices, all of one shorter side together."""
+    """Run the Newton-Schulz iteration on stacks of matrices, batching those with the same shorter side."""
     tall = [stack.shape[1] > stack.shape[2] for stack in stacks]
     wide = [stack.mT if is_tall else stack for stack, is_tall in zip(stacks, tall, strict=True)]
     for side in {stack.shape[1] for stack in wide}:
@@ -100,9 +115,9 @@ def _orthogonalised(stacks: list[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _two_rounds(gram: torch.Tensor, normalise: bool) -> torch.Tensor:
-    """Return what two rounds multiply each matrix by, from its small Gram matrix alone.
+    """Compute the left factor that two Newton-Schulz iterations apply to each matrix, from its small Gram matrix.
 
-    More rounds from one Gram matrix would blow up its rounding errors where products are computed in TF32.
+    More iterations from one Gram matrix would amplify rounding errors on devices that multiply in TF32.
     """
     a, b, c = NEWTON_SCHULZ
 

@@ -204,7 +204,7 @@ def test_a_users_transform_keeps_its_place_and_is_drawn_for_every_crop():
 
 
 @pytest.mark.parametrize("sides", [(12, 14), (8, 9, 10)])
-def test_each_image_of_a_batch_gets_its_own_look(sides):
+def test_each_image_of_a_batch_is_augmented_independently(sides):
     images = torch.rand(1, 3, *sides, generator=torch.Generator().manual_seed(0)).repeat_interleave(200, 0)
     before = images.clone()
     varied = RandIntensityd(swap_colours=True).on_batch({"image": images}, np.random.default_rng(0))["image"]
@@ -219,7 +219,7 @@ def test_each_image_of_a_batch_gets_its_own_look(sides):
 
 def test_validation_images_are_prepared_side_by_side_and_kept_while_there_is_room(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    monkeypatch.setattr(prefetching, "BYTES_KEPT", 1000)
+    monkeypatch.setattr(prefetching, "CACHE_BYTES", 1000)
     prepared, together = [], threading.Barrier(2, timeout=60)
 
     def prepare(number):
@@ -228,7 +228,7 @@ def test_validation_images_are_prepared_side_by_side_and_kept_while_there_is_roo
         prepared.append(number)
         return {"image": torch.full((100,), float(number))}
 
-    batches = prefetching.KeptBatches(DataLoader(Dataset(range(5), prepare)))
+    batches = prefetching.CachedBatches(DataLoader(Dataset(range(5), prepare)))
     assert [[int(batch["image"][0, 0]) for batch in batches] for _ in range(2)] == [[0, 1, 2, 3, 4]] * 2
     assert sorted(prepared) == [0, 1, 2, 2, 3, 3, 4, 4]
     assert prefetching.at_once(prefetching.BYTES_IN_THREADS + 1) == 0

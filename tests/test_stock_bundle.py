@@ -238,9 +238,8 @@ def test_what_would_give_a_wrong_result_or_harm_the_data_is_refused():
 
 
 def test_a_distance_as_key_metric_keeps_the_best_epoch_from_any_working_directory(tmp_path, monkeypatch):
-    distance = {"_target_": "HausdorffDistance", "output_transform": "@validate::pred_and_label"}
     monkeypatch.chdir(tmp_path)
-    given = BRIEFLY | {"epochs": 8, "val_interval": 1, "validate::key_metric": {"distance": distance}}
+    given = BRIEFLY | {"epochs": 8, "val_interval": 1} | json.loads(FILES["configs/distance.json"])
     bundle.run(config_file="bundle/configs/train.json", dataset_dir="data", **given)
     bundle.run(config_file="bundle/configs/inference.json", dataset_dir="data")
     configs = ["bundle/configs/train.json", "bundle/configs/evaluate.json"]
@@ -248,8 +247,10 @@ def test_a_distance_as_key_metric_keeps_the_best_epoch_from_any_working_director
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bundle", "data"]
     monkeypatch.chdir("bundle")
     logged = events()
-    distances = [event.value for event in logged.Scalars("distance")]
-    assert float(dict(table("metrics"))["distance"]) == pytest.approx(min(distances)) and min(distances) < distances[0]
+    distances = [event.value for event in logged.Scalars("val_distance")]
+    assert (
+        float(dict(table("metrics"))["val_distance"]) == pytest.approx(min(distances)) and min(distances) < distances[0]
+    )
     assert logged.Scalars("best_key_metric")[0].value == pytest.approx(min(distances))
 
 

@@ -12,13 +12,14 @@ from support import cells, cli, rows, save, write_cells
 from monai_multipath import Predictor, api
 from monai_multipath.apps import study
 from monai_multipath.apps.reports.typeset import latex, markdown
+from monai_multipath.apps.study.paper import paper_score
 from monai_multipath.apps.study.scoring import score_cases
 from monai_multipath.apps.study.statistics import paired_interval
 from monai_multipath.training.checkpoint import StoredRun
 
 
 def test_a_study_is_fair_resumes_and_writes_the_papers_tables(tmp_path, data, capsys):
-    other, out = write_cells(tmp_path / "other_set", 4, first_seed=40), tmp_path / "out"
+    other, out = write_cells(tmp_path / "PhC-C2DH-U373", 4, first_seed=40), tmp_path / "out"
     command = ["compare", data, other, "--out", out, "--folds", 2, "--network", "UNet", "--network", "MultiPathUNet"]
     assert cli(*command, "--minutes", 0.01) == 0
     assert capsys.readouterr().out.startswith("8 of 8 runs to do, which will take about")
@@ -43,7 +44,10 @@ def test_a_study_is_fair_resumes_and_writes_the_papers_tables(tmp_path, data, ca
         assert not set(names) & {*one["training_images"], *one["validation_images"]}
         scored += names
     assert sorted(scored) == [f"{index}.png" for index in range(6)]
-    assert list(rows(out / "tables/table3.csv")[0])[-2:] == [data.name, other.name]
+    assert list(rows(out / "tables/table3.csv")[0])[-3:] == [data.name, other.name, f"{other.name} (paper)"]
+    for table, published in (("table2", "0.9553 ± 0.0048"), ("table3", "0.9159 ± 0.0094")):
+        assert [row[f"{other.name} (paper)"] for row in rows(out / f"tables/{table}.csv")] == ["", published]
+        assert published in (out / "report.html").read_text("utf-8")
     assert len(rows(out / "tables/table4.csv")) == 8 and len(rows(out / "tables/differences.csv")) == 6
     assert len(list(out.glob("tables/table[234].*"))) == 9 and len(list(out.glob("figures/*.png"))) == 4
     assert api.segment(cells()[0], out / "runs" / data.name / "UNet").labels.shape == (64, 80)
@@ -94,6 +98,13 @@ def test_the_papers_protocol_is_named_as_flattering(tmp_path):
     best = [json.loads(path.read_text())["val_dice"] for path in tmp_path.glob("out/runs/*/*/*/training.json")]
     assert "flattering" in row["score"] and row["dice"] == pytest.approx(np.mean(best))
     assert "flatters" in (tmp_path / "out/tables/table3.md").read_text()
+
+
+def test_the_papers_figures_follow_the_data_set_and_the_recipes_dropout():
+    assert paper_score("dice", "PhC-C2DL-U373", "MultiPathUNet", "paper") == (0.9267, 0.0113)
+    assert paper_score("dice_all_classes", "fluo-n2dl-hela-train", "UNetPlusPlus", "default") == (0.9763, 0.0001)
+    assert paper_score("f1", "BF-C2DL-HSC", "PlainUNet", "paper") is None
+    assert paper_score("dice", "PhC-C2DL-PSC", "PlainUNet", "paper") is None
 
 
 def test_the_interval_of_a_worked_example():

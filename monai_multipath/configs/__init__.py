@@ -1,4 +1,4 @@
-"""What the bundles' configs need beside their parts: checked options, and a look at the config itself."""
+"""Helpers that the bundles' configs call: they validate options, and inspect the running config."""
 
 from ..core.installed import dated_folder
 from ..utils.ranks import join_process_group

@@ -1,7 +1,7 @@
-"""Refusing a config's mistakes before any work.
+"""Inspect the running config, and refuse its mistakes before any work.
 
-Under ``python -m monai.bundle run`` a config is told neither where it is nor what was overridden, and a mistyped key
-is added without a word. The running ``ConfigWorkflow`` knows, and it is on the call stack. Nothing else looks there.
+Under ``python -m monai.bundle run``, a config is told neither where it is nor what was overridden, and a mistyped key
+is silently added. The running ``ConfigWorkflow`` knows both, and is on the call stack. No other module reads the stack.
 """
 
 import inspect
@@ -40,6 +40,14 @@ class Verbatim:
 
 
 def on_stack(kind: type[T]) -> T | None:
+    """Find the object whose method is running.
+
+    Args:
+        kind: its class.
+
+    Returns:
+        The innermost ``self`` of that class on the call stack, or ``None``.
+    """
     frame = inspect.currentframe()
     while frame is not None:
         if isinstance(caller := frame.f_locals.get("self"), kind):
@@ -75,14 +83,31 @@ def file_being_loaded() -> Path | None:
 
 
 def installed_config(name: str) -> dict[str, Any]:
-    """Read one of the installed configs, with its macros filled in."""
+    """Read a config of the installed ``cell_segmentation`` bundle.
+
+    Args:
+        name: its file name.
+
+    Returns:
+        The config, with its macros expanded.
+    """
     parser = ConfigParser(ConfigParser.load_config_file(CELL_BUNDLE / "configs" / name))
     parser.resolve_macro_and_relative_ids()
     return parser.get()
 
 
 def checked_parser(installed: Mapping[str, Any]) -> ConfigParser:
-    """Return the running parser, after refusing every change to the ``installed`` config that would have no effect."""
+    """Validate the running config.
+
+    Args:
+        installed: the config that it was derived from.
+
+    Returns:
+        The running parser.
+
+    Raises:
+        UserError: for an unknown key or argument, or a change that would have no effect.
+    """
     parser, workflow = on_stack(ConfigParser), on_stack(ConfigWorkflow)
     if parser is None:
         raise UserError("This part of a bundle's config can only be built by MONAI's config parser.")
@@ -99,9 +124,16 @@ def checked_parser(installed: Mapping[str, Any]) -> ConfigParser:
 
 
 def given_options(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options that a config passes on, as their user meant them.
+    """Recover the options as the user typed them.
 
-    MONAI's command line turns ``2024_01`` into a number and cuts ``plate#1``, so paths are taken as they were typed.
+    MONAI's command line turns ``2024_01`` into a number and truncates ``plate#1``, so paths are taken from
+    ``sys.argv``.
+
+    Args:
+        values: the options as the config resolved them.
+
+    Returns:
+        The options, with :class:`Verbatim` values unwrapped.
     """
     given = {name: value.value if isinstance(value, Verbatim) else value for name, value in values.items()}
     words = sys.argv if _on_monais_command_line() else []
@@ -115,7 +147,14 @@ def given_options(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_json(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Copy a config as JSON can hold it, without what MONAI's ``--tracking`` added for this one run."""
+    """Make a config storable.
+
+    Args:
+        config: a parser's content.
+
+    Returns:
+        A JSON-compatible copy, without the metadata or what MONAI's ``--tracking`` added. Objects become ``None``.
+    """
 
     def plain(value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else None
@@ -130,7 +169,16 @@ def as_json(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def edits_of(config: Mapping[str, Any], installed: Mapping[str, Any], leave_out: Collection[str]) -> dict[str, Any]:
-    """Return, by top-level key, the parts of a config that differ from the installed one."""
+    """Compare a config with the installed one.
+
+    Args:
+        config: the running config.
+        installed: the config that it was derived from.
+        leave_out: top-level keys to ignore.
+
+    Returns:
+        The parts that differ, by top-level key.
+    """
 
     def changed(own: Any, usual: Any) -> Any:
         if isinstance(own, dict) and isinstance(usual, dict) and own.get("_target_") == usual.get("_target_"):
@@ -144,7 +192,15 @@ def edits_of(config: Mapping[str, Any], installed: Mapping[str, Any], leave_out:
 
 
 def walk(node: Any, where: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield every node of a config with its id."""
+    """Traverse a config depth first.
+
+    Args:
+        node: a config or a part of one.
+        where: its id.
+
+    Yields:
+        Each node's id and content.
+    """
     yield where, node
     children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     for key, child in children:
@@ -157,7 +213,7 @@ def _on_monais_command_line() -> bool:
 
 
 def _show_plainly(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """MONAI would bury our one sentence in the middle of several tracebacks."""
+    """Print a ``UserError`` alone. MONAI would bury its message among several tracebacks."""
     if cause := plain_cause(error):
         print(f"Error: {cause}", file=sys.stderr)
     elif kind is not KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Reading an inference or evaluation config: its options, and the model that it runs."""
+"""Validate an inference or evaluation config, and load its model."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +20,11 @@ from .training import stock_name
 
 @dataclass(frozen=True)
 class PredictionConfig:
-    """What loading a model and recording its results need to know of the running config.
+    """The facts about the running config that loading a model and recording its results need.
 
     Attributes:
-        edits: by top-level key, what could make its results differ from those of the installed config.
-        transforms: the names of the steps of its preprocessing.
+        edits: by top-level key, the changes to the installed config that could alter results.
+        transforms: the class names of its preprocessing steps.
     """
 
     edits: dict[str, Any]
@@ -32,17 +32,39 @@ class PredictionConfig:
 
 
 def predict_options(**values: Any) -> PredictOptions:
-    """Check an inference config's options."""
+    """Validate an inference config's options.
+
+    Args:
+        values: the options by name.
+
+    Returns:
+        The validated options.
+    """
     return PredictOptions.checked(**given_options(values))
 
 
 def evaluate_options(**values: Any) -> EvaluateOptions:
-    """Check an evaluation config's options."""
+    """Validate an evaluation config's options.
+
+    Args:
+        values: the options by name.
+
+    Returns:
+        The validated options.
+    """
     return EvaluateOptions.checked(**given_options(values))
 
 
 def prediction_config(installed: str, bundle_root: str | Path) -> PredictionConfig:
-    """Check the running config, which started as the ``installed`` one of that name, and describe it."""
+    """Validate and describe the running inference or evaluation config.
+
+    Args:
+        installed: the file name of the installed config that it was derived from.
+        bundle_root: the running bundle.
+
+    Returns:
+        Its description.
+    """
     usual = installed_config(installed)
     # An evaluation config may be an overlay on a training config, whose keys are then there too.
     parser = checked_parser(installed_config("train.json") | usual)
@@ -60,7 +82,20 @@ def prediction_config(installed: str, bundle_root: str | Path) -> PredictionConf
 def load_predictor(
     options: PredictOptions | EvaluateOptions, config: PredictionConfig, bundle_root: str | Path, network: nn.Module
 ) -> Predictor:
-    """Load the bundle's own weights into ``network``, or else the models that the options name."""
+    """Load the bundle's own weights, or the model that the options name.
+
+    Args:
+        options: the config's options.
+        config: from :func:`prediction_config`.
+        bundle_root: the running bundle.
+        network: the config's ``network_def``, which receives the bundle's own weights.
+
+    Returns:
+        The predictor.
+
+    Raises:
+        UserError: if the config changes a network that is not used, or repeats a transform that the model applies.
+    """
     ranks.join_process_group()
     if options.model and "network_def" in config.edits:
         raise UserError("Another model brings its own network; leave out either model or the change to network_def.")

@@ -1,4 +1,4 @@
-"""Reading a training config: its options, and the parts of it that the saved model must keep."""
+"""Validate a training config, and extract the parts that are saved with the model."""
 
 import json
 from collections.abc import Mapping
@@ -22,12 +22,19 @@ from .guard import Verbatim, as_json, checked_parser, edits_of, given_options, i
 
 PREPROCESSING = "validate::preprocessing::transforms"
 OUR_STEPS = ("ReadImaged", "ReadTruthd", "ToWorkingGridd", "MakeTargetsd")
-# These change how values are held, and not the values.
-HARMLESS = ("EnsureTyped", "ToTensord", "Identityd")
+# These change an array's type but not its values, so a model need not keep them.
+TYPE_CONVERSIONS = ("EnsureTyped", "ToTensord", "Identityd")
 
 
 def train_options(**values: Any) -> TrainOptions:
-    """Check a config's options. When a run is resumed, those that are left at their defaults are the run's own."""
+    """Validate a training config's options. When a run is resumed, those left at their defaults take its values.
+
+    Args:
+        values: the options by name.
+
+    Returns:
+        The validated options.
+    """
     given = given_options(values)
     options, defaults = TrainOptions.checked(**given), TrainOptions()
     stored = StoredRun.find(options.output_dir) if options.resume and options.output_dir else None
@@ -38,7 +45,14 @@ def train_options(**values: Any) -> TrainOptions:
 
 
 def training_config() -> TrainingConfig:
-    """Check the running training config, and describe it as plain values."""
+    """Validate and describe the running training config.
+
+    Returns:
+        Its description, as plain values.
+
+    Raises:
+        UserError: for a change that would have no effect, or that the saved model could not reproduce.
+    """
     installed = installed_config("train.json")
     parser = checked_parser(installed)
     config, names = parser.get(), list(TrainOptions().values())
@@ -99,7 +113,16 @@ def _network(parser: ConfigParser, where: str) -> Component:
 
 
 def stock_name(parser: ConfigParser, where: str, module: Any) -> str:
-    """Return the name under which a MONAI module has a part's class, or else the part's own ``_target_``."""
+    """Identify one of MONAI's components, whether a config gives its short name or a dotted path.
+
+    Args:
+        parser: holds the config.
+        where: the component's id.
+        module: the MONAI module to look in.
+
+    Returns:
+        The class's name in ``module``, or else the component's ``_target_``.
+    """
     target = str(parser[where].get("_target_", ""))
     found = locate(target) if "." in target else getattr(module, target, None)
     name = getattr(found, "__name__", "")
@@ -118,7 +141,7 @@ def _stock_transforms(parser: ConfigParser) -> tuple[list[Component], list[Compo
         name = stock_name(parser, where, monai.transforms)
         on_grid |= _class_name(step) == "ToWorkingGridd"
         is_ours = name.startswith("monai_multipath.") and _class_name(step) in OUR_STEPS
-        if is_ours or name in HARMLESS or ("_disabled_" in step and parser.get_parsed_content(where) is None):
+        if is_ours or name in TYPE_CONVERSIONS or ("_disabled_" in step and parser.get_parsed_content(where) is None):
             continue
         if name not in INTENSITY_TRANSFORMS:
             raise UserError(

@@ -1,4 +1,4 @@
-"""Handlers for MONAI's engines. Each takes the few values that it needs, and keeps its own state."""
+"""Handlers for MONAI's engines. Each takes plain values, and has a ``state_dict`` if it must survive resuming."""
 
 from .frozen_norms import BatchNormFreezer
 from .jobs import JobHandler, JobLoader

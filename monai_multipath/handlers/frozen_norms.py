@@ -10,19 +10,19 @@ from torch import nn
 from ..networks.registry import BATCH_NORMS, convolutions_with_norms
 from .schedule import Clock
 
-SETTLING_STEPS = 100
+MIN_STEPS = 100
 
 
 class BatchNormFreezer:
-    """Fix batch norm's statistics early, so that the rest of the run trains the network exactly as it predicts.
+    """Freeze batch norm's statistics early, so that the rest of the run trains the network exactly as it predicts.
 
-    With a few crops a batch, a network otherwise learns to lean on the batch's statistics, which prediction lacks.
+    With small batches, a network otherwise learns to rely on batch statistics, which prediction does not have.
 
     Args:
-        network: the one that is trained.
-        clock: the run's.
-        at: the share of the run after which they are fixed, or ``None`` for never.
-        settled: the statistics are a trained model's, which any others would throw; they are fixed from the start.
+        network: the network being trained.
+        clock: the run's clock.
+        at: the share of the run after which to freeze them, or ``None`` for never.
+        settled: freeze them from the first step, because they belong to a trained model that is being fine-tuned.
     """
 
     def __init__(self, network: nn.Module, clock: Clock, at: float | None = 0.15, settled: bool = False) -> None:
@@ -30,6 +30,11 @@ class BatchNormFreezer:
         self.norms = [module for module in network.modules() if isinstance(module, BATCH_NORMS)]
 
     def attach(self, engine: Engine) -> None:
+        """Register the handler.
+
+        Args:
+            engine: the trainer.
+        """
         engine.add_event_handler(Events.ITERATION_STARTED, self)
 
     def __call__(self, engine: Engine) -> None:
@@ -41,11 +46,15 @@ class BatchNormFreezer:
             self.norms = []
 
     def _is_due(self, step: int) -> bool:
-        return self.clock.progress > (self.at or 0) and step > SETTLING_STEPS
+        return self.clock.progress > (self.at or 0) and step > MIN_STEPS
 
 
 def freeze_norms(network: nn.Module) -> None:
-    """Fix the statistics for good. The norms' gains and biases go on learning."""
+    """Freeze batch norm's statistics permanently. The norms' weights and biases still learn.
+
+    Args:
+        network: is changed in place. On a CPU, its norms are also folded into their convolutions, which is faster.
+    """
     for module in network.modules():
         if isinstance(module, BATCH_NORMS):
             norm: Any = module
@@ -58,7 +67,7 @@ def freeze_norms(network: nn.Module) -> None:
 
 
 def _folded_forward(block: Any, x: torch.Tensor) -> torch.Tensor:
-    """Scale the kernel in place of the feature map: the same gradients, without the norm's passes over the map."""
+    """Scale the kernel instead of the feature map, which gives the same gradients with fewer passes over the map."""
     if not block.training:
         return nn.Sequential.forward(block, x)
     conv, (norm, *others) = block.conv, block.adn

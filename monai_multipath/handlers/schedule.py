@@ -1,4 +1,4 @@
-"""The run's clock, and the learning rates that follow it."""
+"""The clock that measures a run's progress, and learning-rate schedules that follow it."""
 
 import time
 from typing import Any
@@ -13,23 +13,23 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from ..utils import ranks
 from ..utils.errors import UserError
 
-# The last validation and the tuning of thresholds, in validations.
-CLOSING_COST = 3
+# The last validation and threshold tuning together take about as long as this many validations.
+CLOSING_VALIDATIONS = 3
 
 
 class Clock:
-    """Measure how far a run has come, by the trainer's ``max_epochs`` or by time, and end it when its time is up.
+    """Measure a run's progress by the trainer's ``max_epochs`` or by time, and stop it when its time is up.
 
     Args:
-        seconds: the time for the whole run, its last validation and the tuning included. By default there is no limit.
-        spent: the seconds that the run took before the clock was made.
-        validation_steps: how many steps a validation is taken to last, until ``Validation`` has timed one.
+        seconds: the time limit, including the last validation and threshold tuning. By default there is none.
+        spent: the seconds that the run took before the clock was created.
+        validation_steps: a validation's estimated duration in training steps, used until ``Validation`` has timed one.
 
     Attributes:
         step: the number of completed steps.
         progress: from 0 to 1.
-        validation_seconds: how long the latest validation took.
-        validated_at: when it ended, on this clock.
+        validation_seconds: the duration of the latest validation.
+        validated_at: the elapsed time when it ended.
     """
 
     def __init__(self, seconds: float | None = None, spent: float = 0, validation_steps: float = 0) -> None:
@@ -39,19 +39,38 @@ class Clock:
         self._first = (0, 0.0, 0.0)
 
     def elapsed(self) -> float:
-        """Return the seconds spent on the run, those before any interruption included."""
+        """Read the clock.
+
+        Returns:
+            The seconds spent on the run, including those before any interruption.
+        """
         return time.monotonic() - self._started
 
     def attach(self, engine: Engine) -> None:
+        """Register the handler.
+
+        Args:
+            engine: the trainer.
+        """
         engine.add_event_handler(Events.STARTED, self._start)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._advance)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._end_if_time_is_up)
 
     def state_dict(self) -> dict[str, Any]:
+        """Collect the state for a checkpoint.
+
+        Returns:
+            The elapsed time and the attributes.
+        """
         names = ("step", "progress", "validation_seconds", "validated_at")
         return {"elapsed": self.elapsed()} | {name: getattr(self, name) for name in names}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from a checkpoint.
+
+        Args:
+            state: from :meth:`state_dict`.
+        """
         self._started -= state["elapsed"]
         vars(self).update({name: value for name, value in state.items() if name != "elapsed"})
 
@@ -73,7 +92,7 @@ class Clock:
     def _progress_in_time(self, seconds: float) -> float:
         (first_step, began, before), now = self._first, self.elapsed()
         validation = self.validation_seconds or self.validation_steps * (now - began) / (self.step - first_step)
-        end = seconds - min(CLOSING_COST * validation, 0.3 * seconds)
+        end = seconds - min(CLOSING_VALIDATIONS * validation, 0.3 * seconds)
         return min(1.0, before + (1 - before) * (now - began) / max(end - began, 1e-9))
 
     def _end_if_time_is_up(self, engine: Engine) -> None:
@@ -82,12 +101,21 @@ class Clock:
 
 
 class EpochSeeder:
-    """Seed PyTorch anew for each epoch and rank, so that resuming needs no stored random state."""
+    """Reseed PyTorch for each epoch and rank, so that resuming needs no stored random state.
+
+    Args:
+        seed: the run's seed.
+    """
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
 
     def attach(self, engine: Engine) -> None:
+        """Register the handler.
+
+        Args:
+            engine: the trainer.
+        """
         engine.add_event_handler(Events.EPOCH_STARTED, self)
 
     def __call__(self, engine: Engine) -> None:
@@ -95,56 +123,65 @@ class EpochSeeder:
 
 
 class _ClockScheduler:
-    """A learning rate that follows from the clock alone, and so has no state to save."""
+    """A schedule that depends only on the clock, and so has no state to save."""
 
     def __init__(self, optimizer: Optimizer, clock: Clock) -> None:
         self.optimizer, self.clock = optimizer, clock
         self.base_lrs = self._last_lr = [group["lr"] for group in optimizer.param_groups]
 
-    def share(self) -> float:
+    def _factor(self) -> float:
         raise NotImplementedError
 
     def step(self) -> None:
         """Set the rate for the coming step."""
-        self._last_lr = [rate * self.share() for rate in self.base_lrs]
+        self._last_lr = [rate * self._factor() for rate in self.base_lrs]
         for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
             group["lr"] = rate
 
 
 class WarmupStableDecay(_ClockScheduler):
-    """Raise the rate to the optimiser's own, hold it, and lower it to 0 at the end of the run, timed or not.
+    """Warm up to the optimiser's learning rate, hold it, and decay linearly to 0 at the end of the run.
 
     Args:
-        optimizer: whose rate is set.
-        clock: the run's.
-        warmup_steps: the most steps that the rise takes. It takes at most a tenth of the run.
-        decay_share: the share of the run over which the rate falls.
+        optimizer: the optimiser to schedule.
+        clock: the run's clock, so that the schedule also fits a run with a time limit.
+        warmup_steps: the length of the warm-up, which is cut to a tenth of the run if that is shorter.
+        decay_share: the share of the run over which the rate decays.
     """
 
     def __init__(self, optimizer: Optimizer, clock: Clock, warmup_steps: int = 30, decay_share: float = 0.6) -> None:
         super().__init__(optimizer, clock)
         self.warmup_steps, self.decay_share = warmup_steps, decay_share
 
-    def share(self) -> float:
+    def _factor(self) -> float:
         step, progress = self.clock.step + 1, self.clock.progress
         return min(max(step / self.warmup_steps, 10 * progress), 1, (1 - progress) / self.decay_share)
 
 
 class InverseTimeDecay(_ClockScheduler):
-    """Lower the rate as the paper does: ``rate / (1 + decay * step)``."""
+    """Decay the learning rate as the paper does: ``rate / (1 + decay * step)``.
+
+    Args:
+        optimizer: the optimiser to schedule.
+        clock: the run's clock.
+        decay: the decay per step.
+    """
 
     def __init__(self, optimizer: Optimizer, clock: Clock, decay: float = 1e-4) -> None:
         super().__init__(optimizer, clock)
         self.decay = decay
 
-    def share(self) -> float:
+    def _factor(self) -> float:
         return 1 / (1 + self.decay * self.clock.step)
 
 
 class LrSchedule:
-    """Step a scheduler: one of ours before every step, and one of PyTorch's after every epoch.
+    """Step a scheduler: one of ours before every iteration, and one of PyTorch's after every epoch.
 
-    A ``LrScheduleHandler`` among the trainer's handlers takes its place.
+    A ``LrScheduleHandler`` among the trainer's handlers replaces it.
+
+    Args:
+        lr_scheduler: the scheduler, or ``None`` for a constant rate.
     """
 
     replaced_by = LrScheduleHandler
@@ -153,6 +190,14 @@ class LrSchedule:
         self.lr_scheduler = lr_scheduler
 
     def attach(self, engine: Engine) -> None:
+        """Register the handler.
+
+        Args:
+            engine: the trainer.
+
+        Raises:
+            UserError: for ``ReduceLROnPlateau``, which needs a metric.
+        """
         if isinstance(self.lr_scheduler, ReduceLROnPlateau):
             raise UserError("ReduceLROnPlateau needs a score; add a LrScheduleHandler with a step_transform for it.")
         if self.lr_scheduler is not None:

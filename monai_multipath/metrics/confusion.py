@@ -1,4 +1,4 @@
-"""How well the objects' classes are told."""
+"""The confusion matrix of the objects' classes."""
 
 from typing import Any
 
@@ -8,16 +8,18 @@ from ..objects.matching import Matching
 
 
 def confusion_of(matching: Matching, found: np.ndarray, true: np.ndarray | None, classes: int) -> np.ndarray:
-    """Count an image's objects by their true class, in rows, and the class that they were found as, in columns.
+    """Count an image's objects by true and predicted class.
 
-    Row 0 holds the false finds, and column 0 the missed objects. A true object without a class is left out, and so is
-    its partner.
+    A true object without a class is left out, with the detection that matches it.
 
     Args:
-        matching: of the image's objects.
-        found: the class of each found object, by its id.
-        true: that of each true object, or 0 if it has none. ``None`` says that of all.
-        classes: their number, background included.
+        matching: the image's matched objects.
+        found: the class of each detection, in the order of their ids.
+        true: the class of each true object, or 0 if it has none. ``None`` means that none has one.
+        classes: the number of classes, background included.
+
+    Returns:
+        A matrix with true classes in rows. Row 0 holds the false positives, and column 0 the false negatives.
     """
     confusion, scored = np.zeros((classes, classes), int), found[matching.found_ids - 1]
     np.add.at(confusion[0], scored[~matching.found], 1)
@@ -28,7 +30,15 @@ def confusion_of(matching: Matching, found: np.ndarray, true: np.ndarray | None,
 
 
 def summarise_confusion(confusion: np.ndarray) -> dict[str, Any]:
-    """Return the share of matched objects whose class is right, and each class's scores. ``None`` stands for 0 of 0."""
+    """Compute classification scores.
+
+    Args:
+        confusion: a sum of results of :func:`confusion_of`.
+
+    Returns:
+        ``class_accuracy`` over the matched objects, and each class's counts, precision, recall and F1 under
+        ``objects_by_class``. An undefined score is ``None``.
+    """
     rows = []
     for index in range(1, len(confusion)):
         true, found, right = int(confusion[index].sum()), int(confusion[:, index].sum()), int(confusion[index, index])

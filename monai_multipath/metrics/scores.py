@@ -1,4 +1,4 @@
-"""Everything that ``evaluate`` reports, for one image and for a data set."""
+"""The scores that ``evaluate`` reports, for one image and for a data set."""
 
 import itertools
 import warnings
@@ -23,15 +23,20 @@ SIZE_EDGES = (0, 5, 10, 20, 40, 80, np.inf)
 
 
 class ForegroundDice(MeanDice):
-    """``MeanDice`` of class maps without the background. A false find on an empty image scores 0, not "ignored"."""
+    """``MeanDice`` without the background, which scores a false positive on an empty image as 0, not NaN.
+
+    Args:
+        num_classes: the number of classes, background included.
+        output_transform: takes the engine's output to ``(y_pred, y)``.
+    """
 
     def __init__(self, num_classes: int, output_transform: Callable[[Any], Any] = lambda output: output) -> None:
         super().__init__(output_transform=output_transform)
         self.metric_fn = DiceMetric(include_background=False, ignore_empty=False, num_classes=num_classes)
 
 
-class ClassScore(NamedTuple):
-    """One class in one image. All are NaN if the class is neither found nor true."""
+class _ClassScore(NamedTuple):
+    """The scores of one class in one image. All are NaN if the class is in neither the prediction nor the truth."""
 
     dice: float = np.nan
     hd95: float = np.nan
@@ -40,23 +45,23 @@ class ClassScore(NamedTuple):
 
 @dataclass(frozen=True)
 class Score:
-    """One image's result. What the truth cannot tell, such as Dice from boxes, is NaN."""
+    """One image's scores. Those that its labels cannot give, such as Dice from boxes, are NaN."""
 
     tally: list[float]
     dice: float = np.nan
     background_dice: float = np.nan
     by_size: np.ndarray | None = None
-    """The true objects, and those of them that were found, in each bin of diameter."""
-    by_class: tuple[ClassScore, ...] = ()
+    """The numbers of true objects and of matched ones, in each bin of diameter."""
+    by_class: tuple[_ClassScore, ...] = ()
     """For each foreground class, if surfaces were scored."""
     unit: str = "px"
     """Of the distances in ``by_class``."""
     confusion: np.ndarray | None = None
-    """The objects by their true and their found class, for a model of several; see :func:`confusion_of`."""
+    """The objects by their true and their predicted class, for a model of several; see :func:`confusion_of`."""
 
     @property
     def wrong_classes(self) -> int:
-        """The number of matched objects that were given another class than their own."""
+        """The number of matched objects that have the wrong class."""
         return 0 if self.confusion is None else int(self.confusion[1:, 1:].sum() - self.confusion[1:, 1:].trace())
 
     @property
@@ -67,9 +72,15 @@ class Score:
 
 
 def class_maps(objects: Objects, truth: Truth, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the found and the true class of each pixel, with 0 in both where the truth is unknown.
+    """Rasterise the predicted and the true classes.
 
-    With two ``classes``, every object is of class 1.
+    Args:
+        objects: the detections.
+        truth: the image's ground truth, which must have a label image.
+        classes: the number of classes, background included. With 2, every object is of class 1.
+
+    Returns:
+        The predicted and the true class of each pixel, with 0 in both where the truth is unknown.
     """
     assert truth.labels is not None
     found, true = (objects.class_map(), truth.class_map()) if classes > 2 else (objects.labels > 0, truth.labels > 0)
@@ -80,14 +91,17 @@ def class_maps(objects: Objects, truth: Truth, classes: int) -> tuple[np.ndarray
 def score_image(
     objects: Objects, truth: Truth, classes: int, spacing: Sequence[float] | None = None, unit: str = "px"
 ) -> tuple[Score, Matching | None]:
-    """Score one image's objects against its truth.
+    """Score one image's detections.
 
     Args:
-        objects: those that were found.
-        truth: the image's.
+        objects: the detections.
+        truth: the image's ground truth.
         classes: the model's number of classes, background included.
-        spacing: of the pixels along each axis. If it is given, each class's surface is scored too.
+        spacing: the pixel size along each axis. If it is given, each class's surface is scored too.
         unit: of ``spacing``.
+
+    Returns:
+        The scores, and the matching of objects, which is ``None`` if the truth is only a count.
     """
     if truth.labels is None:
         return Score([len(objects), truth.count, np.nan, np.nan, 0]), None
@@ -109,24 +123,31 @@ def score_image(
     return Score(tally(matching), float(dice[1:].mean()), float(dice[0]), by_size, by_class, unit, confusion), matching
 
 
-def _score_class(found: torch.Tensor, true: torch.Tensor, dice: float, spacing: Sequence[float]) -> ClassScore:
+def _score_class(found: torch.Tensor, true: torch.Tensor, dice: float, spacing: Sequence[float]) -> _ClassScore:
     if not found.any() and not true.any():
-        return ClassScore()
+        return _ClassScore()
     if not found.any() or not true.any():
         # There is no distance to measure, and leaving the image out would reward missing a class.
         diagonal = np.linalg.norm(np.multiply(true.shape[2:], spacing))
-        return ClassScore(0.0, float(diagonal), 0.0)
+        return _ClassScore(0.0, float(diagonal), 0.0)
     steps = [float(step) for step in spacing]
     tolerance = max(steps) * (1 + 1e-5)  # MONAI rounds distances to float32.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*always_return_as_numpy")  # MONAI warns of its own call.
         hd95 = compute_hausdorff_distance(found, true, include_background=True, percentile=95, spacing=steps)
         surface_dice = compute_surface_dice(found, true, [tolerance], include_background=True, spacing=steps)
-    return ClassScore(dice, float(hd95), float(surface_dice))
+    return _ClassScore(dice, float(hd95), float(surface_dice))
 
 
 def summarise(scores: Sequence[Score]) -> dict[str, Any]:
-    """Pool the images' scores into the data set's figures, with ``None`` for those that its truth cannot give."""
+    """Pool the scores of a data set's images.
+
+    Args:
+        scores: from :func:`score_image`.
+
+    Returns:
+        The figures of ``metrics.json``, with ``None`` for those that the labels cannot give.
+    """
     tallies = np.array([score.tally for score in scores], dtype=float)
     figures = {"dice": float(np.mean([score.dice for score in scores]))}
     figures |= {name: statistic(tallies) for name, statistic in STATISTICS.items()}
@@ -167,7 +188,7 @@ def _summarise_classes(scores: Sequence[Score]) -> dict[str, Any]:
     rows: list[dict[str, Any]] = []
     for one_class in zip(*(score.by_class for score in scores), strict=True):
         present = [score for score in one_class if not np.isnan(score.dice)]
-        row = {name: _mean([getattr(score, name) for score in present]) for name in ClassScore._fields}
+        row = {name: _mean([getattr(score, name) for score in present]) for name in _ClassScore._fields}
         if unit is None:  # Distances in different units have no mean.
             row["hd95"] = None
         rows.append({"images": len(present), **row})

@@ -1,4 +1,4 @@
-"""Plain MONAI networks: images in, logits out, at any input size. The presets can be read without PyTorch."""
+"""Plain MONAI networks: images in, logits out, at any input size. The presets can be imported without PyTorch."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

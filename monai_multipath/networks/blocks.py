@@ -1,4 +1,4 @@
-"""The convolution block, the encoder and decoder that a pathway is made of, and attention."""
+"""The networks' building blocks: a layer factory, a pathway's encoder and decoder, and attention."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,14 @@ LayerSpec = str | tuple[Any, ...] | list[Any]
 
 @dataclass(frozen=True)
 class Layers:
-    """Makes the layers of one network from MONAI's factories."""
+    """A factory for one network's layers, on top of MONAI's layer factories.
+
+    Args:
+        spatial_dims: the number of spatial axes.
+        act: the activation after each convolution.
+        norm: the normalisation after each convolution.
+        dropout: the rate or specification of the spatial dropout.
+    """
 
     spatial_dims: int
     act: LayerSpec | None
@@ -23,37 +30,93 @@ class Layers:
     dropout: float | LayerSpec = 0.0
 
     def conv(self, in_channels: int, out_channels: int, kernel_size: int = 3, activate: bool = True) -> nn.Module:
-        """Make a convolution with its norm and activation."""
+        """Make a convolution with its norm and activation.
+
+        Args:
+            in_channels: input channels.
+            out_channels: output channels.
+            kernel_size: along every axis.
+            activate: whether to add the activation.
+
+        Returns:
+            A block that keeps the spatial size.
+        """
         act: Any = self.act if activate else None
         norm: Any = self.norm
         return Convolution(self.spatial_dims, in_channels, out_channels, kernel_size=kernel_size, act=act, norm=norm)
 
     def block(self, in_channels: int, out_channels: int) -> nn.Module:
-        """Make two convolutions in a row."""
+        """Make two convolutions in a row.
+
+        Args:
+            in_channels: input channels.
+            out_channels: output channels of both.
+
+        Returns:
+            A block that keeps the spatial size.
+        """
         return nn.Sequential(self.conv(in_channels, out_channels), self.conv(out_channels, out_channels))
 
     def spatial_dropout(self) -> nn.Module:
-        """Make a layer that drops whole channels."""
+        """Make the spatial dropout.
+
+        Returns:
+            A layer that drops whole channels.
+        """
         dropout: Any = self.dropout or 0.0
         return get_dropout_layer(dropout, dropout_dim=self.spatial_dims)
 
     def pool(self, window: int | Sequence[int]) -> nn.Module:
-        """Make a max pooling."""
+        """Make a max pooling.
+
+        Args:
+            window: its size and stride, as one number or one for each axis.
+
+        Returns:
+            The layer.
+        """
         return Pool[Pool.MAX, self.spatial_dims](window)
 
     def up(self, in_channels: int, out_channels: int, window: int | Sequence[int]) -> nn.Module:
-        """Make the transposed convolution that undoes a pooling."""
+        """Make the transposed convolution that undoes a pooling.
+
+        Args:
+            in_channels: input channels.
+            out_channels: output channels.
+            window: the pooling's.
+
+        Returns:
+            The layer.
+        """
         return Conv[Conv.CONVTRANS, self.spatial_dims](in_channels, out_channels, window, stride=window)
 
     def stem(self, in_channels: int, out_channels: int, stride: Sequence[int]) -> nn.Module:
-        """Make a convolution that shrinks its input. Its windows overlap, and are centred on what they replace."""
+        """Make a strided convolution whose windows overlap, and are centred on the pixels that they replace.
+
+        Args:
+            in_channels: input channels.
+            out_channels: output channels.
+            stride: along each axis.
+
+        Returns:
+            The convolution with its norm and activation.
+        """
         act: Any = self.act
         norm: Any = self.norm
         kernel = [step + 2 for step in stride]
         return Convolution(self.spatial_dims, in_channels, out_channels, stride, kernel, act=act, norm=norm, padding=1)
 
     def head(self, in_channels: int, out_channels: int, stride: Sequence[int] = (1,)) -> nn.Module:
-        """Make the convolution that gives logits: of size 1, or the one that undoes a stem of ``stride``."""
+        """Make a linear output layer.
+
+        Args:
+            in_channels: input channels.
+            out_channels: output channels.
+            stride: of the stem that it undoes.
+
+        Returns:
+            A convolution of size 1 or, after a strided stem, a transposed convolution.
+        """
         if max(stride) > 1:
             kernel = [step + 2 for step in stride]
             return Conv[Conv.CONVTRANS, self.spatial_dims](in_channels, out_channels, kernel, stride, padding=1)
@@ -61,10 +124,13 @@ class Layers:
 
 
 class Encoder(nn.Module):
-    """Applies a block, dropout and pooling at each level, then a middle block.
+    """Apply a block, dropout and pooling at each level, and then a middle block.
 
-    It returns the middle block's features and appends each level's to ``skips``. Tools that hook a layer, such as
-    Grad-CAM, need it to return one tensor.
+    Args:
+        layers: the layer factory.
+        in_channels: input channels.
+        window: of the pooling, along each axis.
+        widths: the channels of each level. The middle block has the last level's.
     """
 
     def __init__(self, layers: Layers, in_channels: int, window: Sequence[int], widths: Sequence[int]) -> None:
@@ -77,6 +143,15 @@ class Encoder(nn.Module):
         self.middle = layers.block(widths[-1], widths[-1])
 
     def forward(self, x: torch.Tensor, skips: list[torch.Tensor]) -> torch.Tensor:
+        """Encode a batch. The result is a single tensor because tools that hook a layer, such as Grad-CAM, need that.
+
+        Args:
+            x: of shape (batch, channels, *spatial).
+            skips: each level's features are appended to this list, shallowest first.
+
+        Returns:
+            The middle block's features.
+        """
         for level in self.levels:
             x = level(x)
             skips.append(x)
@@ -96,6 +171,15 @@ class SlicewiseEncoder(nn.Module):
         self.per_slice = encoder
 
     def forward(self, x: torch.Tensor, skips: list[torch.Tensor]) -> torch.Tensor:
+        """Encode a batch of volumes.
+
+        Args:
+            x: of shape (batch, channels, rows, columns, slices).
+            skips: each level's features are appended to this list.
+
+        Returns:
+            The middle block's features, with as many slices as ``x``.
+        """
         levels: list[torch.Tensor] = []
         middle = self.per_slice(x.movedim(4, 1).flatten(0, 1), levels)
         sizes = [x.shape[0], x.shape[4]]
@@ -105,7 +189,12 @@ class SlicewiseEncoder(nn.Module):
 
 
 class UpLevel(nn.Module):
-    """Upsamples, joins the skip and applies a block."""
+    """One decoder level: upsample, concatenate the skip connection, and apply a block.
+
+    Args:
+        up: the upsampling layer.
+        block: takes the concatenated features.
+    """
 
     def __init__(self, up: nn.Module, block: nn.Module) -> None:
         super().__init__()
@@ -113,13 +202,26 @@ class UpLevel(nn.Module):
         self.block = block
 
     def forward(self, x: torch.Tensor, skip: torch.Tensor) -> torch.Tensor:
+        """Decode one level.
+
+        Args:
+            x: features from the level below.
+            skip: the encoder's features at this level.
+
+        Returns:
+            This level's features.
+        """
         return self.block(torch.cat([self.up(x), skip], dim=1))
 
 
 class Decoder(nn.Module):
-    """Climbs from the bottom features through an encoder's skips, given shallowest first.
+    """Upsample the bottleneck's features through an encoder's skip connections.
 
-    It returns the top level's features. If ``coarse`` is given, those of the levels below are appended, deepest first.
+    Args:
+        layers: the layer factory.
+        in_channels: channels of the bottleneck.
+        window: of the encoder's pooling, along each axis.
+        widths: the encoder's, shallowest first.
     """
 
     def __init__(self, layers: Layers, in_channels: int, window: Sequence[int], widths: Sequence[int]) -> None:
@@ -136,6 +238,16 @@ class Decoder(nn.Module):
     def forward(
         self, x: torch.Tensor, skips: list[torch.Tensor], coarse: list[torch.Tensor] | None = None
     ) -> torch.Tensor:
+        """Decode a batch.
+
+        Args:
+            x: the bottleneck's features.
+            skips: the encoder's features, shallowest first.
+            coarse: if given, the features of the levels below the top are appended to it, deepest first.
+
+        Returns:
+            The top level's features.
+        """
         for index, level in enumerate(self.levels):
             if coarse is not None and index > 0:
                 coarse.append(x)
@@ -144,15 +256,15 @@ class Decoder(nn.Module):
 
 
 class CrissCrossAttention(nn.Module):
-    """Adds multi-head self-attention in which each position attends to its neighbours along every axis.
+    """Residual multi-head self-attention, in which each position attends to its neighbours along every axis.
 
-    Gao et al. attend along whole rows and columns. A limited reach keeps memory in proportion to the image, and a
-    prediction independent of the tile that it is made in.
+    Gao et al. attend along whole rows and columns. A limited reach keeps memory proportional to the image, and
+    predictions independent of the tiling.
 
     Args:
-        layers: the network's.
+        layers: the layer factory.
         channels: of the input and the output.
-        heads: how many heads share a quarter of the channels.
+        heads: the number of heads, which share a quarter of the channels.
         reach: how many positions are attended to on each side.
     """
 
@@ -175,6 +287,14 @@ class CrissCrossAttention(nn.Module):
         self.gain = nn.Parameter(torch.full((channels,), 0.01))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Add the attention's output to its input.
+
+        Args:
+            x: of shape (batch, channels, *spatial).
+
+        Returns:
+            Features of the same shape.
+        """
         everywhere = [1] * (x.dim() - 2)
         # Each is (batch, head, channel, *size).
         query, key, value = self.query_key_value(x).unflatten(1, [3, self.heads, self.head_width]).unbind(1)

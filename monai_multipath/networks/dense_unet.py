@@ -10,7 +10,7 @@ from .padding import AnySizeNetwork
 from .presets import PAPER_ACT, PAPER_NORM
 
 
-class DenseBlock(nn.Module):
+class _DenseBlock(nn.Module):
     """Two convolutions, each followed by a concatenation with the block's input."""
 
     def __init__(self, layers: Layers, in_channels: int, width: int) -> None:
@@ -52,17 +52,25 @@ class DenseUNet(AnySizeNetwork):
         self.down = nn.ModuleList()
         channels = in_channels
         for width in self.widths:
-            self.down.append(DenseBlock(layers, channels, width))
+            self.down.append(_DenseBlock(layers, channels, width))
             channels += width
-        self.middle = DenseBlock(layers, channels, features[-1])
+        self.middle = _DenseBlock(layers, channels, features[-1])
         channels += features[-1]
         self.up = nn.ModuleList()
         for width in reversed(self.widths):
-            self.up.append(UpLevel(layers.up(channels, width, 2), DenseBlock(layers, 2 * width, width)))
+            self.up.append(UpLevel(layers.up(channels, width, 2), _DenseBlock(layers, 2 * width, width)))
             channels = 3 * width
         self.head = layers.head(channels, out_channels)
 
     def logits(self, x: torch.Tensor) -> torch.Tensor:
+        """Run the network on a padded batch.
+
+        Args:
+            x: its sides are multiples of ``stride``.
+
+        Returns:
+            Logits of the same spatial size.
+        """
         skips: list[torch.Tensor] = []
         for index, block in enumerate(self.down):
             x = block(x)

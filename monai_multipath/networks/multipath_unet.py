@@ -27,8 +27,8 @@ from .presets import (
 )
 
 
-class Interconnection(nn.Module):
-    """Joins the pathways: layer norm across all their channels at each position (equations 1 to 3)."""
+class _Interconnection(nn.Module):
+    """Join the pathways with a layer norm across all their channels at each position (the paper's equations 1 to 3)."""
 
     def __init__(self, layers: Layers, channels: int, layer_norm: bool) -> None:
         super().__init__()
@@ -41,8 +41,8 @@ class Interconnection(nn.Module):
         return self.dropout(self.attention(self.norm(channels_last).movedim(-1, 1)))
 
 
-class CoarseHead(nn.Module):
-    """Gives logits at full size from the decoders' levels that share one resolution, for deep supervision."""
+class _CoarseHead(nn.Module):
+    """A deep-supervision head: logits at full size, from the decoder levels that share one resolution."""
 
     def __init__(self, head: nn.Module, levels: Sequence[int], stride: Sequence[int]) -> None:
         super().__init__()
@@ -125,7 +125,7 @@ class MultiPathUNet(AnySizeNetwork):
             for window, widths, is_hiera in resolved
         )
         self.takes_image = [pathway.is_hiera for pathway in resolved]
-        self.interconnection = Interconnection(layers, joined, layer_norm)
+        self.interconnection = _Interconnection(layers, joined, layer_norm)
         self.decoders = nn.ModuleList(Decoder(layers, joined, window, widths) for window, widths, _ in resolved)
         self.head = layers.head(sum(tops), out_channels, stem_stride)
         # The options come last, so that one seed gives the layers above the same weights with and without them.
@@ -196,6 +196,14 @@ class MultiPathUNet(AnySizeNetwork):
         return network.eval()
 
     def train(self, mode: bool = True) -> Self:
+        """Set training or evaluation mode. With ``frozen_norms``, batch norms stay in evaluation mode.
+
+        Args:
+            mode: ``True`` for training.
+
+        Returns:
+            The network.
+        """
         super().train(mode)
         for module in self.modules() if self.frozen_norms else ():
             if isinstance(module, nn.modules.batchnorm._BatchNorm):
@@ -205,6 +213,14 @@ class MultiPathUNet(AnySizeNetwork):
     # Left to infer the result's type, TorchScript finds a plain tensor unless deep supervision is on.
     @no_type_check
     def forward(self, x: torch.Tensor):  # noqa: ANN201
+        """Segment a batch.
+
+        Args:
+            x: of shape (batch, in_channels, *spatial), with any spatial size.
+
+        Returns:
+            Logits of shape (batch, out_channels, *spatial) or, when training with deep supervision, a list of them.
+        """
         padded, crop = self.pad(x)
         if self.deep_supervision:
             return self._supervised(padded, crop)
@@ -212,6 +228,15 @@ class MultiPathUNet(AnySizeNetwork):
             return F.pad(self.logits(padded), crop)
 
     def logits(self, x: torch.Tensor, coarse: list[torch.Tensor] | None = None) -> torch.Tensor:
+        """Run the pathways on a padded batch.
+
+        Args:
+            x: its sides are multiples of ``stride``.
+            coarse: if given, the decoders' lower levels are appended to it.
+
+        Returns:
+            Logits of the same spatial size.
+        """
         middles: list[torch.Tensor] = []
         skips: list[list[torch.Tensor]] = []
         shrunk = self.stem(x)
@@ -255,7 +280,7 @@ def _hiera_encoder(layers: Layers, in_channels: int, widths: Sequence[int]) -> n
 
 def _coarse_heads(
     layers: Layers, pathways: Sequence[ResolvedPathway], out_channels: int, stem_stride: Sequence[int]
-) -> list[CoarseHead]:
+) -> list[_CoarseHead]:
     """One head for each resolution that a decoder passes below the top, finest first."""
     # In the order in which the decoders append their features.
     levels = [
@@ -268,14 +293,25 @@ def _coarse_heads(
     heads = []
     for stride in sorted(dict(levels), key=math.prod):
         widths = {index: width for index, (found, width) in enumerate(levels) if found == stride}
-        heads.append(CoarseHead(layers.head(sum(widths.values()), out_channels), list(widths), stride))
+        heads.append(_CoarseHead(layers.head(sum(widths.values()), out_channels), list(widths), stride))
     return heads
 
 
 def place_pathways(network: MultiPathUNet, devices: Sequence[str | torch.device]) -> MultiPathUNet:
-    """Move each pathway to its device, in place. The interconnection, the heads and the logits use the first.
+    """Move each pathway to its own device, in place.
 
-    Skips stay on their pathway's device; only the input, the bottom features and the decoders' outputs travel.
+    Skip connections stay on their pathway's device. Only the input, the bottleneck and the decoders' outputs are
+    copied.
+
+    Args:
+        network: the network to distribute.
+        devices: one for each pathway. The interconnection, the heads and the logits are on the first.
+
+    Returns:
+        The same network.
+
+    Raises:
+        ValueError: if the numbers of devices and pathways differ.
     """
     if len(devices) != len(network.encoders):
         raise ValueError(f"Give one device for each of the {len(network.encoders)} pathways, not {len(devices)}.")

@@ -17,11 +17,11 @@ def _chain_widths(width: int) -> list[int]:
     return [max(1, int(1.67 * width * share)) for share in (1 / 6, 1 / 3, 1 / 2)]
 
 
-class ActThenNorm(ADN):
-    """Applies the activation and then the norm, as the authors do after a sum.
+class _ActThenNorm(ADN):
+    """Apply the activation and then the norm, as the authors do after a sum.
 
-    It needs a class of its own: TorchScript compiles ``ADN`` once for all that hold the same layers, in whatever
-    order, and would give this one the convolutions' order.
+    It must be a class of its own: TorchScript compiles ``ADN`` once for all instances with the same layers, whatever
+    their order, and would give this one the convolutions' order.
     """
 
     def __init__(self, layers: Layers, channels: int) -> None:
@@ -30,7 +30,7 @@ class ActThenNorm(ADN):
         super().__init__("AN", channels, act=act, norm=norm, norm_dim=layers.spatial_dims)
 
 
-class MultiResBlock(nn.Module):
+class _MultiResBlock(nn.Module):
     """Three chained convolutions, concatenated, plus a 1x1 shortcut."""
 
     def __init__(self, layers: Layers, in_channels: int, width: int) -> None:
@@ -38,7 +38,7 @@ class MultiResBlock(nn.Module):
         widths = _chain_widths(width)
         self.chain = nn.ModuleList(layers.conv(a, b) for a, b in zip([in_channels, *widths], widths, strict=False))
         self.shortcut = layers.conv(in_channels, sum(widths), kernel_size=1, activate=False)
-        self.finish = nn.Sequential(ActThenNorm(layers, sum(widths)), layers.spatial_dropout())
+        self.finish = nn.Sequential(_ActThenNorm(layers, sum(widths)), layers.spatial_dropout())
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         shortcut = self.shortcut(x)
@@ -49,14 +49,14 @@ class MultiResBlock(nn.Module):
         return self.finish(torch.cat(scales, dim=1) + shortcut)
 
 
-class ResidualStep(nn.Module):
+class _ResidualStep(nn.Module):
     """One step of the residual path that replaces a plain skip."""
 
     def __init__(self, layers: Layers, in_channels: int, width: int) -> None:
         super().__init__()
         self.conv = layers.conv(in_channels, width)
         self.shortcut = layers.conv(in_channels, width, kernel_size=1, activate=False)
-        self.finish = ActThenNorm(layers, width)
+        self.finish = _ActThenNorm(layers, width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.finish(self.conv(x) + self.shortcut(x))
@@ -92,16 +92,24 @@ class MultiResUNet(AnySizeNetwork):
         self.pool = layers.pool(2)
         self.down, self.paths, self.up = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         for level, width in enumerate(features[:-1]):
-            self.down.append(MultiResBlock(layers, channels[level], width))
+            self.down.append(_MultiResBlock(layers, channels[level], width))
             step_inputs = [channels[level + 1]] + [width] * (depth - level - 1)
-            self.paths.append(nn.Sequential(*(ResidualStep(layers, count, width) for count in step_inputs)))
+            self.paths.append(nn.Sequential(*(_ResidualStep(layers, count, width) for count in step_inputs)))
             self.up.insert(
-                0, UpLevel(layers.up(channels[level + 2], width, 2), MultiResBlock(layers, 2 * width, width))
+                0, UpLevel(layers.up(channels[level + 2], width, 2), _MultiResBlock(layers, 2 * width, width))
             )
-        self.middle = MultiResBlock(layers, channels[-2], features[-1])
+        self.middle = _MultiResBlock(layers, channels[-2], features[-1])
         self.head = layers.head(channels[1], out_channels)
 
     def logits(self, x: torch.Tensor) -> torch.Tensor:
+        """Run the network on a padded batch.
+
+        Args:
+            x: its sides are multiples of ``stride``.
+
+        Returns:
+            Logits of the same spatial size.
+        """
         skips: list[torch.Tensor] = []
         for block, path in zip(self.down, self.paths):  # noqa: B905 (TorchScript's zip has no `strict`)
             x = block(x)

@@ -40,6 +40,14 @@ class PlainUNet(AnySizeNetwork):
         self.head = layers.head(features[0], out_channels)
 
     def logits(self, x: torch.Tensor) -> torch.Tensor:
+        """Run the network on a padded batch.
+
+        Args:
+            x: its sides are multiples of ``stride``.
+
+        Returns:
+            Logits of the same spatial size.
+        """
         skips: list[torch.Tensor] = []
         middle = self.encoder(x, skips)
         return self.head(self.decoder(middle, skips))

@@ -1,4 +1,4 @@
-"""The networks' default layers and pathway layouts, and the rule that makes pathways coherent."""
+"""Default layers and pathway presets, and the check that all pathways reach the same total stride."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -15,7 +15,7 @@ class Pathway(NamedTuple):
 
 
 class ResolvedPathway(NamedTuple):
-    """A pathway that has been checked, with a window for each axis."""
+    """A validated pathway, with a window for each axis."""
 
     window: tuple[int, ...]
     widths: tuple[int, ...]
@@ -23,7 +23,7 @@ class ResolvedPathway(NamedTuple):
 
 
 class HieraBlock(NamedTuple):
-    """One block of SAM 2.1's encoder: its widths, its windows' side and shift, and whether offsets have a bias."""
+    """One block of SAM 2.1's encoder: its widths, its window size and shift, and whether it has a position bias."""
 
     in_width: int
     width: int
@@ -32,7 +32,11 @@ class HieraBlock(NamedTuple):
     is_biased: bool = False
 
     def offsets(self) -> np.ndarray:
-        """Number the offset between each two tokens of a window."""
+        """Index the relative position of each pair of tokens in a window.
+
+        Returns:
+            Indices into the position bias, of shape (tokens, tokens).
+        """
         rows, columns = np.indices((self.window, self.window)).reshape(2, -1)
         down, across = (places[:, None] - places + self.window - 1 for places in (rows, columns))
         return down * (2 * self.window - 1) + across
@@ -64,7 +68,18 @@ PAPER_NORM = ("instance", {"affine": True})
 
 
 def resolve_pathways(pathways: PathwaysLike, spatial_dims: int) -> list[ResolvedPathway]:
-    """Return each pathway's per-axis window and widths, or raise ``ValueError`` with a set that works."""
+    """Validate a network's pathways.
+
+    Args:
+        pathways: a preset's name, or a window, widths and optionally an encoder for each pathway.
+        spatial_dims: the number of spatial axes.
+
+    Returns:
+        The pathways, each with a window for every axis.
+
+    Raises:
+        ValueError: if one is invalid, or their total strides differ. The message suggests a set that works.
+    """
     if isinstance(pathways, str):
         if pathways not in PATHWAY_PRESETS:
             raise ValueError(f"Unknown pathway preset {pathways!r}; choose from {', '.join(PATHWAY_PRESETS)}.")
@@ -92,7 +107,7 @@ def resolve_pathways(pathways: PathwaysLike, spatial_dims: int) -> list[Resolved
         )
         raise ValueError(
             f"The pathways must reach the same total stride, but {found}. "
-            f"This set would work: {_coherent_example([pathway.window for pathway in resolved])}."
+            f"This set would work: {_working_example([pathway.window for pathway in resolved])}."
         )
     return resolved
 
@@ -137,11 +152,19 @@ def size_multiples(pathways: Sequence[ResolvedPathway], stem_stride: Sequence[in
 
 
 def total_stride(window: Sequence[int], levels: int) -> tuple[int, ...]:
-    """Return how much a pathway shrinks each axis in all."""
+    """Compute a pathway's total downsampling.
+
+    Args:
+        window: of its pooling, along each axis.
+        levels: its number of poolings.
+
+    Returns:
+        The factor along each axis.
+    """
     return tuple(size**levels for size in window)
 
 
-def _coherent_example(windows: Sequence[tuple[int, ...]]) -> str:
+def _working_example(windows: Sequence[tuple[int, ...]]) -> str:
     """Keep the user's windows if some depths reconcile them; otherwise show the paper's."""
     depths = [{total_stride(window, levels): levels for levels in range(8, 0, -1)} for window in windows]
     common = set.intersection(*(set(options) for options in depths))

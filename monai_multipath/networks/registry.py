@@ -1,4 +1,4 @@
-"""Building a network from a name and plain arguments. Nothing else in a model's folder can choose code."""
+"""Build a network from a name and plain arguments, and inspect any network. Untrusted names come from a fixed list."""
 
 import copy
 import inspect
@@ -27,7 +27,18 @@ _TILE_WIDE_NORMS = (nn.InstanceNorm2d, nn.InstanceNorm3d, nn.GroupNorm)
 
 
 def network_class(name: str, trust: bool = False) -> type[nn.Module]:
-    """Find a listed network by its name or, with ``trust``, import any other by its dotted path."""
+    """Look up a network class.
+
+    Args:
+        name: a key of ``NETWORKS`` or, with ``trust``, a dotted path.
+        trust: allow importing any class.
+
+    Returns:
+        The class.
+
+    Raises:
+        ValueError: if the name is not listed and cannot be imported.
+    """
     if name in NETWORKS:
         return NETWORKS[name]
     if not trust or "." not in name:
@@ -42,14 +53,33 @@ def network_class(name: str, trust: bool = False) -> type[nn.Module]:
 
 
 def public_path(name: str) -> str:
-    """Return the ``_target_`` under which a config finds a network."""
+    """Give a network's ``_target_`` for a config.
+
+    Args:
+        name: a key of ``NETWORKS``, or a dotted path.
+
+    Returns:
+        The dotted path under which it is exported.
+    """
     if name not in NETWORKS:
         return name
     return f"{networks.__name__ if hasattr(networks, name) else nets.__name__}.{name}"
 
 
 def build_network(name: str, args: Mapping[str, Any], trust: bool = False) -> nn.Module:
-    """Build a network from its name and plain arguments."""
+    """Build a network with freshly initialised weights.
+
+    Args:
+        name: as for :func:`network_class`.
+        args: the constructor's arguments.
+        trust: allow importing any class.
+
+    Returns:
+        The network.
+
+    Raises:
+        ValueError: if an argument would make it download or open a file of pretrained weights.
+    """
     kind = network_class(name, trust)
     for argument, parameter in inspect.signature(kind).parameters.items():
         # These would download or open files.
@@ -59,20 +89,43 @@ def build_network(name: str, args: Mapping[str, Any], trust: bool = False) -> nn
 
 
 def unwrapped(network: nn.Module) -> nn.Module:
-    """Return the network inside ``DistributedDataParallel`` or ``torch.compile``."""
+    """Remove the wrappers of ``DistributedDataParallel`` and ``torch.compile``.
+
+    Args:
+        network: wrapped or not.
+
+    Returns:
+        The innermost network.
+    """
     network = getattr(network, "_orig_mod", network)
     return unwrapped(network.module) if isinstance(network, nn.parallel.DistributedDataParallel) else network
 
 
 def copy_network(network: nn.Module) -> nn.Module:
-    """Copy a network, also one that keeps outputs of its last step, as ``DynUNet`` does under deep supervision."""
+    """Deep-copy a network, even one that holds its last outputs, as ``DynUNet`` does under deep supervision.
+
+    Args:
+        network: the network to copy.
+
+    Returns:
+        The copy.
+    """
     held = [value for module in network.modules() for value in vars(module).values()]
     tensors = [each for value in held for each in (value if isinstance(value, list) else [value])]
     return copy.deepcopy(network, {id(t): t.detach() for t in tensors if torch.is_tensor(t) and not t.is_leaf})
 
 
 def heads_of(outputs: Any, image: torch.Tensor, network: Any) -> list[torch.Tensor]:
-    """List a network's logits, the final ones first, in whichever way it returns those of deep supervision."""
+    """Normalise the ways in which networks return deep-supervision outputs.
+
+    Args:
+        outputs: a tensor, a tensor stacked along axis 1, or a list.
+        image: the input batch.
+        network: the network that gave them, or ``None`` if a list has the final logits first.
+
+    Returns:
+        A list of logits, the final ones first.
+    """
     if isinstance(outputs, torch.Tensor):
         return list(outputs.unbind(1)) if outputs.ndim > image.ndim else [outputs]
     final_last = network is not None and isinstance(unwrapped(network), nets.BasicUNetPlusPlus)
@@ -80,7 +133,19 @@ def heads_of(outputs: Any, image: torch.Tensor, network: Any) -> list[torch.Tens
 
 
 def size_multiple(network: nn.Module, in_channels: int, spatial_dims: int) -> int:
-    """Find the number that input sides must be a multiple of, by trying for networks that do not say."""
+    """Find the number that a network's input sides must be a multiple of, by trial if it does not state one.
+
+    Args:
+        network: the network.
+        in_channels: its input channels.
+        spatial_dims: its number of spatial axes.
+
+    Returns:
+        The multiple.
+
+    Raises:
+        ValueError: if no trial gives logits of the input's size.
+    """
     if isinstance(network, AnySizeNetwork):
         return max(network.stride)
     failure: Exception | None = None
@@ -98,12 +163,26 @@ def size_multiple(network: nn.Module, in_channels: int, spatial_dims: int) -> in
 
 
 def depends_on_tile(network: nn.Module) -> bool:
-    """Tell whether a network has norms that see the whole tile, so that it must predict on tiles like its crops."""
+    """Check for norms that pool over the whole input. Such a network must predict on tiles like its training crops.
+
+    Args:
+        network: the network.
+
+    Returns:
+        Whether it has an instance norm or a group norm.
+    """
     return any(isinstance(module, _TILE_WIDE_NORMS) for module in network.modules())
 
 
 def convolutions_with_norms(network: nn.Module) -> list[tuple[Any, Any, Any]]:
-    """List MONAI's convolution blocks that go on after their convolution, each with its first two layers."""
+    """Find MONAI's ``Convolution`` blocks in which another layer follows the convolution.
+
+    Args:
+        network: the network to search.
+
+    Returns:
+        Each block, its convolution, and the following layer, which is usually a norm.
+    """
     blocks: list[Any] = [block for block in network.modules() if isinstance(block, Convolution)]
     return [
         (block, block.conv, block.adn[0])

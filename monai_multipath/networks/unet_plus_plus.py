@@ -43,4 +43,12 @@ class UNetPlusPlus(AnySizeNetwork):
             setattr(self.nested, head, nn.Identity())
 
     def logits(self, x: torch.Tensor) -> torch.Tensor:
+        """Run the network on a padded batch.
+
+        Args:
+            x: its sides are multiples of ``stride``.
+
+        Returns:
+            Logits of the same spatial size.
+        """
         return self.nested(x)[0]

@@ -1,4 +1,4 @@
-"""Training images that are prepared once and kept on disk."""
+"""A data set that preprocesses each training image once and memory-maps the result."""
 
 import os
 from collections.abc import Sequence
@@ -17,18 +17,18 @@ BYTES_IN_MEMORY = 64_000_000
 
 
 class CropDataset(Dataset):
-    """Run the transforms before the first random one once for each image, and keep what they give on disk.
+    """Cache on disk the result of the transforms before the first random one.
 
-    Unlike ``PersistentDataset`` it maps those files, so a crop reads only its own part, and neither the number nor
-    the size of the images is limited by memory.
+    Unlike ``PersistentDataset``, it memory-maps the cache, so a crop reads only its own part, and memory limits neither
+    the number nor the size of the images.
 
     Args:
-        data: the datalist. An item may name a ``cache_dir`` of its own, which it shares with other runs.
+        data: the datalist. An item may name its own ``cache_dir``, which it shares with other runs.
         transform: its steps before the first random one must leave only tensors.
 
     Attributes:
-        cache_dir: where the files go; it must hold nothing else. A :class:`CropLoader` sets it to the run's own.
-            Without one, every image is prepared each time that it is used.
+        cache_dir: an otherwise empty folder for the cache. :class:`CropLoader` sets it to the run's. Without one, an
+            image is preprocessed each time it is used.
     """
 
     def __init__(self, data: Sequence[Item], transform: Compose) -> None:

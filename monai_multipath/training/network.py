@@ -1,4 +1,4 @@
-"""The network that a run trains: built from its plan, then compiled and replicated where that pays."""
+"""Build the network that a run trains, initialise it from another model, and compile or replicate it."""
 
 import importlib.util
 import shutil
@@ -24,10 +24,18 @@ from ..utils.errors import UserError
 def build_network(
     definition: Component, device: torch.device, seed: int = 0, weights: Mapping[str, torch.Tensor] | None = None
 ) -> nn.Module:
-    """Build a network on a device, with seeded weights or with those of a model to fine-tune.
+    """Build the network to train.
 
-    A layer whose weights have another shape starts afresh. The layers that come from SAM 2.1 are frozen: a few images
-    would only spoil them, and a step then needs no gradients for them.
+    The layers from SAM 2.1 are frozen: a few images would only degrade them, and skipping their gradients is faster.
+
+    Args:
+        definition: the network's class and arguments.
+        device: where to put it.
+        seed: for its initial weights.
+        weights: to start from. A layer that they do not fit keeps its initial weights.
+
+    Returns:
+        The network.
     """
     torch.manual_seed(seed)
     network = make_network(definition, trust=True)
@@ -38,7 +46,17 @@ def build_network(
 
 
 def pretrained_weights(definition: Component) -> dict[str, torch.Tensor]:
-    """Return SAM 2.1's weights for a network's Hiera pathways, if it has any."""
+    """Fetch SAM 2.1's weights for a network's Hiera pathways.
+
+    Args:
+        definition: the network's class and arguments.
+
+    Returns:
+        A partial state dict, which is empty for a network without such a pathway.
+
+    Raises:
+        UserError: if they are neither cached nor downloadable.
+    """
     with torch.random.fork_rng([]):
         network = make_network(definition, trust=True)
     if not (isinstance(network, MultiPathUNet) and (parameters := pretrained_parameters(network))):
@@ -54,11 +72,17 @@ def pretrained_weights(definition: Component) -> dict[str, torch.Tensor]:
 
 
 def inherited_weights(parent: Model, settings: Settings) -> dict[str, torch.Tensor]:
-    """Return a parent's weights, fitted to the channels in ``settings`` and, if both separate objects, to its classes.
+    """Adapt a model's weights to the channels and, if both separate objects, the classes of a new model.
 
-    With other channels, the network starts by seeing their mean as the parent sees a grey image.
-    The background and the depth map stay. A class starts as the parent's class of the same name, or else as its share
-    of the parent's foreground, so that a parent of one class passes on exactly the objects that it finds.
+    The background and the depth map are kept. Each class starts as the parent's class of the same name, or else as an
+    equal share of the parent's foreground, so a single-class parent passes on exactly the objects that it detects.
+
+    Args:
+        parent: the model to fine-tune.
+        settings: the new model's settings.
+
+    Returns:
+        The ``weights`` for :func:`build_network`.
     """
     old, source = parent.settings, parent.settings.network
     weights = adapt_inputs(dict(parent.network.state_dict()), source.name, source.args, settings.channels)
@@ -77,14 +101,17 @@ def inherited_weights(parent: Model, settings: Settings) -> dict[str, torch.Tens
 def replicate(
     network: nn.Module, device: torch.device, spatial_dims: int, long_run: bool = False, distributed: bool = False
 ) -> Any:
-    """Wrap a network as the trainer calls it. The network itself keeps the weights that are validated and saved.
+    """Wrap a network for the trainer. The wrapped network still holds the weights that are validated and saved.
 
     Args:
-        network: is moved to ``device``, in the layout that is fastest there.
-        device: where it runs.
+        network: is moved to ``device``, in the memory format that is fastest there.
+        device: where to train.
         spatial_dims: 2 or 3.
-        long_run: whether compiling it for a GPU pays.
-        distributed: give each process a replica.
+        long_run: whether the run is long enough to repay ``torch.compile`` on a GPU.
+        distributed: use ``DistributedDataParallel`` if there are several processes.
+
+    Returns:
+        The module for the trainer to call.
     """
     on_gpu, wrapped = device.type == "cuda", network.to(device)
     if on_gpu or not depends_on_tile(network):  # On a CPU this layout slows the paper's network down.
@@ -98,18 +125,31 @@ def replicate(
 
 
 class CompiledWhenFrozen(nn.Module):
-    """Run a network through ``torch.compile`` once none of its batch norms gathers statistics.
+    """Run a network through ``torch.compile`` once all its batch norms are frozen.
 
-    Until then their momentum changes from step to step, and each change would compile the network anew.
+    Until then their momentum changes from step to step, and each change would trigger a recompilation.
+
+    Args:
+        network: the network to wrap.
+        backend: as in ``torch.compile``.
     """
 
     def __init__(self, network: nn.Module, backend: Any = "inductor") -> None:
         super().__init__()
-        self._orig_mod = network  # As PyTorch's own wrapper names it.
+        self._orig_mod = network  # The name that torch.compile's wrapper uses.
         self._norms = [module for module in network.modules() if isinstance(module, BATCH_NORMS)]
         self._compiled = [torch.compile(network, backend=backend)]  # In a list, or it would be a second submodule.
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the compiled network when training with frozen norms, and the plain one otherwise.
+
+        Args:
+            args: the network's positional arguments.
+            kwargs: its keyword arguments.
+
+        Returns:
+            Its output.
+        """
         if self.training and not any(norm.training for norm in self._norms):
             return self._compiled[0](*args, **kwargs)
         return self._orig_mod(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Whether a fine-tuning helped."""
+"""Compare a fine-tuned model with the model that it started from."""
 
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,21 @@ from ..utils.terminal import say
 from .plan import OBJECT_SCORE_WEIGHTS, with_class_f1
 from .tuning import LEAST_GAIN
 
-# The validation images also chose the epoch and the thresholds, so with fewer the new model wins by that alone.
+# The validation images also chose the epoch and the thresholds, which biases fewer groups towards the new model.
 IMAGES_FOR_A_VERDICT = 3
 
 
 def compare_with_parent(run: Path, parent: Path, split: Split, options: TrainOptions) -> dict[str, Any]:
-    """Score a finished run and the model that it began from on the run's validation images, and say which is better.
+    """Score both models on the run's validation images, and print which is better.
 
-    Returns what to add to the run's record.
+    Args:
+        run: the finished run's folder.
+        parent: the model that it started from.
+        split: the run's training and validation images.
+        options: the run's options, for the device and ``trust``.
+
+    Returns:
+        The entries to add to ``training.json``, which are none if the models cannot be compared.
     """
     if not split.held_out or {case.name for case in split.held_out} & {case.name for case in split.kept}:
         say(f"No image was held out, so the model cannot be compared with {parent}.")
@@ -44,17 +51,17 @@ def compare_with_parent(run: Path, parent: Path, split: Split, options: TrainOpt
     except UserError as error:
         say(f"The model cannot be compared with {parent}. {error}")
         return {}
-    merit = with_class_f1(OBJECT_SCORE_WEIGHTS) if by_class else OBJECT_SCORE_WEIGHTS
-    new, old = ({key: summarise(each)[key] for key in merit} for each in scores.values())
-    gain = sum(weight * (new[key] - old[key]) for key, weight in merit.items())
-    luck = LEAST_GAIN / max(1, sum(score.tally[TRUE] for score in scores["tuned"]))
-    can_tell = len({case.group for case in split.held_out}) >= IMAGES_FOR_A_VERDICT
-    verdict = "better than" if gain > luck else "worse than" if gain < -luck else "no better than"
-    outcome = f"the new model is {verdict}" if can_tell else "too few to tell whether the new model beats"
+    metric_weights = with_class_f1(OBJECT_SCORE_WEIGHTS) if by_class else OBJECT_SCORE_WEIGHTS
+    new, old = ({key: summarise(each)[key] for key in metric_weights} for each in scores.values())
+    gain = sum(weight * (new[key] - old[key]) for key, weight in metric_weights.items())
+    min_delta = LEAST_GAIN / max(1, sum(score.tally[TRUE] for score in scores["tuned"]))
+    is_conclusive = len({case.group for case in split.held_out}) >= IMAGES_FOR_A_VERDICT
+    verdict = "better than" if gain > min_delta else "worse than" if gain < -min_delta else "no better than"
+    outcome = f"the new model is {verdict}" if is_conclusive else "too few to tell whether the new model beats"
     with_class = f"F1 with the right class {new['class_f1']:.3f} against {old['class_f1']:.3f}, " if by_class else ""
     say(
         f"On {counted(len(split.held_out), 'validation image')}, {outcome} {parent}: "
         f"F1 {new['f1']:.3f} against {old['f1']:.3f}, {with_class}"
         f"count error {new['count_error']:.1%} against {old['count_error']:.1%}."
     )
-    return {"comparison": {"tuned": new, "parent": old, "helped": bool(gain > luck) if can_tell else None}}
+    return {"comparison": {"tuned": new, "parent": old, "helped": bool(gain > min_delta) if is_conclusive else None}}

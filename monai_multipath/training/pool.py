@@ -1,4 +1,4 @@
-"""Reusing training items and crops, where making them takes longer than learning from them."""
+"""Reuse training items and crops when making them takes longer than a training step."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -12,9 +12,10 @@ BATCHES_BETWEEN_USES = 4
 
 
 class ItemPool:
-    """Keep a moving range of numbered items, each of which depends on the seed and its number alone.
+    """Cache a sliding range of numbered synthetic items, so that each serves several crops.
 
-    Drawing an item can take longer than learning from it, so each serves several crops.
+    Args:
+        seed: with an item's number, it fully determines the item.
     """
 
     def __init__(self, seed: int) -> None:
@@ -23,7 +24,17 @@ class ItemPool:
     def draw(
         self, random: np.random.Generator, first: int, size: int, make: Callable[[np.random.Generator], Item]
     ) -> Item:
-        """Return one of the ``size`` items from number ``first`` on. ``make`` makes one that is not there yet."""
+        """Choose an item at random.
+
+        Args:
+            random: chooses the number.
+            first: the lowest number in the range.
+            size: the length of the range.
+            make: generates an item that is not cached yet.
+
+        Returns:
+            A shallow copy of the item.
+        """
         number = first + int(random.integers(size))
         if number not in self._items:
             self._items = {n: item for n, item in self._items.items() if first <= n < first + size}
@@ -32,20 +43,27 @@ class ItemPool:
 
 
 class CropPool:
-    """Keep the latest batches on their device, and make each step's batch of crops of several ages.
+    """Keep recent batches on their device, and assemble each step's batch from crops of several ages.
 
-    Every crop serves ``reuse`` steps, some way apart. Which ones follows from the step's number alone.
+    Each crop is used in ``reuse`` steps that lie some way apart. A batch depends only on the step's number.
 
     Args:
-        fresh: gives batches of one shape without end, from the one of a given number on.
-        reuse: the steps for each fresh batch.
+        fresh: yields new batches of one shape indefinitely, starting from a given batch number.
+        reuse: the number of steps for each new batch.
     """
 
     def __init__(self, fresh: Callable[[int], Iterator[Item]], reuse: int) -> None:
         self.fresh, self.reuse, self.length = fresh, reuse, (reuse - 1) * BATCHES_BETWEEN_USES + 1
 
     def batches(self, first_step: int) -> Iterator[Item]:
-        """Yield the batches of the steps from ``first_step`` on."""
+        """Start the stream of batches.
+
+        Args:
+            first_step: the number of steps already taken.
+
+        Returns:
+            An endless iterator with one batch for each following step.
+        """
         number, first_turn = divmod(first_step, self.reuse)
         fresh = self.fresh(number)
         return self._reused(fresh, number, first_turn) if self.reuse > 1 else fresh

@@ -1,4 +1,4 @@
-"""Which images a run trains on, and which it validates on."""
+"""Check a run's data, and split it into training and validation images."""
 
 import hashlib
 import os
@@ -18,16 +18,16 @@ from ..datasets.layouts import read_layouts
 from ..io.tables.names import full_names
 from ..utils.errors import UserError
 
-MOST_VALIDATION_IMAGES = 40
+MAX_VALIDATION_IMAGES = 40
 SPLIT_ATTEMPTS = 10
 Datalist = Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SharedData(DataCheck):
-    """A checked data set that several runs train on, each with images of its own left out.
+    """A checked data set that several runs share, each excluding different images.
 
-    All of them plan their input on the whole set, so each image is prepared once, into ``cache_dir``.
+    All of them plan their preprocessing on the whole set, so each image is preprocessed once, into ``cache_dir``.
     """
 
     cache_dir: Path
@@ -36,9 +36,19 @@ class SharedData(DataCheck):
 def check_training_data(
     options: TrainOptions, training: Datalist | None, validation: Datalist | None, checked: DataCheck | None = None
 ) -> DataCheck:
-    """Check the data, unless it is ``checked`` already, and leave out the images that must not be used.
+    """Check the data, and drop excluded and test images.
 
-    ``training`` and ``validation`` are the datalists that a config gives its data sets in place of the plan's.
+    Args:
+        options: the run's options.
+        training: the datalist that a config gives its training set instead of the plan's, if any.
+        validation: the same for the validation set.
+        checked: an earlier check of the same data, to reuse.
+
+    Returns:
+        The check's result for the usable images.
+
+    Raises:
+        UserError: if the data has problems, or nothing to learn from.
     """
     folders = options.dataset_dir or [SAMPLE]
     if training is None and validation is None:
@@ -69,7 +79,7 @@ def _with_datalists(options: TrainOptions, training: Datalist | None, validation
         missing = "validate::dataset::data" if validation is None else "train::dataset::data"
         raise UserError(f"The data folder has no other images to go with the datalist; set {missing} too.")
     if validation is None:
-        others = others[:: -(-len(others) // MOST_VALIDATION_IMAGES)]
+        others = others[:: -(-len(others) // MAX_VALIDATION_IMAGES)]
     subset: Any = "validation" if validation is None else "training"
     return replace(layout, cases=cases + [replace(case, subset=subset) for case in others])
 
@@ -79,7 +89,18 @@ def _file_of(case: Case) -> str:
 
 
 def choose_split(data: DataCheck, options: TrainOptions) -> Split:
-    """Hold out the images that the options or the data set name, or else a share of unrelated ones."""
+    """Hold out the images that the options or the data set name, or else a share of the groups of related images.
+
+    Args:
+        data: the checked data.
+        options: the run's options.
+
+    Returns:
+        The training and validation cases.
+
+    Raises:
+        UserError: if the named images leave none to train on.
+    """
     cases = [record.case for record in data.records]
     named = full_names(options.validation_images, (case.name for case in cases))
     if named := named or {case.name for case in cases if case.subset == "validation"}:
@@ -89,20 +110,27 @@ def choose_split(data: DataCheck, options: TrainOptions) -> Split:
             raise UserError("The validation images are named already, so groups would change nothing; leave it out.")
         return Split([c for c in cases if c.name not in named], [c for c in cases if c.name in named])
     cases = with_groups(cases, options.groups, options.exclude) if options.groups else cases
-    share = min(options.validation_share, MOST_VALIDATION_IMAGES / len(cases))
+    share = min(options.validation_share, MAX_VALIDATION_IMAGES / len(cases))
     counts = {record.case.name: data.object_count(record) for record in data.records}
-    usual = np.median([count for count in counts.values() if count])
+    median = np.median([count for count in counts.values() if count])
     # In a small data set, one draw can leave either side with almost nothing to learn from or to score.
     splits = [hold_out(cases, share, options.seed + attempt) for attempt in range(SPLIT_ATTEMPTS)]
 
-    def merit(split: Split) -> tuple[int, float]:
+    def quality(split: Split) -> tuple[int, float]:
         classes = {value for case in split.kept for value in case.numbering.values()} if data.has_object_classes else ()
-        return len(classes), min(usual, *(sum(counts[case.name] for case in side) for side in split[:2]))
+        return len(classes), min(median, *(sum(counts[case.name] for case in side) for side in split[:2]))
 
-    return max(splits, key=merit)
+    return max(splits, key=quality)
 
 
 def digest_of(data: DataCheck) -> str:
-    """Hash the pixels and the labels of all images."""
+    """Fingerprint a data set, so that a resumed run can detect changes.
+
+    Args:
+        data: the checked data.
+
+    Returns:
+        A SHA-256 over all images' pixels and labels.
+    """
     parts = (r.image_digest + r.label_digest + r.class_digest * data.has_object_classes for r in data.records)
     return hashlib.sha256("".join(parts).encode()).hexdigest()

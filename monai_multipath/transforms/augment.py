@@ -1,4 +1,4 @@
-"""Changes of a crop's look."""
+"""Intensity augmentation."""
 
 import numpy as np
 import torch
@@ -12,17 +12,17 @@ from ..preprocessing.intensity import VALUE_RANGE, offset_and_unit
 from .files import Item
 from .preprocessing import PIXEL_TARGETS
 
-SMALLEST_BLANK = 20
+MIN_BLANK_SIDE = 20
 
 
 class RandBlankd(RandomizableTransform):
-    """Replace a 2D crop by a piece of its own background, normalised as if that were the whole image.
+    """Replace a 2D crop with a patch of its own background, normalised as if the patch were a whole image.
 
-    Labelled images all show objects, so the network would otherwise never see what an empty field looks like.
+    Labelled images nearly all show objects, so the network would otherwise never see a normalised empty field.
 
     Args:
-        normalisation: the model's.
-        prob: the chance that a crop is replaced.
+        normalisation: the model's intensity normalisation.
+        prob: the probability of replacing a crop.
     """
 
     def __init__(self, normalisation: Normalisation, prob: float = 0.1) -> None:
@@ -36,7 +36,7 @@ class RandBlankd(RandomizableTransform):
         image, coverage, weight = (np.asarray(data[key], np.float32) for key in ("image", "coverage", "weight"))
         room = ndimage.distance_transform_cdt(np.pad((coverage.sum(axis=0) == 0) & (weight[0] > 0), 1))[1:-1, 1:-1]
         half = int(room.max()) - 2
-        if 2 * half < SMALLEST_BLANK:
+        if 2 * half < MIN_BLANK_SIDE:
             return data
         row, column = np.unravel_index(room.argmax(), room.shape)
         piece = image[:, row - half : row + half, column - half : column + half]
@@ -48,12 +48,13 @@ class RandBlankd(RandomizableTransform):
 
 
 class RandIntensityd(RandomizableTransform):
-    """Vary ``image``'s gain, contrast, lighting, sharpness and noise.
+    """Randomly vary the gain, contrast, illumination, sharpness and noise of ``image``.
 
     Args:
-        strength: 0 changes nothing, 1 suits images like the training set's, 2 suits a model for other microscopes.
-        swap_colours: also swap and invert the colours, which suits differences from the agar. Classes keep theirs.
-        value_range: the usual distance from the image's dark to its bright values.
+        strength: 0 changes nothing, 1 suits images like the training set's, and 2 suits a model for other microscopes.
+        swap_colours: also permute and invert the colour channels, unless objects have several classes. This suits
+            images that were normalised to their difference from the background.
+        value_range: the typical difference between an image's dark and bright values.
     """
 
     def __init__(self, strength: float = 1.0, swap_colours: bool = False, value_range: float = 1.0) -> None:
@@ -67,7 +68,15 @@ class RandIntensityd(RandomizableTransform):
         return data | {"image": batch["image"][0]}
 
     def on_batch(self, batch: Item, random: np.random.Generator) -> Item:
-        """Vary each image of a batch in its own way, on the batch's device and without waiting for it."""
+        """Augment each image of a batch independently, on the batch's device and without synchronising.
+
+        Args:
+            batch: holds ``image``, of shape (batch, channels, *spatial).
+            random: the source of randomness.
+
+        Returns:
+            A copy of the batch with a new ``image``.
+        """
         if not self.strength:
             return batch
         image, strength = batch["image"] / self.value_range, self.strength

@@ -1,4 +1,4 @@
-"""Random training crops, and keeping a crop's targets in step with its label."""
+"""Random training crops, and keeping the per-pixel targets aligned with ``label`` under stock transforms."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,8 +15,8 @@ from .files import Item
 from .preprocessing import PIXEL_TARGETS
 
 PLANES = ("image", "label", *PIXEL_TARGETS)
-ON_OBJECT = 0.4
-WARPED = 0.6
+OBJECT_CROP_PROB = 0.4
+WARP_PROB = 0.6
 TILT_DEGREES = 12
 # MONAI's transforms that move pixels, and the attributes in which they keep one value for each key.
 SPATIAL_MODULES = ("monai.transforms.spatial.", "monai.transforms.croppad.")
@@ -25,15 +25,15 @@ PER_KEY = ("mode", "padding_mode", "align_corners", "dtype", "anti_aliasing", "a
 
 
 class RandWarpedCropd(RandomizableTransform):
-    """Cut a crop from ``image``, ``label`` and the label's targets, reading only that part of arrays on disk.
+    """Cut a randomly warped crop from ``image``, ``label`` and the targets, reading only that part of mapped arrays.
 
-    Some crops are centred on one of ``spots``, so that rare objects are seen; the rest fall anywhere, empty parts
-    included. An item marked ``is_crop`` is only mirrored.
+    Some crops are placed at one of the item's ``spots``, so that rare objects are seen. The others fall anywhere,
+    including empty regions. An item with ``is_crop`` set is only flipped.
 
     Args:
-        roi_size: the crop's sides.
-        strength: 0 only crops; above it crops are mirrored, turned, and zoomed by up to ``1.3 ** strength``.
-        upright: only tilt, and never mirror. Anatomy has a right way up.
+        roi_size: the crop's size.
+        strength: 0 only crops. Above 0, crops are also flipped, rotated, and zoomed by up to ``1.3 ** strength``.
+        upright: only tilt slightly and never flip, for anatomy with a fixed orientation.
     """
 
     def __init__(self, roi_size: Sequence[int], strength: float = 1.0, upright: bool = False) -> None:
@@ -46,10 +46,10 @@ class RandWarpedCropd(RandomizableTransform):
         planes, spots = [torch.as_tensor(data[key]).as_subclass(torch.Tensor) for key in keys], data.get("spots", ())
         size = np.array(planes[0].shape[1:])
         centre = self.R.uniform(0.3 * np.minimum(self.crop, size), size - 0.3 * np.minimum(self.crop, size))
-        if len(spots) and self.R.random() < ON_OBJECT:
+        if len(spots) and self.R.random() < OBJECT_CROP_PROB:
             centre = np.array(spots[self.R.randint(len(spots))].tolist())
             centre = centre + self.R.uniform(-0.35, 0.35, len(size)) * self.crop
-        warp = self.augment and self.R.random() < WARPED and not data.get("is_crop")
+        warp = self.augment and self.R.random() < WARP_PROB and not data.get("is_crop")
         crop = self._warped(planes, centre.clip(0, size)) if warp else self._straight(planes, centre)
         if self.mirrors:
             crop = crop.flip([axis for axis in range(1, crop.ndim) if self.R.random() < 0.5])
@@ -58,7 +58,15 @@ class RandWarpedCropd(RandomizableTransform):
         return dict(zip(keys, crop.split([len(plane) for plane in planes]), strict=True))
 
     def mirror_batch(self, batch: Item, random: np.random.Generator) -> Item:
-        """Mirror each of a batch's crops anew, on the batch's device."""
+        """Flip and transpose each crop of a batch at random, on the batch's device.
+
+        Args:
+            batch: tensors of shape (batch, channels, *spatial), which are moved together.
+            random: the source of randomness.
+
+        Returns:
+            A new batch with the same keys.
+        """
         crops = torch.cat(list(batch.values()), 1)
         dims = crops.ndim - 2
         chosen = torch.from_numpy(random.random((dims + 1, len(crops), *[1] * (dims + 1))) < 0.5)
@@ -72,7 +80,7 @@ class RandWarpedCropd(RandomizableTransform):
 
     @cached_property
     def _offsets(self) -> np.ndarray:
-        """Each pixel's place from the crop's middle, then a 1. ``affine_grid`` would work these out for every crop."""
+        """Homogeneous pixel coordinates from the crop's centre. ``affine_grid`` would recompute them for each crop."""
         places = np.indices(self.crop.tolist()).reshape(len(self.crop), -1).T - (self.crop - 1) / 2
         return np.c_[places, np.ones(len(places))].astype(np.float32)
 
@@ -109,9 +117,19 @@ def _read(planes: list[torch.Tensor], start: np.ndarray, stop: np.ndarray) -> to
 
 
 def training_transform(augmentation: Compose, preprocessing: Compose | None = None) -> Compose:
-    """Join the preprocessing that is saved with a model and the random transforms that only training has.
+    """Join the preprocessing that is saved with a model and the augmentation that only training has.
 
-    Each of MONAI's spatial transforms that names ``label`` is told to move the label's targets with it.
+    MONAI's spatial transforms that have the key ``label`` are given the keys of the per-pixel targets too.
+
+    Args:
+        augmentation: the random transforms, which are changed in place.
+        preprocessing: the deterministic transforms.
+
+    Returns:
+        One flat ``Compose``.
+
+    Raises:
+        UserError: if ``augmentation`` has a deterministic intensity transform, which prediction would lack.
     """
     steps = list(Compose([augmentation]).flatten().transforms)
     for step in _nested(steps):

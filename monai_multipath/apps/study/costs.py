@@ -1,4 +1,4 @@
-"""What a network costs."""
+"""Measure a network's size, operations and training speed."""
 
 import math
 import time
@@ -18,7 +18,7 @@ FLOP_SIDES = {2: 512, 3: 64}
 
 
 class Cost(Strict):
-    """What one network takes."""
+    """One network's parameters, operations and seconds per training step."""
 
     parameters: int
     gflop: float
@@ -27,14 +27,31 @@ class Cost(Strict):
 
 
 def forward_gflop(network: nn.Module, shape: tuple[int, ...]) -> float:
-    """Count a forward pass's operations. ``network`` is on the meta device, so nothing is computed."""
+    """Count the operations of a forward pass.
+
+    Args:
+        network: on the meta device, so that nothing is computed.
+        shape: of the input batch.
+
+    Returns:
+        The count in GFLOP.
+    """
     with FlopCounterMode(display=False) as counter:
         network.eval()(torch.empty(shape, device="meta"))
     return counter.get_total_flops() / 1e9
 
 
 def measure_cost(settings: Settings, batch_size: int, inferer: AutocastInferer) -> Cost:
-    """Count a network's parameters and operations, and time one training step."""
+    """Count a network's parameters and operations, and time a training step.
+
+    Args:
+        settings: the model's settings, for its network and crop.
+        batch_size: of the timed step.
+        inferer: sets the device and precision.
+
+    Returns:
+        The measurements.
+    """
     dims = settings.spatial_dims
     sides = settings.crop if settings.takes_one_size else [FLOP_SIDES[dims]] * dims
     gflop = forward_gflop(make_network(settings.network).to("meta"), (1, settings.channels, *sides))

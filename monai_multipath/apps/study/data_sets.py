@@ -1,4 +1,4 @@
-"""A data set as a comparison uses it: checked once, split once, and trained on alike by every network."""
+"""A study's data sets, each checked and split once so that all networks train on the same folds."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -25,7 +25,14 @@ class DataSet:
 
 
 def load_data_sets(options: StudyOptions) -> list[DataSet]:
-    """Check each data set, give it a name of its own and split it into folds."""
+    """Check each data set and split it into folds.
+
+    Args:
+        options: the study's options.
+
+    Returns:
+        The data sets, with unique names.
+    """
     folders = [folder.resolve() for folder in options.data]
     names = [f"{f.parent.name}-{f.name}" if f.name.lower() in ("train", "training") else f.name for f in folders]
     repeated = Counter(names)
@@ -52,7 +59,14 @@ def _load(name: str, folder: Path, options: StudyOptions) -> DataSet:
 
 
 def recipe_options(options: StudyOptions) -> TrainOptions:
-    """Return the options that ``train`` ends up with, for planning ahead of it."""
+    """Read the training options of the study's recipe, for planning before any run.
+
+    Args:
+        options: the study's options.
+
+    Returns:
+        The options that ``train`` will use.
+    """
     values = ConfigParser.load_config_files(recipe_files(options.recipe))
     return TrainOptions(
         **{name: values[name] for name in TrainOptions().values() if name not in ("output_dir", "device")}
@@ -60,7 +74,16 @@ def recipe_options(options: StudyOptions) -> TrainOptions:
 
 
 def planned_settings(data: DataSet, network: str, options: StudyOptions) -> Settings:
-    """Plan a network's model as its runs will."""
+    """Plan a model as its runs will.
+
+    Args:
+        data: the data set.
+        network: the network's name.
+        options: the study's options.
+
+    Returns:
+        The model's settings.
+    """
     definition = network_definition(network, options.size, options.recipe)
     spec = Component(name=definition.pop("_target_").rpartition(".")[2], args=definition)
     return plan_model(data.checked, recipe_options(options), ModelParts(spec))

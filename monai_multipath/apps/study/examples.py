@@ -1,4 +1,4 @@
-"""The same held-out images as each network segments them."""
+"""Example predictions of all networks on the same held-out images."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,15 @@ SIDE = 400
 
 
 def example_rows(first_fold: Sequence[Run], options: StudyOptions) -> list[dict[str, np.ndarray]]:
-    """Cut the part round a middle object from the held-out images with the fewest, median and most objects."""
+    """Draw a detail of the held-out images with the fewest, the median and the most objects.
+
+    Args:
+        first_fold: each network's run on one data set's first fold.
+        options: the study's options.
+
+    Returns:
+        For each image, RGB pictures by title: the image, its ground truth, and each network's prediction.
+    """
     data = first_fold[0].data
     held_out = {case.name for case in data.splits[0].held_out}
     records = sorted((r for r in data.checked.records if r.case.name in held_out), key=data.checked.object_count)

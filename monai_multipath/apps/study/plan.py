@@ -1,4 +1,4 @@
-"""The study's plan: one crop, batch and step count for all networks, fixed at the first start."""
+"""A study's plan: one crop, batch size and step count for all networks, fixed when the study first starts."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ from .data_sets import DataSet, planned_settings, recipe_options
 
 PLAN_FILE = "study.json"
 DEFAULT_MINUTES = 60
-FEWEST_STEPS = 10
+MIN_STEPS = 10
 # Loading crops and the optimiser add this share to a step.
 STEP_OVERHEAD = 1.2
 # Reading and scoring work on the image's own pixels, and finding objects on the working ones.
@@ -48,7 +48,20 @@ class StudyPlan(Strict):
 
 
 def plan_study(sets: list[DataSet], options: StudyOptions, folder: Path, processes: int) -> StudyPlan:
-    """Read the plan in ``folder`` if it is for the same request, or make a new one."""
+    """Read a study's stored plan, or make and store a new one.
+
+    Args:
+        sets: the data sets.
+        options: the study's options.
+        folder: the study's folder.
+        processes: how many processes share the time budget.
+
+    Returns:
+        The plan.
+
+    Raises:
+        UserError: if the folder holds a study with other options or data, or anything else.
+    """
     request: dict[str, Any] = options.as_json() | {"data": {s.name: _digest(s) for s in sets}}
     del request["device"]
     path = folder / PLAN_FILE
@@ -62,7 +75,7 @@ def plan_study(sets: list[DataSet], options: StudyOptions, folder: Path, process
     drafts = {data.name: _draft(data, options) for data in sets}
     overhead = options.folds * sum(sum(draft["overheads"].values()) for draft in drafts.values())
     one_step = options.folds * STEP_OVERHEAD * sum(c.step_seconds for d in drafts.values() for c in d["costs"].values())
-    steps = max(FEWEST_STEPS, int((60 * (options.minutes or DEFAULT_MINUTES) * processes - overhead) / one_step))
+    steps = max(MIN_STEPS, int((60 * (options.minutes or DEFAULT_MINUTES) * processes - overhead) / one_step))
     plan = StudyPlan(
         request=request, data={name: _with_length(draft, steps, options) for name, draft in drafts.items()}
     )
@@ -79,7 +92,14 @@ def _digest(data: DataSet) -> str:
 
 
 def precision_of(options: StudyOptions) -> Precision:
-    """Return the number format to train and score in. Left to itself, the paper's protocol uses the paper's."""
+    """Choose the precision for training and scoring.
+
+    Args:
+        options: the study's options.
+
+    Returns:
+        Their precision, with ``auto`` meaning float32 under the paper's protocol.
+    """
     return "float32" if options.protocol == "paper" and options.precision == "auto" else options.precision
 
 

@@ -33,7 +33,17 @@ PUBLISHED = (
 
 
 def write_study(runs: Sequence[Run], plan: StudyPlan, options: StudyOptions, folder: Path) -> list[dict[str, Any]]:
-    """Write a study's tables, figures and page, and return the rows of ``results.csv``."""
+    """Write a study's tables, figures and report.
+
+    Args:
+        runs: all its runs, finished.
+        plan: its plan.
+        options: its options.
+        folder: its folder.
+
+    Returns:
+        The rows of ``results.csv``.
+    """
     outcomes = {
         (data, network): Outcome([run.result() for run in runs if (run.data.name, run.network) == (data, network)])
         for data in plan.data
@@ -110,7 +120,7 @@ def _result(data: str, network: str, outcome: Outcome, plan: StudyPlan, options:
 
 
 def _by_network(outcomes: Outcomes, measure: str, plan: StudyPlan, options: StudyOptions) -> list[dict[str, Any]]:
-    """A column for each data set whose labels can give ``measure``. Costs are for the first."""
+    """Tabulate ``measure`` for each data set whose labels give it, beside the paper's. Costs are for the first."""
     rows: dict[str, dict[str, Any]] = {}
     for (data, network), outcome in outcomes.items():
         scores, cost = outcome.by_fold(measure), plan.data[data].costs[network]

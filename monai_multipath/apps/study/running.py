@@ -21,10 +21,18 @@ from .runs import CACHE, Run
 
 
 def compare(data: str | Path | Sequence[str | Path], out: str | Path, **settings: Any) -> list[dict[str, Any]]:
-    """Cross-validate networks on the same folds, seeds, recipe and steps; call it again to resume.
+    """Cross-validate networks on the same folds, seeds, recipe and steps. Call it again to resume.
 
-    Processes take runs by locking them, so ``torchrun`` spreads a study over devices and machines with a shared
-    folder. The last to finish writes the report and returns the rows of ``results.csv``; the others return none.
+    Processes claim runs with file locks, so ``torchrun`` spreads a study over devices and machines that share a folder.
+
+    Args:
+        data: one or more data set folders.
+        out: the study's folder.
+        settings: the options of the ``compare`` command, such as ``networks``, ``folds`` and ``minutes``.
+
+    Returns:
+        The rows of ``results.csv`` in the process that finishes last and writes the report, and an empty list in
+        others.
     """
     options, folder, processes = StudyOptions.checked(data=data, **settings), Path(out), ranks.launched_processes()
     for network in options.networks:

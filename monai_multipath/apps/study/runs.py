@@ -45,11 +45,20 @@ class Run:
         return (self.scores / "result.json").exists()
 
     def result(self) -> dict[str, Any]:
-        """Read the run's scores."""
+        """Read the run's scores.
+
+        Returns:
+            The content of its ``result.json``.
+        """
         return json.loads((self.scores / "result.json").read_bytes())
 
     def carry_out(self, plan: DataPlan, options: StudyOptions) -> None:
-        """Train, or go on training, then score the fold by our counting and by the paper's."""
+        """Train the model or resume its training, then score the held-out fold.
+
+        Args:
+            plan: the training that all networks get on this data set.
+            options: the study's options.
+        """
         device, precision, stored = options.device, precision_of(options), StoredRun.find(self.model)
         is_new, began = not (stored and stored.has_begun), time.process_time()
         api.train(
@@ -66,7 +75,7 @@ class Run:
         write_json(self.scores / "result.json", {"classes": predictor.settings.classes} | costs | scores)
 
     def _options(self, plan: DataPlan, options: StudyOptions) -> dict[str, Any]:
-        """All networks of a fold get one seed, and each fold another, so the folds' spread includes that of chance."""
+        """Give all networks of a fold one seed and each fold another, so the spread over folds includes the seed's."""
         chosen = plan.model_dump(include={"crop", "batch_size", "epochs", "steps_per_epoch"})
         chosen |= {"seed": (options.seed + self.fold) % 2**32, "simulated_share": 0, "precision": precision_of(options)}
         chosen |= {"masks": options.masks, "labels": self.data.checked.labels}

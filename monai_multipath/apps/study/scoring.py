@@ -14,7 +14,15 @@ from ...metrics.tallies import FOUND, MATCHED, TRUE
 
 
 def score_cases(predictor: Predictor, cases: Sequence[Case]) -> dict[str, dict[str, Any]]:
-    """Score a model as ``evaluate`` does, by its own counting and by the paper's, from one prediction of each image."""
+    """Score a model as ``evaluate`` does, with its own counting and with connected components, as in the paper.
+
+    Args:
+        predictor: the model, which predicts each image once.
+        cases: the held-out images.
+
+    Returns:
+        For each way of counting, the pooled scores, with each image's under ``per_image``.
+    """
     settings = predictor.settings
     counters = {"components": replace(predictor, counting="components"), settings.counting: predictor}
     scores: dict[str, list[Score]] = {counting: [] for counting in counters}
