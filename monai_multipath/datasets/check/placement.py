@@ -18,7 +18,7 @@ IN_PIXELS = "give positions in pixels of the upright image"
 SCALES = np.geomspace(0.4, 1, 200)
 # A smaller scale only moves a mark from the middle of a cell to its halo or shadow, which is a spot too.
 LEAST_SCALE = 1.2
-LEAST_GAIN = 1e-8
+LUCK = 1e-8
 UNLABELLED_MARGIN = 10
 """This many more objects must be unmarked than marked, since dirt can look like a few."""
 
@@ -57,7 +57,7 @@ def mark_fault(file: Path, image: Path, picture: Picture, extents: np.ndarray, c
         maps = spot_maps(picture.pixels)
     if cause := _wrong_unit(picture, maps, centres):
         return Fault(f"The marks of {image} in {file} {cause}; {IN_PIXELS}")
-    if way := better_placing(maps, centres, _turned(centres, picture.shape), LEAST_GAIN):
+    if way := better_placing(maps, centres, _turned(centres, picture.shape), LUCK):
         return Fault(f"The marks of {image} in {file} fit its objects only {way}; {IN_PIXELS}")
     if not covers_all:
         return None
@@ -78,7 +78,7 @@ def mask_fault(file: Path, image: Path, picture: Picture, mask: np.ndarray, diam
     centres = step * _centres(np.array([(x.start, y.start, x.stop, y.stop) for y, x in boxes])) - (step - 1) / 2
     maps = spot_maps(pixels, diameter)
     is_partial = (mask == UNKNOWN).any()
-    if not is_partial and (way := better_placing(maps, centres, _turned(centres, mask.shape), LEAST_GAIN)):
+    if not is_partial and (way := better_placing(maps, centres, _turned(centres, mask.shape), LUCK)):
         return Fault(f"{file} fits the objects of {image} only {way}; save both the same way up")
     return _few_labelled(file, image, len(centres), unlabelled_look_alikes(maps, centres, mask=mask != 0))
 
@@ -99,15 +99,13 @@ def _wrong_unit(picture: Picture, maps: list[SpotMap], centres: np.ndarray) -> s
     spacing = np.array(picture.spacing[::-1])
     if picture.unit and abs(spacing[0] - 1) > 0.05 and (centres / spacing <= size + 1).all():
         fills_image = (centres / spacing / size).max(axis=0).min() > 0.8 and spacing.max() < 0.9
-        fits = better_placing(
-            maps, centres, {"in the unit": centres / spacing}, 1e-3 if spacing[0] < 0.8 else LEAST_GAIN
-        )
-        if fits or (is_astray and fills_image and huddle < LEAST_GAIN):
+        fits = better_placing(maps, centres, {"in the unit": centres / spacing}, 1e-3 if spacing[0] < 0.8 else LUCK)
+        if fits or (is_astray and fills_image and huddle < LUCK):
             return f"fit it only if they are read in {picture.unit}, of which a pixel has {spacing[0]:.3g}"
     if is_astray and reached < 0.4 and huddle < 1e-6:
         return "all lie in its top left corner, as positions in um, mm or inches would"
     scaled = {f"{scale:.3g}": centres * scale for scale in SCALES / reached if scale >= LEAST_SCALE}
-    if scaled and (scale := better_placing(maps, centres, scaled, LEAST_GAIN)):
+    if scaled and (scale := better_placing(maps, centres, scaled, LUCK)):
         return f"fit its objects only when multiplied by {scale}, as if in um, mm or inches, or from a resized copy"
     return None
 
