@@ -201,7 +201,7 @@ def test_a_reviewed_folder_of_format_3_opens_whole_and_goes_on(tmp_path):
     review.add_sheet(sheet(tmp_path / "s.csv", ",juice,1e-1,1,210"))
     api.count(out / "images", out, MODEL, precision="float32")
     assert cfu(out) == before | {"juice": "2100"} and tifffile.imread(out / "labels/z.tif.tif").max() == 2
-    assert json.loads((out / "record/shared.json").read_text())["format_version"] == 4
+    assert json.loads((out / "record/shared.json").read_text())["format_version"] == 5
 
 
 def test_photos_that_wait_are_listed_and_then_counted(tmp_path, out, monkeypatch):

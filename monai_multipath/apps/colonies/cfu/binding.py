@@ -95,7 +95,8 @@ def sheet_values(path: Path, entries: Iterable[Entry], given: Mapping[str, Entry
         newest=max((entry.position for entry in by_key.values()), default=-1),
     )
     is_known = any((each.sha256, each.lines, each.notes) == (digest, bound, notes) for each in lines.sheets)
-    return {} if is_known and not lines.changed_by(bound) else {"sheet": sheet.model_dump(mode="python")}
+    stored = sheet.model_dump(exclude={"notes": {"__all__": {"threshold_channels"}}})  # An edit holds no tuples.
+    return {} if is_known and not lines.changed_by(bound) else {"sheet": stored}
 
 
 def _as_given_before(digest: str, lines: Lines, entries: Mapping[str, Entry]) -> list[Plating] | None:
