@@ -14,6 +14,8 @@ class Canvas(Field):
         self.mm = dish_pixels / DISH_MM
         self.pixels = np.zeros((side, side, 3), np.float32)
         self.decoys = np.zeros((side, side), bool)
+        self.hidden = np.zeros((side, side), bool)
+        self.texture = np.zeros((side, side), np.float32)  # The medium's own grain, as a share of its brightness.
         tilt, heading = (random.uniform(0.82, 1) if self.chance(0.3) else 1.0), random.uniform(0, np.pi)
         turn = np.array([[np.cos(heading), np.sin(heading)], [-np.sin(heading), np.cos(heading)]])
         self.unsquash = (turn.T @ np.diag([tilt**-0.5, tilt**0.5]) @ turn).astype(np.float32)

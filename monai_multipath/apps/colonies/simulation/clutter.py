@@ -242,6 +242,18 @@ def add_reflection(canvas: Canvas) -> None:
     canvas.paint(float(canvas.chance(0.6)), soft_step(inside, canvas.between(1, 15)) * canvas.between(0.03, 0.3))
 
 
+def add_overlay(canvas: Canvas) -> None:
+    """Burn in a scale bar, or the edge of a filled margin, in pure black or white."""
+    down, across = (canvas.rows - canvas.somewhere()[0], canvas.columns - canvas.somewhere()[1])
+    if canvas.chance(0.3):
+        angle = canvas.random.uniform(0, 7)
+        cover = down * np.sin(angle) + across * np.cos(angle) > 0
+    else:
+        cover = (np.abs(down) < canvas.between(1, 10)) & (np.abs(across) < canvas.between(25, 150))
+    canvas.paint(float(canvas.chance(0.6)), cover.astype(np.float32))
+    canvas.hidden |= cover
+
+
 def add_glare(canvas: Canvas) -> None:
     """Mirror a lamp in the agar: burnt out in the middle, frayed at the edge."""
     centre, angle = canvas.somewhere(), canvas.random.uniform(0, np.pi)

@@ -14,11 +14,25 @@ USUAL_COLOURS = np.array(
 )  # fmt: skip
 
 
-def scatter(canvas: Canvas, radius: float, per_plate: float, may_clump: bool) -> np.ndarray:
-    """Draw colonies' rows, columns and radii: alone, in pairs, clumps and chains, but none hidden in another."""
+def scatter(
+    canvas: Canvas, radius: float, per_plate: float, may_clump: bool, spread: float = 0, closeness: float = 1
+) -> np.ndarray:
+    """Place colonies alone, in pairs, clumps and chains, but none hidden in another.
+
+    Args:
+        canvas: the window in which they lie.
+        radius: the usual one, in pixels.
+        per_plate: how many a whole plate would have at this density.
+        may_clump: whether they touch more often than by chance.
+        spread: of the radii's logarithms. By default it is drawn.
+        closeness: below 1, centres may lie that much closer than their outlines alone could tell apart.
+
+    Returns:
+        Each colony's row, column and radius.
+    """
     random, margin = canvas.random, radius
     expected = per_plate * ((canvas.side + 2 * margin) / canvas.mm) ** 2 / AGAR_MM2
-    spread, clumping = random.uniform(0.03, 0.3), may_clump * random.choice([0.03, 0.2, 0.5])
+    spread, clumping = spread or random.uniform(0.03, 0.3), may_clump * random.choice([0.03, 0.2, 0.5])
     placed = np.zeros((random.poisson(expected), 3))
     count, heading = 0, 0.0
     reach_of_growth = min(0.97, canvas.agar_edge + random.uniform(0, 0.04))  # PredictedPart through the wall, too.
@@ -30,11 +44,12 @@ def scatter(canvas: Canvas, radius: float, per_plate: float, may_clump: bool) ->
         centre = random.uniform(-margin, canvas.side + margin, 2)
         if count and canvas.chance(clumping):
             heading += random.normal(0, 1.3)
-            reach = (size + placed[count - 1, 2]) * random.uniform(0.45, 1.1)
+            reach = (size + placed[count - 1, 2]) * random.uniform(0.45 * closeness, 1.1)
             centre = placed[count - 1, :2] + reach * np.array([np.sin(heading), np.cos(heading)])
         others = placed[:count]
-        room = np.maximum(0.42 * (others[:, 2] + size) + 1, 0.85 * np.maximum(others[:, 2], size))
+        room = closeness * np.maximum(0.42 * (others[:, 2] + size) + 1, 0.85 * np.maximum(others[:, 2], size))
         on_agar = canvas.radius[tuple(centre.clip(0, canvas.side - 1).astype(int))] < reach_of_growth
+        room = np.maximum(room, np.abs(others[:, 2] - size) * 1.2)
         if on_agar and (np.hypot(*(others[:, :2] - centre).T) > room).all():
             placed[count] = (*centre, size)
             count += 1
@@ -117,7 +132,7 @@ def grow_species(
         canvas.paint(
             1.0, cover * _glints(canvas, down, across, size) * min(1, contrast * canvas.between(1, 6 + radius / 2))
         )
-    labels[inside] = ids[inside] + max(0, labels.max())
+    add_labels(labels, ids, inside)
 
 
 def _two_colours(
@@ -140,7 +155,18 @@ def grow_matt(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: 
     thickness = 1 - random.uniform(0, 0.6) * (1 - ndimage.gaussian_filter(cover, radius * random.uniform(0.15, 0.5)))
     thickness *= (size / radius).clip(max=1.2) ** random.uniform(0, 0.8)  # Small ones are paler.
     canvas.paint(colour, ndimage.gaussian_filter(cover * thickness, radius * random.uniform(0, 0.15)))
-    labels[out < 1] = ids[out < 1] + max(0, labels.max())
+    add_labels(labels, ids, out < 1)
+
+
+def add_labels(labels: np.ndarray, ids: np.ndarray, inside: np.ndarray) -> None:
+    """Write new objects over a label image, numbered after those that it has.
+
+    Args:
+        labels: changed in place.
+        ids: each pixel's nearest new object.
+        inside: the pixels that belong to it.
+    """
+    labels[inside] = ids[inside] + max(0, labels.max())
 
 
 def territories(canvas: Canvas, colonies: np.ndarray, ragged: float, oblong: bool = False) -> tuple[np.ndarray, ...]:

@@ -9,7 +9,7 @@ from scipy import ndimage, spatial
 from ....objects.geometry import moments
 from ....utils.synthetic import soft_step
 from .canvas import Canvas
-from .colonies import colony_colour, territories
+from .colonies import add_labels, colony_colour, territories
 
 REACH = 1.4
 SIDE = 40
@@ -53,4 +53,4 @@ def paste_cut_outs(
     at = [ids[near] % len(looks), *((part / REACH + 1) * (SIDE - 1) / 2 for part in (turned.real, turned.imag))]
     cover = ndimage.map_coordinates(thickness, at, order=1) * soft_step(1.2 - out[near], 0.08)
     canvas.pixels[near] += cover[:, None] * (colony_colour(canvas, agar, float(np.median(colonies[:, 2]))) - agar)
-    labels[out < 1] = ids[out < 1] + max(0, labels.max())
+    add_labels(labels, ids, out < 1)

@@ -9,7 +9,7 @@ from PIL import Image
 from scipy import ndimage
 
 from ....io.annotations.masks import UNRESOLVED
-from . import clutter, vessel
+from . import clutter, growth, media, vessel
 from .canvas import Canvas
 from .colonies import AGAR_MM2, colony_colour, grow_lawn, grow_matt, grow_species, grow_streaks, scatter
 from .cut_outs import paste_cut_outs
@@ -31,7 +31,33 @@ OVER_COLONIES: Chances = {
     clutter.add_sheen: 0.15,
     clutter.add_reflection: 0.12,
     clutter.add_room: 0.2,
+    clutter.add_overlay: 0.02,
 }
+
+
+class Assay(NamedTuple):
+    """A medium, what grows on it if not ordinary colonies, and its share of the training windows."""
+
+    medium: Callable[[Canvas], np.ndarray]
+    growth: Callable[[Canvas, np.ndarray, np.ndarray], None] | None
+    share: float
+
+
+SPREAD_PLATE = Assay(vessel.pour_agar, None, 0.44)
+ASSAYS = (
+    SPREAD_PLATE,
+    Assay(vessel.pour_agar, growth.grow_spreading, 0.14),
+    Assay(vessel.pour_agar, growth.grow_dyed, 0.03),
+    Assay(vessel.pour_agar, growth.grow_drop, 0.015),
+    Assay(media.lay_pad, growth.grow_dyed, 0.13),
+    Assay(media.lay_gridded, growth.grow_dyed, 0.045),
+    Assay(media.lay_gridded, None, 0.02),
+    Assay(media.lay_lawn, growth.clear_plaques, 0.115),
+    Assay(media.lay_lawn, growth.place_disc, 0.015),
+    Assay(media.lay_plastic, growth.grow_stained, 0.025),
+    Assay(media.lay_monolayer, growth.clear_stained_plaques, 0.025),
+)
+GROWTH_ON_PHOTOS = (growth.grow_spreading, growth.grow_dyed, growth.clear_plaques)
 
 
 class RealPlate(NamedTuple):
@@ -61,6 +87,7 @@ def simulate_plate(
     cut_outs: Sequence[np.ndarray] = (),
     clean: bool = False,
     stark: bool = False,
+    assay: Assay | None = None,
 ) -> SimulatedPlate:
     """Draw a plate.
 
@@ -71,20 +98,31 @@ def simulate_plate(
         cut_outs: real colonies to use beside drawn ones.
         clean: 20 to 1,000 small round colonies of one kind, and no clutter.
         stark: colonies are plain to see, and on a whole plate touch only by chance.
+        assay: one of ``ASSAYS``. By default a window with clutter shows any, and all else a spread plate.
+
+    Returns:
+        The photo with its exact labels.
     """
+    if assay is None:
+        any_one = ASSAYS[random.choice(len(ASSAYS), p=[each.share for each in ASSAYS])] if window else SPREAD_PLATE
+        assay = SPREAD_PLATE if clean else any_one
     side = window or round(1.15 * dish_pixels)
     offset = dish_pixels / 2 * random.random() ** 0.5 * np.exp(1j * random.uniform(0, 2 * np.pi)) if window else 0j
     canvas = Canvas(random, side, dish_pixels, side / 2 + np.array([offset.real, offset.imag]))
     if window and canvas.chance(0.15):
         canvas.coarseness = canvas.between(1.3, 3.6)
-    agar = vessel.pour_agar(canvas)
-    mess = 0 if clean else 1 if window else 2.5
+    agar = assay.medium(canvas)
+    mess = (0 if clean else 1 if window else 2.5) * (1 if assay.medium is vessel.pour_agar else 0.6)
     if canvas.chance(mess * 0.15):
         vessel.show_backdrop(canvas)
     vessel.add_rim(canvas, inner=True)
     _add_by_chance(canvas, UNDER_COLONIES, mess)
     labels, bare = np.zeros(canvas.radius.shape, np.int32), canvas.pixels.copy()
-    median = _grow(canvas, labels, agar, cut_outs, clean, stark, windowed=window is not None)
+    median = agar
+    if assay.growth:
+        assay.growth(canvas, labels, agar)
+    if not assay.growth or (assay.medium is vessel.pour_agar and canvas.chance(0.2)):
+        median = _grow(canvas, labels, agar, cut_outs, clean, stark, windowed=window is not None)
     if not clean and labels.max() > 0 and canvas.chance(0.5):
         clutter.add_mirror_images(canvas, canvas.pixels - bare)
     vessel.add_rim(canvas, inner=False)
@@ -93,7 +131,7 @@ def simulate_plate(
     _add_clutter(canvas, mess)
     vessel.add_bench(canvas)
     vessel.light_unevenly(canvas)
-    return SimulatedPlate(photograph(canvas), labels, canvas.radius, median, canvas.decoys & (labels == 0))
+    return _photographed(canvas, labels, median)
 
 
 def simulate_on_photo(
@@ -115,8 +153,19 @@ def simulate_on_photo(
     canvas.pixels[:] = (agar + (photo - real.agar) @ (gain * mixing).astype(np.float32)).clip(0, 1)
     canvas.agar_edge, canvas.faintest = 0.86, 0.15 * abs(gain)
     _add_by_chance(canvas, UNDER_COLONIES, 0.5)
-    median = _grow(canvas, labels, agar, cut_outs, False, False, True) if canvas.chance(0.6) else agar
+    median = agar
+    if canvas.chance(0.2):
+        real_ones = labels.copy()
+        GROWTH_ON_PHOTOS[random.integers(len(GROWTH_ON_PHOTOS))](canvas, labels, agar)
+        np.copyto(labels, real_ones, where=real_ones != 0)  # They show through.
+    elif canvas.chance(0.5):
+        median = _grow(canvas, labels, agar, cut_outs, False, False, True)
     _add_clutter(canvas, 0.4)
+    return _photographed(canvas, labels, median)
+
+
+def _photographed(canvas: Canvas, labels: np.ndarray, median: np.ndarray) -> SimulatedPlate:
+    labels[canvas.hidden] = 0
     return SimulatedPlate(photograph(canvas), labels, canvas.radius, median, canvas.decoys & (labels == 0))
 
 

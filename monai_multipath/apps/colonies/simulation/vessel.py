@@ -104,3 +104,4 @@ def add_bench(canvas: Canvas) -> None:
         colour = canvas.random.choice([0.04, 0.2, 0.5, 0.85]) + canvas.random.normal(0, 0.04, 3)
         texture = 1 + canvas.between(0.01, 0.3) * canvas.clouds(canvas.between(2, 20))
         canvas.paint(colour * texture[..., None], soft_step(canvas.radius - 1.003, 0.002))
+        canvas.hidden |= canvas.radius > 1.003

@@ -1,0 +1,171 @@
+"""Growth other than ordinary colonies: dyed spots, plaques, stained cell colonies, spreading colonies and drops.
+
+Each function paints its objects on a medium of a given median colour, and adds them to ``labels``.
+"""
+
+import numpy as np
+from PIL import ImageFont
+from scipy import ndimage
+
+from ....io.annotations.masks import UNRESOLVED
+from ....utils.synthetic import soft_step
+from .canvas import Canvas
+from .colonies import AGAR_MM2, add_labels, colony_colour, grow_matt, scatter, territories
+from .media import STAINS
+
+DYES = np.array(
+    [(0.75, 0.2, 0.35), (0.85, 0.4, 0.6), (0.7, 0.12, 0.15), (0.45, 0.2, 0.55), (0.15, 0.3, 0.7), (0.12, 0.5, 0.6),
+     (0.1, 0.14, 0.38), (0.2, 0.16, 0.13), (0.9, 0.65, 0.12), (0.2, 0.55, 0.3)]
+)  # fmt: skip
+"""The colours that chromogenic substrates and indicators give on white."""
+DYE_SHARES = (0.2, 0.14, 0.08, 0.12, 0.16, 0.1, 0.08, 0.05, 0.03, 0.04)
+MOST_OBJECTS = 1800
+
+
+def grow_dyed(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
+    """Paint flat spots of one to three dyes, each of which seeps into a halo that is not part of the colony."""
+    random, radius = canvas.random, canvas.between(2.5 * canvas.coarseness, 28)
+    colonies = _scattered(canvas, radius, 0.2, spread=random.uniform(0.15, 0.55))
+    ids, down, across, size = territories(canvas, colonies, canvas.between(0.015, 0.12), oblong=canvas.chance(0.15))
+    out = np.hypot(down, across)
+    frayed = out * (1 + canvas.between(0.02, 0.2) * canvas.clouds(canvas.between(2, max(3, radius))))
+    soaked = (1 - random.uniform(0, 5) * canvas.texture).clip(0.3)
+    dyes = random.choice(len(DYES), random.integers(1, 4), p=DYE_SHARES)
+    dye_of = random.choice(len(dyes), len(colonies) + 1, p=random.dirichlet(np.full(len(dyes), 1.5)))
+    # A spot must stand out from the fabric, and a small one more so.
+    faintest = min(0.6, 0.08 + 0.5 / radius + 3 * float(canvas.texture.std())) / min(1, 2 * medium.mean())
+    for index, dye in enumerate(dyes):
+        strengths = canvas.between(faintest, max(1.8, faintest)) * np.exp(random.normal(0, 0.3, len(dye_of)))
+        edge = np.maximum(canvas.between(0.06, 0.5), 0.7 / size)
+        dense = 1 + random.uniform(0, 1.5) * canvas.chance(0.6) * soft_step(random.uniform(0.2, 0.6) - frayed, 0.25)
+        core = (strengths.clip(faintest) * (dye_of == index)).astype("f")[ids] * soft_step((1 - frayed) / edge, 1)
+        core *= dense / dense.max()
+        if canvas.chance(0.75):
+            reach = canvas.between(0.6, 2.5)
+            halo = ndimage.gaussian_filter(core, min(30, reach * radius), mode="constant", truncate=3)
+            core = core + halo * canvas.between(0.25, 1.2) * reach**1.5
+        absorbance = -np.log((DYES[dye] + random.normal(0, 0.05, 3)).clip(0.05, 0.97)).astype(np.float32)
+        canvas.pixels *= np.exp(-(core * soaked)[..., None] * absorbance / absorbance.max() * 1.3)
+        canvas.faintest = min(canvas.faintest, float(np.median(strengths) * medium.mean()))
+    canvas.smallest = min(canvas.smallest, radius / 2)
+    add_labels(labels, ids, out < 1)
+
+
+def clear_plaques(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
+    """Clear plaques in a lawn. They flow together without a seam, and many have a turbid halo or a bull's eye."""
+    random, radius = canvas.random, canvas.between(2.5 * canvas.coarseness, 45)
+    has_ring = radius > 9 and canvas.chance(0.45)
+    colonies = _scattered(canvas, radius, 0.5, spread=random.uniform(0.05, 0.4), closeness=0.6 if has_ring else 1)
+    ids, down, across, size = territories(canvas, colonies, canvas.between(0.008, 0.07))
+    out = np.hypot(down, across)
+    frayed = out * (1 + canvas.between(0.005, 0.1) * canvas.clouds(canvas.between(2, max(3, radius / 2))))
+    clear = soft_step((1 - frayed) * size, max(0.7, radius * canvas.between(0.02, 0.15 if has_ring else 0.4)))
+    if has_ring:
+        core = soft_step(random.uniform(0.22, 0.55) - frayed, canvas.between(0.05, 0.25))
+        clear *= (turbid := random.uniform(0.25, 0.7)) + (1 - turbid) * core
+        clear *= 1 + random.uniform(-0.15, 0.15) * np.cos(frayed * random.uniform(8, 16))
+    elif canvas.chance(0.25):  # Resistant cells grow again in the middle.
+        clear *= 1 - random.uniform(0.2, 0.6) * soft_step(random.uniform(0.15, 0.5) - frayed, 0.15)
+    elif canvas.chance(0.35):
+        clear = np.maximum(clear, random.uniform(0.1, 0.35) * soft_step(random.uniform(1.3, 1.9) - frayed, 0.3))
+    clear = ndimage.gaussian_filter(clear * random.uniform(0.75, 1.1, len(colonies) + 1)[ids], 1 + radius / 15)
+    faintest = min(0.2, 0.015 + 0.15 / radius + float(canvas.texture.std() * medium.mean()))
+    contrast = canvas.between(faintest, max(0.3, 1.5 * faintest)) * (-1 if canvas.chance(0.7) else 1)
+    bare = (medium + contrast * (1 + random.normal(0, 0.2, 3))).clip(0.01, 1)
+    canvas.paint(bare, clear)
+    canvas.faintest, canvas.smallest = min(canvas.faintest, abs(contrast)), min(canvas.smallest, radius)
+    add_labels(labels, ids, out < 1)
+
+
+def clear_stained_plaques(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
+    """Tear ragged holes in a stained monolayer, some with a darker border of dying cells."""
+    cover, radius = _ragged_patches(canvas, labels)
+    border = ndimage.gaussian_filter(cover, 1 + radius / 5) * (1 - cover)
+    canvas.shade(-canvas.random.uniform(0, 0.7) * canvas.chance(0.4) * border)
+    canvas.paint(min(1, medium.max() + canvas.between(0.1, 0.4)), cover * canvas.random.uniform(0.5, 1))
+
+
+def grow_stained(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
+    """Paint the stained colonies of a clonogenic assay, among single cells that do not count."""
+    random, (cover, radius) = canvas.random, _ragged_patches(canvas, labels)
+    cells = (canvas.clouds(canvas.between(1.5, 2.5)) - random.uniform(1.8, 3.5)).clip(0, 0.5) * min(1, radius / 12)
+    stain = (STAINS[random.integers(len(STAINS))] + random.normal(0, 0.04, 3)).clip(0.05, 0.95).astype(np.float32)
+    canvas.pixels *= stain ** (canvas.between(0.4, 2) * (cover + cells / 2))[..., None]
+
+
+def grow_spreading(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
+    """Paint large, thin colonies that run into each other, where each keeps a denser centre or a ring."""
+    random, radius = canvas.random, canvas.between(14, 60)
+    has_centre = canvas.chance(0.75)
+    colonies = _scattered(canvas, radius, 0.8, random.uniform(0.08, 0.35), closeness=0.65 if has_centre else 0.9)
+    ids, down, across, size = territories(canvas, colonies, canvas.between(0.01, 0.07))
+    out = np.hypot(down, across)
+    frayed = out * (1 + canvas.between(0.005, 0.07) * canvas.clouds(canvas.between(3, radius / 1.5)))
+    cover = soft_step((1 - frayed) * size, radius * canvas.between(0.02, 0.2))
+    thickness = 1 - random.uniform(0, 0.7) * frayed.clip(max=1) ** random.uniform(1, 3)
+    if has_centre:
+        centre = soft_step(random.uniform(0.1, 0.45) - frayed, canvas.between(0.05, 0.25))
+        thickness += centre * (canvas.between(0.25, 1.8) if canvas.chance(0.85) else -random.uniform(0.2, 0.5))
+    if canvas.chance(0.35):  # A dense margin follows the outline of the whole patch.
+        margin = 1 - ndimage.gaussian_filter(cover, radius * random.uniform(0.08, 0.25))
+        thickness += canvas.between(0.5, 3) * margin
+    if canvas.chance(0.3):
+        seams = ndimage.maximum_filter(ids, 3) != ndimage.minimum_filter(ids, 3)
+        thickness *= 1 - random.uniform(-0.3, 1) * ndimage.gaussian_filter(seams.astype("f"), canvas.between(1, 3))
+    thickness *= 1 + canvas.between(0.02, 0.2) * canvas.clouds(canvas.between(2, 10))
+    thickness = ndimage.gaussian_filter(thickness * random.uniform(0.7, 1.15, len(colonies) + 1)[ids], radius / 18)
+    towards = colony_colour(canvas, medium, radius) - medium
+    contrast = canvas.between(0.022, 0.2)
+    tint = (towards * contrast / max(1e-3, np.abs(towards).max()) / (medium + 0.05)).astype(np.float32)
+    canvas.pixels += (canvas.pixels + 0.05) * tint * (cover * thickness)[..., None].astype(np.float32)
+    canvas.faintest = min(canvas.faintest, contrast)
+    add_labels(labels, ids, out < 1)
+
+
+def grow_drop(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
+    """Paint a drop whose colonies have run together into a patch with a scalloped edge, which cannot be counted."""
+    random, radius, reach = canvas.random, canvas.between(3, 8), canvas.between(2.5, 6) * canvas.mm
+    count = min(400, round(canvas.between(2.5, 6) * (reach / radius) ** 2))
+    places = complex(*canvas.somewhere()) + reach * random.random(count) ** 0.42 * np.exp(7j * random.random(count))
+    colonies = np.c_[places.real, places.imag, radius * random.uniform(0.8, 1.3, count)]
+    grown = np.zeros_like(labels)
+    grow_matt(canvas, grown, colonies, colony_colour(canvas, medium, radius, stark=canvas.chance(0.5)))
+    labels[grown > 0] = UNRESOLVED
+
+
+def place_disc(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
+    """Put an antibiotic's lettered paper disc on a lawn, in its clear zone. Like a drop, it is seen but not counted."""
+    random, radius, (row, column) = canvas.random, canvas.between(2.2, 3.6) * canvas.mm, canvas.somewhere()
+    row, column = np.clip([row, column], 0.6 * radius, canvas.side - 0.6 * radius)
+    out = np.hypot(canvas.rows - row, canvas.columns - column) / radius
+    zone = soft_step(canvas.between(1.1, 5) - out, canvas.between(0.03, 0.3))
+    canvas.paint(medium * random.uniform(0.35, 1.1), zone)
+    canvas.paint(random.uniform(0.7, 0.97) + random.normal(0, 0.025, 3), soft_step((1 - out) * radius, 1))
+    text = "".join(random.choice(list("ACEFGKMNPRSTVXZ"), random.integers(1, 4))) + f"\n{random.integers(1, 60)}"
+    font, bold = ImageFont.load_default(int(radius * random.uniform(0.9, 1.4))), int(random.integers(3))
+    letters = canvas.sketch(
+        lambda pen: pen.text((2 * column, 2 * row), text, 255, font, "mm", align="center", stroke_width=bold),
+        canvas.between(0.5, 1.5),
+    )
+    canvas.paint(0.1, letters * (out < 0.9) * random.uniform(0.4, 1))
+    labels[out < 1] = UNRESOLVED
+
+
+def _scattered(canvas: Canvas, radius: float, most_cover: float, spread: float, closeness: float = 1) -> np.ndarray:
+    """Place objects that cover up to a share of the plate. Lone ones are common, lest they be taken for dirt."""
+    most = min(MOST_OBJECTS, most_cover * AGAR_MM2 * canvas.mm**2 / (np.pi * radius**2))
+    return scatter(canvas, radius, canvas.between(min(25, most / 2), most), True, spread, closeness)
+
+
+def _ragged_patches(canvas: Canvas, labels: np.ndarray) -> tuple[np.ndarray, float]:
+    """Label patches of cells with frayed edges. Returns how densely they cover each pixel, and their usual radius."""
+    random, radius = canvas.random, canvas.between(4 * canvas.coarseness, 38)
+    colonies = _scattered(canvas, radius, 0.35, spread=random.uniform(0.15, 0.5))
+    ids, down, across, _ = territories(canvas, colonies, canvas.between(0.03, 0.16), oblong=canvas.chance(0.15))
+    out = np.hypot(down, across)
+    grain = canvas.clouds(canvas.between(1.5, 4)) + random.random() * canvas.clouds(max(3, radius / 2))
+    cover = soft_step(1 - out + canvas.between(0.04, 0.22) * grain, canvas.between(0.08, 0.4))
+    cover *= (1 - random.uniform(0, 0.6) * out.clip(max=1)) * (1 + canvas.between(0.03, 0.25) * grain)
+    canvas.faintest, canvas.smallest = min(canvas.faintest, 0.2), min(canvas.smallest, radius)
+    add_labels(labels, ids, out < 1)
+    return (cover * random.uniform(0.55, 1.1, len(colonies) + 1)[ids]).clip(0).astype(np.float32), radius
