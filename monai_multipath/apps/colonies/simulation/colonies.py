@@ -120,7 +120,7 @@ def grow_species(
         )
     thickness *= random.uniform(0.8, 1.15, len(colonies) + 1).astype("f")[ids]
     thickness = ndimage.gaussian_filter(thickness, min(3, radius * random.uniform(0, 0.12)), truncate=2)
-    if chance(0.15):
+    if chance(0.25):
         colour = _two_colours(canvas, ids, np.arctan2(down, across), colour, colony_colour(canvas, agar, radius, True))
     # Print and pen show through a translucent colony.
     under = canvas.pixels * (colour + 0.05) / (agar + 0.05) if chance(0.55) else colour
@@ -141,7 +141,8 @@ def _two_colours(
     """Each pixel's colour, where a colony has either of two or, as yeast can, sectors of both."""
     random, count = canvas.random, ids.max() + 1
     phase, lobes, level = random.uniform(0, 7, count), random.integers(1, 3, count), random.normal(0, 1, count)
-    sectored = canvas.chance(0.5) * np.cos(lobes[ids] * angle + phase[ids])
+    wedges = random.random() * np.cos(random.integers(3, 8, count)[ids] * angle + 5 * phase[ids])
+    sectored = canvas.chance(0.7) * (np.cos(lobes[ids] * angle + phase[ids]) + wedges)
     return (first + (second - first) * soft_step(sectored + level[ids], 0.15)[..., None]).astype(np.float32)
 
 
