@@ -68,9 +68,11 @@ def test_the_outlines_correct_a_wrong_proposal(monkeypatch, factor):
     assert NUCLEI.prepare(image).diameter == pytest.approx(right, rel=0.15)
 
 
-@pytest.mark.parametrize(("found", "sureness"), [(4.6, 0.7), (8, 0.3)])
-def test_enlarged_noise_sets_no_scale(monkeypatch, found, sureness):
-    monkeypatch.setattr(scale.ScaleFinder, "_tried", lambda *given: scale.Trial(given[-1], found, 300, sureness, False))
+@pytest.mark.parametrize(("found", "certainty"), [(4.6, 0.7), (8, 0.3)])
+def test_enlarged_noise_sets_no_scale(monkeypatch, found, certainty):
+    monkeypatch.setattr(
+        scale.ScaleFinder, "_tried", lambda *given: scale.Trial(given[-1], found, 300, certainty, False)
+    )
     assert NUCLEI.prepare(FIELD[:256, :256]).diameter is None
 
 

@@ -7,7 +7,7 @@ from ..io.images.picture import ball_diameter
 from ..measure.shapes import doubtful_below
 from ..objects.geometry import usual_size
 from .detections import Detections
-from .scale import LEAST_SURENESS, MOST_SIDE, foreground_share, sureness
+from .scale import LEAST_CERTAINTY, MOST_SIDE, certainty, foreground_share
 from .sizing import votes_of
 
 LOST = "unlike the images that the model knows, try another model or teach this one"
@@ -55,7 +55,7 @@ def flag_unfamiliar(found: Detections) -> Detections:
 
 def _is_out_of_distribution(found: Detections) -> bool:
     share, image = foreground_share(found.maps), found.prepared.image
-    if share > LEAST_SHARE and sureness(found.objects, found.sizes, share) < LEAST_SURENESS:
+    if share > LEAST_SHARE and certainty(found.objects, found.sizes, share) < LEAST_CERTAINTY:
         return True
     # A fine-tuned model may have learnt what is foreign to the shipped ones.
     if not (len(found.objects) and found.settings.finds_scale):

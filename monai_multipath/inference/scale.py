@@ -1,4 +1,4 @@
-"""Finding an image's scale: a small network proposes the objects' diameter, and the model's own outlines check it."""
+"""Estimating an image's scale: a small network proposes a diameter, and the model's own segmentation refines it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,16 +20,21 @@ from .tiling import REMEMBERED_PIXELS, maps_of
 
 LEVELS, LEVEL_SIDE, SMALLEST_SIDE = 5, 320, 24  # Of the pyramid that the small network sees.
 DIAMETERS = (5, 260)  # Anything smaller is taken for a speck, and anything larger for a colony of cells.
-WINDOW_SIDE = 384  # Of the part of a large image in which a diameter is tried, in working pixels.
+WINDOW_SIDE = 352  # Of the part of a large image in which a diameter is tried, in working pixels.
 MOST_SIDE = 768  # A window grows with the image up to this.
-SAME_SCALE, MOST_PASSES = 0.05, 3  # Outlines whose size is this close to the tried one confirm it.
-# If the model is less sure than this of what it has found, diameters at least this factor away are tried too.
-SURE, OTHER_SCALE = 0.6, 2.5
-LEAST_SURENESS = 0.48  # Below this, a count is flagged.
-SLIGHT = 0.1  # A lower probability of foreground counts as none.
-# What a trial's merit loses for each octave between the tried and the found size, and gains from the small network.
+MOST_PASSES = 3
+# A pass measures its objects well if their size is within the first share of the tried one. Within the second, it
+# also serves as the prediction.
+NEAR_SCALE, SAME_SCALE = 0.15, 0.04
+# Below this evidence, diameters at least this factor away are tried too.
+ENOUGH_EVIDENCE, OTHER_SCALE = 0.6, 2.5
+# Smaller diameters are slow to try, so their log-likelihood must be within this of the first proposal's.
+MOST_LOG_ODDS = 3.5
+LEAST_CERTAINTY = 0.48  # Below this, a count is flagged.
+LEAST_FOREGROUND = 0.1  # A lower probability of foreground counts as none.
+# What a trial's score loses for each octave between the tried and the found size, and gains from the small network.
 MISMATCH_COST, VOTES_WEIGHT = 0.15, 0.03
-FEW = 2  # Sureness of this many objects counts half: from far away, anything round is a cell.
+FEW = 2  # The certainty of this many objects counts half, since in a shrunken image anything round is a cell.
 # A rod's or a filament's diameter counts as at most this many times its width, or it would be seen too thin.
 MOST_WIDTHS = 3
 # Enlarging costs time and memory, so it stops here once the objects are large enough to be found.
@@ -42,26 +47,42 @@ Of a very large image it gives more, since its objects may be few."""
 
 
 class Trial(NamedTuple):
-    """A diameter that was tried, the usual diameter and the number of the objects found, and the model's sureness.
+    """One pass of the network at a trial diameter.
 
-    ``is_final`` says that the back end remembers the pass, so that predicting at this diameter costs nothing more.
+    Attributes:
+        tried: the diameter that the image was resized for, in its own pixels.
+        found: the usual diameter of the detected objects.
+        objects: their number.
+        certainty: see :func:`certainty`.
+        is_final: the pass saw the whole image and the back end caches it, so predicting at ``tried`` is free.
     """
 
     tried: float
     found: float
     objects: int
-    sureness: float
+    certainty: float
     is_final: bool
 
     @property
     def evidence(self) -> float:
-        """The sureness, less if the objects are few."""
-        return self.sureness * self.objects / (self.objects + FEW)
+        """The certainty, less if the objects are few."""
+        return self.certainty * self.objects / (self.objects + FEW)
+
+    def covers(self, diameter: float) -> bool:
+        """Tell whether another pass at a diameter would add nothing to this one.
+
+        Args:
+            diameter: in the image's pixels.
+
+        Returns:
+            Whether it is close to the tried one. A final pass must be closer, since its objects are the result.
+        """
+        return math.isclose(diameter, self.tried, rel_tol=SAME_SCALE if self.is_final else NEAR_SCALE)
 
     @property
-    def is_grain(self) -> bool:
+    def is_noise(self) -> bool:
         """Whether the objects may be enlarged noise, in which a network always finds something."""
-        return self.found < 1.1 * DIAMETERS[0] or (self.found < LEAST_DIAMETER and self.sureness < LEAST_SURENESS)
+        return self.found < 1.1 * DIAMETERS[0] or (self.found < LEAST_DIAMETER and self.certainty < LEAST_CERTAINTY)
 
 
 @dataclass(frozen=True)
@@ -77,9 +98,14 @@ class ScaleFinder:
     settings: Settings
 
     def diameter(self, pixels: np.ndarray, levels: Sequence[tuple[float, float]]) -> float | None:
-        """Return the usual object's width in the image's pixels, or nothing if no objects are seen.
+        """Estimate the usual object's width.
 
-        ``levels`` are each channel's offset and unit of brightness.
+        Args:
+            pixels: channels, rows and columns, as they were read.
+            levels: each channel's offset and unit of brightness.
+
+        Returns:
+            The width in the image's pixels, or ``None`` if no objects are seen.
         """
         window, shape = self._window(pixels, levels), pixels.shape[1:]
         scales = [scale for scale in 0.5 ** np.arange(LEVELS) if scale == 1 or scale * min(shape) >= SMALLEST_SIDE]
@@ -87,24 +113,37 @@ class ScaleFinder:
         if max(level.peak for level in votes) < 0.5:
             return None
 
-        def merit(trial: Trial) -> float:
+        def score(trial: Trial) -> float:
             mismatch = abs(math.log2(trial.found / trial.tried))
             support = VOTES_WEIGHT * float(log_likelihood(votes, trial.tried))
             return trial.evidence - MISMATCH_COST * mismatch + support
 
+        def odds(diameter: float) -> float:
+            return float(log_likelihood(votes, proposed) - log_likelihood(votes, diameter))
+
         trials: list[Trial] = []
-        self._refine(trials, window, shape, likeliest_diameter(votes, *DIAMETERS), MOST_PASSES)
-        if 0 < (first := max(trials, key=merit)).evidence < SURE:
+        proposed = likeliest_diameter(votes, *DIAMETERS)
+        self._refine(trials, window, shape, proposed, MOST_PASSES)
+        if 0 < (first := max(trials, key=score)).evidence < ENOUGH_EVIDENCE:
             for least, most in ((DIAMETERS[0], first.tried / OTHER_SCALE), (first.tried * OTHER_SCALE, DIAMETERS[1])):
-                if least < most:
-                    self._refine(trials, window, shape, likeliest_diameter(votes, least, most), MOST_PASSES - 1)
-        best = max(trials, key=merit)
-        if not best.sureness or best.is_grain:
+                other = likeliest_diameter(votes, least, most) if least < most else 0
+                if other > first.tried or (other and odds(other) < MOST_LOG_ODDS):
+                    self._refine(trials, window, shape, other, MOST_PASSES - 1)
+        best = max(trials, key=score)
+        if not best.certainty or best.is_noise:
             return None
-        return best.tried if best.is_final and _is_alike(best.found, best.tried) else _rounded(best.found)
+        return best.tried if best.is_final and best.covers(best.found) else _rounded(best.found)
 
     def scale_for(self, diameter: float, shape: Sequence[int]) -> float:
-        """Choose the factor by which an image with such objects is resized."""
+        """Choose how an image is resized for the network.
+
+        Args:
+            diameter: its objects' usual width in pixels.
+            shape: its rows and columns.
+
+        Returns:
+            Working pixels for each of the image's, along one axis.
+        """
         most = max(USUAL_ENLARGEMENT, LEAST_DIAMETER / diameter, math.sqrt(FREE_PIXELS / math.prod(shape)))
         room = max(1, math.sqrt(MOST_PIXELS / math.prod(shape)))
         return min((self.settings.object_diameter or 0) / diameter, most, room, MOST_ENLARGEMENT)
@@ -113,7 +152,7 @@ class ScaleFinder:
         """Segment at a diameter, then at that of the objects found, and so on until one comes up again."""
         for _ in range(passes):
             diameter = _rounded(diameter)
-            if any(_is_alike(diameter, trial.tried) for trial in trials):
+            if any(trial.covers(diameter) for trial in trials):
                 return
             trials.append(self._tried(window, shape, diameter))
             diameter = trials[-1].found
@@ -125,7 +164,7 @@ class ScaleFinder:
         maps = maps_of(self.logits(np.broadcast_to(image, (settings.channels, *image.shape[1:]))), settings)
         objects = find_objects(maps, "separate", settings.thresholds)
         found = _usual(_diameters(objects.labels), objects.confidence) / scale if len(objects) else diameter
-        sure = sureness(objects, sums_by_label(objects.labels)[1:], foreground_share(maps))
+        sure = certainty(objects, sums_by_label(objects.labels)[1:], foreground_share(maps))
         return Trial(diameter, found, len(objects), sure, is_final)
 
     def _window(self, pixels: np.ndarray, levels: Sequence[tuple[float, float]]) -> Window:
@@ -145,13 +184,29 @@ class ScaleFinder:
 
 
 def foreground_share(maps: np.ndarray) -> float:
-    """Return the mean probability of foreground. A wide background's slight doubt does not count."""
+    """Average the probability of foreground. Slight probabilities, as on a wide background, count as 0.
+
+    Args:
+        maps: class probabilities, background first.
+
+    Returns:
+        A share of the image.
+    """
     foreground = 1 - thinned(maps[:1], SAMPLE_SIZE).astype(np.float32)
-    return float(foreground[foreground > SLIGHT].sum()) / foreground.size
+    return float(foreground[foreground > LEAST_FOREGROUND].sum()) / foreground.size
 
 
-def sureness(objects: Objects, sizes: np.ndarray, share: float) -> float:
-    """Return how much of the :func:`foreground_share` lies in confident objects, which have ``sizes`` pixels."""
+def certainty(objects: Objects, sizes: np.ndarray, share: float) -> float:
+    """Measure how much of the predicted foreground lies in confident objects.
+
+    Args:
+        objects: one image's detections.
+        sizes: their numbers of pixels.
+        share: the image's :func:`foreground_share`.
+
+    Returns:
+        About 0.7 to 0.9 on familiar images, and 0 if there are no objects.
+    """
     return float(sizes @ objects.confidence**2) / (share * objects.labels.size) if len(objects) else 0
 
 
@@ -159,12 +214,15 @@ def _rounded(diameter: float) -> float:
     return float(f"{np.clip(diameter, *DIAMETERS):.3g}")
 
 
-def _is_alike(one: float, other: float) -> bool:
-    return math.isclose(one, other, rel_tol=SAME_SCALE)
-
-
 def usual_diameter(labels: np.ndarray) -> float | None:
-    """Return the usual diameter of a label image's objects, whose ids have no gaps, if there are any."""
+    """Measure the diameter by which images are scaled: a median in which specks count less.
+
+    Args:
+        labels: a 2D label image whose ids have no gaps.
+
+    Returns:
+        The diameter in pixels, or ``None`` if there are no objects.
+    """
     return _usual(diameters := _diameters(labels), np.ones(len(diameters))) if labels.any() else None
 
 
@@ -189,7 +247,7 @@ def _usual(diameters: np.ndarray, confidence: np.ndarray) -> float:
 
 
 def _busiest_place(pixels: np.ndarray, levels: Sequence[tuple[float, float]]) -> np.ndarray:
-    """Where to look, so that a sparse image's few objects are in view. It is the same place at any resolution."""
+    """Where to put the window so that a sparse image's objects are in view. It is the same at any resolution."""
     size = np.array(pixels.shape[1:])
     shape = tuple(np.rint(size * min(1, 256 / np.sqrt(size.prod()))).clip(1).astype(int).tolist())
     small = np.stack([resize(plane, shape) / unit for plane, (_, unit) in zip(pixels, levels, strict=True)])

@@ -38,7 +38,15 @@ class Votes(NamedTuple):
 
 
 def votes_of(image: np.ndarray, target: str) -> Votes:
-    """Run the network on a normalised image of one channel or three, for one of ``TARGETS``."""
+    """Run the small network once.
+
+    Args:
+        image: a normalised image of one channel or three.
+        target: one of ``TARGETS``.
+
+    Returns:
+        Its outputs, averaged over the image.
+    """
     sides = image.shape[1:]
     padded = np.pad(image, [(0, 0), *((0, -side % (2 * STRIDE)) for side in sides)], "symmetric")
     batch = np.ascontiguousarray(np.broadcast_to(padded, (1, 3, *padded.shape[1:])), np.float32)
@@ -53,7 +61,16 @@ def votes_of(image: np.ndarray, target: str) -> Votes:
 
 
 def likeliest_diameter(levels: Sequence[Votes], least: float, most: float) -> float:
-    """Return the middle of the highest peak of :func:`log_likelihood` between two diameters."""
+    """Find the highest peak of :func:`log_likelihood` within a range.
+
+    Args:
+        levels: the votes on an image at its own size, at half of that, and so on.
+        least: the smallest diameter to consider, in pixels.
+        most: the largest.
+
+    Returns:
+        The diameter at the peak's middle.
+    """
     logs = np.linspace(np.log2(least), np.log2(most), 100)
     scores = log_likelihood(levels, 2**logs)
     weights = special.softmax(scores) * (np.abs(logs - logs[scores.argmax()]) < PEAK_OCTAVES)
@@ -61,7 +78,15 @@ def likeliest_diameter(levels: Sequence[Votes], least: float, most: float) -> fl
 
 
 def log_likelihood(levels: Sequence[Votes], diameters: np.ndarray | float) -> np.ndarray:
-    """Score diameters by the votes on an image at its own size, at half of that, and so on."""
+    """Score diameters by the votes of an image pyramid.
+
+    Args:
+        levels: the votes on an image at its own size, at half of that, and so on.
+        diameters: in the image's pixels.
+
+    Returns:
+        Each diameter's log-likelihood, up to a constant.
+    """
     total = np.zeros(np.shape(diameters))
     for level, votes in enumerate(levels):
         seen, shares = np.log2(diameters) - level, votes.sizes + 1e-4
