@@ -1,9 +1,11 @@
 """Finding the dish, and each of a plate's flags. Drawn plates check the plumbing; they prove no accuracy."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageFilter
 from scipy import ndimage
 
 from monai_multipath import api
@@ -29,6 +31,7 @@ def photo():
 
 
 PHOTO = photo()
+REAL_PHOTO = Image.open(Path(__file__).parents[1] / "docs/plate.jpg").convert("RGB")
 
 
 # On the last three, the clearest ellipse follows the agar's edge on one side and the wall on the other.
@@ -46,39 +49,42 @@ def test_a_second_dish_is_noticed_and_a_close_up_has_none():
     assert find_dish(pixels[:, 150:450, 170:470]) is None
 
 
-@pytest.mark.parametrize(
-    ("dish", "expected"),
-    [
-        (DISH, []),
-        (None, ["no dish found"]),
-        (replace(DISH, centre=np.array([250.0, 320.0])), []),
-        (replace(DISH, centre=np.array([220.0, 320.0])), ["agar cut off by the frame"]),
-        (replace(DISH, centre=np.array([300.0, 420.0])), ["agar cut off by the frame"]),
-        (replace(DISH, axes=251 * np.eye(2)), []),
-        (replace(DISH, axes=249 * np.eye(2)), ["low resolution"]),
-    ],
-)
-def test_flags_about_the_dish(dish, expected):
-    assert plate_flags(dish, SHAPE, CLEAN) == expected
+def crowded():
+    """The real plate with its colonies laid over it again at two other angles."""
+    turned = [np.array(REAL_PHOTO.rotate(angle)) for angle in (0, 120, 240)]
+    return np.max(turned, axis=0)
 
 
+# test_plates.py has a dish that is cut off or missing, a lawn, streaks and paper discs.
 @pytest.mark.parametrize(
-    ("shares", "expected"),
+    ("spoil", "flag"),
     [
-        ({"growth": 0.29, "unresolved": 0.019, "lumpy": 0.19, "off_colour": 0.14, "glare": 0.009}, []),
-        ({"growth": 0.31}, ["confluent growth"]),
-        ({"unresolved": 0.03}, ["confluent growth"]),
-        ({"growth": 0.56}, ["overgrown"]),
-        ({"unresolved": 0.11}, ["overgrown"]),
-        ({"lumpy": 0.55, "growth": 0.1}, ["overgrown"]),
-        ({"lumpy": 0.21}, ["uneven surface, perhaps a lawn"]),
-        ({"off_colour": 0.16}, ["uneven surface, perhaps a lawn"]),
-        ({"blur": 1.7}, ["out of focus"]),
-        ({"glare": 0.011}, ["heavy glare"]),
+        (lambda: REAL_PHOTO.reduce(4), "low resolution"),
+        (lambda: REAL_PHOTO.filter(ImageFilter.GaussianBlur(10)), "out of focus"),
+        (crowded, "confluent growth"),
     ],
 )
-def test_flags_about_the_surface(shares, expected):
-    assert plate_flags(DISH, SHAPE, replace(CLEAN, **shares)) == expected
+def test_a_fault_in_a_real_photo_raises_its_flag(spoil, flag):
+    assert flag in api.segment(np.array(spoil()), "colonies").flags
+
+
+def test_the_unspoilt_photo_raises_no_flag():
+    assert api.segment(np.array(REAL_PHOTO), "colonies").flags == []
+
+
+def test_coarse_grain_and_another_colour_are_taken_for_a_lawn():
+    agar = np.ones((200, 200), bool)
+    patch = np.zeros((1, 200, 200))
+    patch[:, :70] = 1
+    grain = 6 * ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 0.2, patch.shape), 1.5)
+    for image, expected in (
+        (0 * patch, []),
+        (patch * grain, ["uneven surface, perhaps a lawn"]),
+        (patch, ["uneven surface, perhaps a lawn"]),
+        (grain, ["overgrown"]),
+    ):
+        surface = survey_surface(image, ~agar, ~agar, ~agar, agar)
+        assert [flag for flag in plate_flags(DISH, SHAPE, surface) if flag != "out of focus"] == expected
 
 
 def test_the_survey_tells_glare_from_white_colonies_and_a_lawn_from_noise():

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tifffile
 from playwright.sync_api import expect
-from support import REAL_PLATE, cells, drawn_dish, ring_of, rows, save, start
+from support import QUICK, REAL_PLATE, cells, drawn_dish, ring_of, rows, save, start
 
 from monai_multipath import api
 from monai_multipath.apps.review.server import make_server
@@ -177,24 +177,33 @@ def test_from_dropped_photos_to_cfu_per_ml(tmp_path, open_page):
     assert rows(tmp_path / "new/samples.csv")[0]["rule"].startswith("FDA BAM")
 
 
-def test_doubtful_objects_are_shown_one_by_one(results, open_page):
-    file = results / "record" / f"{file_key(HOSTILE)}.jsonl"
-    entry, details = file.read_text().splitlines()
-    details = json.loads(details)
-    details["objects"]["confidence"][1:3] = 0.5, 0.5
-    file.write_text(f"{entry}\n{json.dumps(details)}\n")
-    with serving(results) as address:
+def test_doubtful_objects_are_shown_one_by_one(tmp_path, model, open_page):
+    # The cells fade from the top of the image to nothing at its bottom, so the model is unsure of some in between.
+    image, labels = cells(shape=(780, 780))
+    fading = image - 150 * (labels > 0) * (labels / labels.max())
+    api.predict(save(tmp_path / "fading.png", fading.clip(0).astype(np.uint8)), model, tmp_path / "out")
+    before = {(row["x"], row["y"]): float(row["confidence"]) for row in rows(tmp_path / "out/objects.csv")}
+    with serving(tmp_path / "out") as address:
         page = open_page(address)
-        expect(page.locator("#doubt-text")).to_contain_text("unsure of 2 objects")
+        expect(page.locator("#doubts")).to_be_visible()
+        doubtful = int(re.search(r"\d+", page.inner_text("#doubt-text"))[0])
+        assert 2 <= doubtful < len(before) / 2
         page.click("#next-doubt")
         page.click("#keep")
-        page.keyboard.press("x")
+        for left in range(doubtful - 1, 0, -1):
+            expect(page.locator("#doubt-text")).to_contain_text(f"? {left} to go")
+            page.keyboard.press("x")
         expect(page.locator("#doubts")).to_be_hidden()
-        expect(page.locator("#undo")).to_have_attribute("title", "Undo: remove")
-    assert [row["action"] for row in rows(results / "corrections.csv")] == ["confirm", "remove"]
+        has_count(page, len(before) - doubtful + 1)
+        page.click("#done")
+        expect(page.locator("#done-text")).to_be_visible()
+    after = {(row["x"], row["y"]): float(row["confidence"]) for row in rows(tmp_path / "out/objects.csv")}
+    changed = {key for key in before if after.get(key) != before[key]}
+    assert changed == set(sorted(before, key=before.get)[:doubtful])
+    assert [after[key] for key in changed if key in after] == [1]
 
 
-def test_learning_says_whether_it_helped_and_offers_the_model_only_if_so(results, open_page):
+def test_learning_from_two_images_gives_no_verdict_and_a_model_to_try(results, open_page):
     with serving(results) as address:
         page = open_page(address)
         for name in (HOSTILE, "well_2.png"):
@@ -205,21 +214,23 @@ def test_learning_says_whether_it_helped_and_offers_the_model_only_if_so(results
         page.click("#start-learning")
         expect(page.locator("#learning")).to_be_visible()
         expect(page.locator("#learned")).to_contain_text("too few to tell", timeout=200_000)
-        record = results / "models/learned-1/training.json"
-        untested = record.read_text()
-        for verdict, words in (("false", "no better than"), ("true", "is better than")):
-            record.write_text(untested.replace('"helped": null', f'"helped": {verdict}'))
-            page.reload()
-            page.click("[data-tab=learn]")
-            expect(page.locator("#learned")).to_contain_text(words)
-            is_offered = verdict == "true"
-            assert (
-                page.locator("#learned button").count()
-                == ("learned-1" in page.inner_text("#other-model"))
-                == is_offered
-            )
         page.click("#learned button")
         expect(page.locator("#learned")).to_contain_text("It is in use.")
+
+
+def test_a_fine_tuned_model_is_offered_only_if_it_beats_its_parent(data, results, model, open_page):
+    # Shrinking the cells to 2 px ruins the model, and the next fine-tuning mends it by restoring their size.
+    parent = model
+    for name, scale in (("ruined", 0.2), ("mended", 1)):
+        options = {"scale": scale, "validation_images": ["0", "1", "2"], "tune": False, **QUICK}
+        parent = api.train(data, results / "models" / name, from_model=parent, **options)
+    with serving(results) as address:
+        page = open_page(address)
+        page.click("[data-tab=learn]")
+        verdicts = page.locator("#learned li")
+        expect(verdicts).to_have_text([re.compile("^mended .* is better"), re.compile("^ruined .* is no better")])
+        assert [verdict.locator("button").count() for verdict in verdicts.all()] == [1, 0]
+        assert "mended" in page.inner_text("#other-model") and "ruined" not in page.inner_text("#other-model")
 
 
 def test_regions_are_chosen_drawn_and_used_for_all_images(results, open_page):
