@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NODE_BIN := node_modules/.bin
 
-.PHONY: install train test quick lint format
+.PHONY: install train test quick lint format docs
 
 install: .venv/.installed
 
@@ -34,3 +34,6 @@ lint: install node_modules/.package-lock.json
 format: install node_modules/.package-lock.json
 	$(BIN)/ruff format .
 	$(NODE_BIN)/biome check --write
+
+docs: install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
