@@ -32,6 +32,7 @@ plugins:
             docstring_options:
               returns_multiple_items: false
               returns_named_value: false
+              warn_missing_types: false  # Ruff checks the annotations, and allows what TorchScript needs.
             docstring_section_style: list
             filters: ["!^_", "^__call__$"]
             heading_level: 1
