@@ -125,9 +125,11 @@ def grow_spreading(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> No
 def grow_drop(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
     """Paint a drop whose colonies have run together into a patch with a scalloped edge, which cannot be counted."""
     random, radius, reach = canvas.random, canvas.between(3, 8), canvas.between(2.5, 6) * canvas.mm
-    count = min(400, round(canvas.between(2.5, 6) * (reach / radius) ** 2))
-    places = complex(*canvas.somewhere()) + reach * random.random(count) ** 0.42 * np.exp(7j * random.random(count))
+    count, centre = round(canvas.between(4, 8) * reach / radius), complex(*canvas.somewhere())
+    places = centre + (reach + radius * random.normal(0, 0.4, count)) * np.exp(7j * random.random(count))
+    # The middle has no gaps, or the network would give up on every clump of colonies.
     colonies = np.c_[places.real, places.imag, radius * random.uniform(0.8, 1.3, count)]
+    colonies = np.vstack([[centre.real, centre.imag, reach], colonies])
     grown = np.zeros_like(labels)
     grow_matt(canvas, grown, colonies, colony_colour(canvas, medium, radius, stark=canvas.chance(0.5)))
     labels[grown > 0] = UNRESOLVED
