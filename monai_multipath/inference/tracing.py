@@ -124,8 +124,9 @@ def _quantised(model: onnx.ModelProto, weights: Collection[str]) -> onnx.ModelPr
     result, nodes, constants = onnx.ModelProto(), list(model.graph.node), set(weights)
     result.CopyFrom(model)
     result.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    for name, value in (("largest", LARGEST_WEIGHT), ("least", 1e-12)):
+    for name, value in (("largest", LARGEST_WEIGHT), ("least", 1e-12), ("one", 1)):
         result.graph.initializer.append(helper.make_tensor(name, TensorProto.FLOAT, [], [value]))
+    result.graph.initializer.append(helper.make_tensor("zero", TensorProto.INT8, [], [0]))
     del result.graph.node[:]
     products: dict[str, onnx.NodeProto] = {}
     for node in nodes:
@@ -150,8 +151,7 @@ def _int8_linear(x: str, weight: str, bias: str, y: str) -> list[onnx.NodeProto]
         node("Div", [f"{y}.max", "largest"], [f"{y}.share"]),
         node("Max", [f"{y}.share", "least"], [f"{y}.step"]),
         node("Div", [weight, f"{y}.step"], [f"{y}.steps"]),
-        node("Round", [f"{y}.steps"], [f"{y}.rounded"]),
-        node("Cast", [f"{y}.rounded"], [f"{y}.int8"], to=TensorProto.INT8),
+        node("QuantizeLinear", [f"{y}.steps", "one", "zero"], [f"{y}.int8"]),
         node("DynamicQuantizeMatMul", [x, f"{y}.int8", f"{y}.step", "", bias], [y], domain="com.microsoft"),
     ]
 

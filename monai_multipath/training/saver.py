@@ -178,7 +178,7 @@ class RunSaver:
             settings = tune_thresholds(network, settings, self.best.evaluator, self.plan.split.kept)
             say(f"Thresholds: {settings.thresholds}")
             if self.plan.settings.classifier and not settings.classifier:
-                say("The model does better on the validation plates without the second look, so it has none.")
+                say("The model does better on the validation images without its false-positive classifier, so it has none.")
         outcome = {"epochs_done": trainer.state.epoch, "seconds_taken": round(self.clock.elapsed(), 1)}
         scores = {name: value for name, value in self.best.metrics.items() if abs(value) < float("inf")}
         record = self._record(trainer) | outcome | {"best_epoch": self.best.epoch} | scores
@@ -210,7 +210,7 @@ class RunSaver:
         parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
         asked = training_precision(plan.device, self.options.precision, settings.spatial_dims)
         precision = str(mixed_type(plan.device, asked) or "float32").removeprefix("torch.")
-        size = f"dish at {settings.dish_pixels} px" if settings.dish_pixels else f"scale {settings.scale:g}"
+        size = f"{settings.working_side} px wide" if settings.working_side else f"scale {settings.scale:g}"
         steps = [each.name for each in settings.transforms_before + settings.transforms_after]
         inputs = [f"channels {settings.channels}", f"normalisation {settings.normalisation.method}", *steps]
         trained = self._as_trained(trainer)
