@@ -4,6 +4,7 @@ import io
 import logging
 import warnings
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -14,8 +15,9 @@ import torch
 from onnx import TensorProto, helper
 
 from ..core.settings import WEIGHTS_FILE
+from ..networks.blocks import UpLevel
 from ..networks.hiera import pretrained_parameters
-from ..networks.registry import depends_on_tile
+from ..networks.registry import BATCH_NORMS, depends_on_tile
 from ..utils.files import write_bytes
 from .graph import FEATURES, GRAPH_FILE, INPUT, LOGITS, NetworkGraph, NumberFormat, StoredTensor
 from .model import Model, load_model, read_tensors
@@ -55,6 +57,10 @@ def _checked_graph(model: Model, path: Path) -> NetworkGraph:
     example, trial = (
         torch.rand(1, settings.channels, *size) for size in ([settings.crop] * 2 if settings.takes_one_size else sizes)
     )
+    expected = network(trial)[0][0].numpy()
+    for level in network.modules():
+        if isinstance(level, UpLevel):
+            level.forward = partial(_without_joining, level)  # type: ignore[method-assign]
     traced = _traced(network, example, settings.takes_one_size)
     stored = {f"network.{name}": tensor for name, tensor in read_tensors(path).items()}
     tensors = _take_out_weights(traced.graph, stored, weights)
@@ -67,10 +73,25 @@ def _checked_graph(model: Model, path: Path) -> NetworkGraph:
         stride=tuple(stride),
         depends_on_tile=depends_on_tile(network),
     ).tied_to(settings, model.weights_sha256)
-    expected = network(trial)[0][0].numpy()
     found = OnnxBackend(graph, weights, settings, "float32").run(trial[0].numpy())
     np.testing.assert_allclose(found, expected, atol=TOLERANCE * max(1, np.abs(expected).max()))
     return graph
+
+
+def _without_joining(level: Any, x: torch.Tensor, skip: torch.Tensor) -> torch.Tensor:
+    """Run a decoder's level by convolving its two inputs apart. Joining them would set ONNX Runtime's peak memory."""
+    (conv, layers), second = level.block
+    kernel, bias, layers = conv.weight, conv.bias, list(layers)
+    if isinstance(layers[0], BATCH_NORMS) and layers[0].affine and layers[0].track_running_stats:
+        norm = layers.pop(0)  # ONNX Runtime would fold it into one convolution, but not into a sum of two.
+        gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+        kernel = kernel * gain.view(-1, *[1] * (kernel.ndim - 1))
+        bias = (bias - norm.running_mean) * gain + norm.bias
+    for_x, for_skip = kernel.split(conv.in_channels // 2, dim=1)
+    y = conv._conv_forward(level.up(x), for_x, bias) + conv._conv_forward(skip, for_skip, None)
+    for layer in layers:
+        y = layer(y)
+    return second(y)
 
 
 def _traced(network: TileNetwork, example: torch.Tensor, has_one_size: bool) -> onnx.ModelProto:

@@ -178,7 +178,7 @@ class RunSaver:
             settings = tune_thresholds(network, settings, self.best.evaluator, self.plan.split.kept)
             say(f"Thresholds: {settings.thresholds}")
             if self.plan.settings.classifier and not settings.classifier:
-                say("The model does better on the validation images without its false-positive classifier, so it has none.")
+                say("The model validates better without its false-positive classifier, so it has none.")
         outcome = {"epochs_done": trainer.state.epoch, "seconds_taken": round(self.clock.elapsed(), 1)}
         scores = {name: value for name, value in self.best.metrics.items() if abs(value) < float("inf")}
         record = self._record(trainer) | outcome | {"best_epoch": self.best.epoch} | scores
