@@ -16,9 +16,12 @@ parser.add_argument("image", nargs="?", type=Path, default=SAMPLE / "images/A09_
 parser.add_argument("--model", default="nuclei", help="The model that was exported.")
 arguments = parser.parse_args()
 
-# The predictor's steps before and after the network serve any engine. Ours imports this one without telemetry.
+# The predictor's steps before and after the network serve any runtime. Ours imports this one without telemetry.
 predictor, session = Predictor(arguments.model), onnx_runtime().InferenceSession(str(arguments.onnx))
 prepared, classes = predictor.prepare(arguments.image), predictor.settings.classes
-logits = session.run(None, {"image": prepared.image[None].astype(np.float32)})[0][0]
+# The network would pad by repeating the edge. The shipped cell models do better on a mirror image, as in `predict`.
+(_, rows, columns), multiple = prepared.image.shape, predictor.settings.size_multiple
+image = np.pad(prepared.image, [(0, 0), (0, -rows % multiple), (0, -columns % multiple)], "symmetric")
+logits = session.run(None, {"image": image[None].astype(np.float32)})[0][0, :, :rows, :columns]
 maps = np.concatenate([softmax(logits[:classes], axis=0), expit(logits[classes:])])
 print(f"Objects: {predictor.segment(maps, prepared).count}")

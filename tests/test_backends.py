@@ -272,6 +272,13 @@ def test_features_are_the_input_of_the_head_whatever_the_tiles(tmp_path, stem, p
     np.testing.assert_allclose(features, seen[0][:, :rows, :columns], atol=1e-4 if precision == "float32" else 0.05)
 
 
+@pytest.mark.parametrize(("shape", "padded"), [((200, 250), (224, 256)), ((50, 250), (192, 256))])
+def test_a_model_for_any_stains_sees_an_image_mirrored_beyond_its_edges(shape, padded):
+    backend, image = backend_of("nuclei"), noise(3, *shape)
+    mirrored = np.pad(image, [(0, 0), (0, padded[0] - shape[0]), (0, padded[1] - shape[1])], "symmetric")
+    assert np.array_equal(backend.logits(image), backend.run(mirrored)[:, : shape[0], : shape[1]])
+
+
 def test_only_the_multipath_unet_has_features(tmp_path):
     with pytest.raises(UserError, match="gives no features"):
         backend_of(stored(tmp_path, "PlainUNet", features=[4, 8])).features(noise(2, 20, 30))

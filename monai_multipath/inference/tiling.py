@@ -5,7 +5,6 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import numpy as np
 
@@ -186,17 +185,15 @@ class Backend(ABC):
 
     def _padded(self, image: np.ndarray) -> np.ndarray:
         settings, image = self.settings, np.array(image, np.float32, order="C")
-        if settings.any_stains and min(image.shape[1:]) < min(settings.crop):
-            # The shipped cell models saw small images only mirrored outwards to their crop, and err on anything less.
-            image = _extended(image, settings.crop, "symmetric")
+        # The shipped cell models saw small images only mirrored outwards to their crop, and err on anything less.
+        # A repeated edge would also hide from them the objects that it cuts.
+        size = np.maximum(image.shape[1:], settings.crop) if settings.any_stains else image.shape[1:]
         # Two strides at least: instance norm fails on a single position.
-        sides = [max(2, math.ceil(n / step)) * step for n, step in zip(image.shape[1:], self.stride, strict=True)]
-        return _extended(image, settings.crop if settings.takes_one_size else sides, "edge")
-
-
-def _extended(image: np.ndarray, sides: Sequence[int], mode: Literal["edge", "symmetric"]) -> np.ndarray:
-    missing = [max(0, side - n) for side, n in zip(sides, image.shape[1:], strict=True)]
-    return np.pad(image, [(0, n) for n in (0, *missing)], mode) if any(missing) else image
+        sides = [max(2, math.ceil(n / step)) * step for n, step in zip(size, self.stride, strict=True)]
+        missing = np.subtract(settings.crop if settings.takes_one_size else sides, image.shape[1:]).clip(0)
+        if not missing.any():
+            return image
+        return np.pad(image, [(0, n) for n in (0, *missing)], "symmetric" if settings.any_stains else "edge")
 
 
 def _spans(size: int, tile: int, halo: int, multiple: int) -> list[tuple[slice, slice, slice]]:
