@@ -60,7 +60,7 @@ print(count > 100, state() == before, "mallopt" in opened, os.listdir())
 def test_reading_objects_plates_and_results_import_neither_torch_nor_monai():
     script = """
 import importlib, pkgutil, sys
-for folder in ("data", "objects", "plates", "results"):
+for folder in ("io.images", "objects", "measure", "results", "apps.colonies.cfu", "apps.colonies.detection"):
     package = importlib.import_module(f"monai_multipath.{folder}")
     for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
         importlib.import_module(module.name)
