@@ -178,6 +178,9 @@ class PredictOptions(MeasureOptions, PredictorOptions, JobOptions):
     """The options of ``predict`` and ``count``."""
 
     model: list[Path] | None = option(None, "A run's folder, cells, nuclei or colonies; repeat to average.")
+    pattern: str | None = option(
+        None, "How files are named, such as '*_{well}_s{site}_w{channel}'; 'none' reads each file alone."
+    )
     rois: bool = option(False, "Also write ImageJ ROIs.")
     geojson: bool = option(False, "Also write QuPath GeoJSON.")
     plates: Path | None = option(None, "A sheet of image, sample, dilution and volume, for CFU/mL.")

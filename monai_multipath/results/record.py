@@ -15,7 +15,7 @@ from .. import __version__
 from ..core.notes import Note
 from ..core.options import differences
 from ..core.settings import Strict
-from ..io.images.files import files_of
+from ..io.images.files import FileSet, files_of
 from ..measure.shapes import doubtful_below
 from ..migrations.records import upgraded_entry, upgraded_shared
 from ..utils.errors import UserError
@@ -143,6 +143,10 @@ class Entry(Strict):
         path: where the image was; empty if that is not known.
         scene: which of the file's images it is, if the file holds several.
         frame: of a time series, counted from 1.
+        plate: tells apart the plates of one job. It may be empty.
+        well: such as ``B02``, if the file or its name states one.
+        site: within that well.
+        file_set: the image's files, if it has several.
         sha256: of the image's file.
         date: when the result was made.
         version: of the program that made it.
@@ -164,6 +168,10 @@ class Entry(Strict):
     path: str = ""
     scene: int | None = None
     frame: int | None = None
+    plate: str = ""
+    well: str = ""
+    site: int | None = None
+    file_set: FileSet | None = None
     sha256: str = ""
     date: str = ""
     version: str = __version__
