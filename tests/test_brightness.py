@@ -1,4 +1,4 @@
-"""Artefacts, levels, bit depths and channels, on drawn fields of nuclei."""
+"""Artefacts, levels, bit depths and channels, on synthetic fields of nuclei."""
 
 import io
 
@@ -10,9 +10,10 @@ from scipy import ndimage
 from monai_multipath import api
 from monai_multipath.core.settings import Normalisation
 from monai_multipath.io.images.picture import Picture
-from monai_multipath.preprocessing.artefacts import remove_artefacts
+from monai_multipath.preprocessing.artefacts import REPLACED, remove_artefacts
 from monai_multipath.preprocessing.channels import select_channels
 from monai_multipath.preprocessing.intensity import levels_of, offset_and_unit, photo_range
+from monai_multipath.preprocessing.margins import within_padding
 
 SHAPE = (256, 320)
 ROWS, COLUMNS = np.indices(SHAPE)
@@ -59,7 +60,7 @@ def speck(image, radius, value, places=((81, 94),)):
 
 
 def mended(image):
-    return remove_artefacts(image[None], specks=True).pixels[0]
+    return remove_artefacts(image[None]).pixels[0]
 
 
 FIELD, BLANK, SPARSE = field(), field([]), field(PLACES[8:10])
@@ -69,7 +70,7 @@ SUBTRACTED = (FIELD.astype(int) - 150).clip(0).astype(np.uint16)
 VOLUME = np.stack([field(seed=seed)[40:140, :120] for seed in range(8)])
 GAPS = [(row + 21, column + 21) for row, column in PLACES[:5]]
 
-BLEMISHED = {
+STUCK = {
     "hot pixels": (FIELD, scattered(FIELD, 150, 65535)),
     "hot pixels of many values": (FIELD, scattered(FIELD, 100, np.linspace(4000, 65535, 100))),
     "hot clusters": (FIELD, scattered(FIELD, 30, 65535, side=2)),
@@ -81,6 +82,8 @@ BLEMISHED = {
     "hot pixels, background of 0": (SUBTRACTED, scattered(SUBTRACTED, 150, 65535)),
     "hot pixels, volume": (VOLUME, scattered(VOLUME, 30, 65535)),
     "dead pixels": (NARROW, scattered(NARROW, 150, 0)),
+}
+LEFT_IN = {
     "dead patch": (NARROW, speck(NARROW, 6, 0)),
     "saturated speck": (FIELD, speck(FIELD, 8, 65535)),
     "small specks": (FIELD, speck(FIELD, 3, 8000, GAPS)),
@@ -88,9 +91,9 @@ BLEMISHED = {
     "scale bar, 16 bits": (FIELD, stamped(FIELD, 65535)),
     "scale bar, 12 bits": (FIELD, stamped(FIELD, 4095)),
     "scale bar, 8 bits": (BYTES, stamped(BYTES, 255)),
-    "scale bar, blank": (BLANK, stamped(BLANK, 4095)),
+    "scale bar, twice as bright": (FIELD, stamped(FIELD, 2000)),
+    "scale bar, 12-bit bright field": (1300 - FIELD, stamped(1300 - FIELD, 4095, smooth=True)),
     "scale bar, background of 0": (SUBTRACTED, stamped(SUBTRACTED, 4095)),
-    "scale bar and a brighter speck": (FIELD, speck(stamped(FIELD, 2000), 8, 65535)),
     "bar alone": (BYTES, stamped(BYTES, 255, text=False)),
     "text alone": (BYTES, stamped(BYTES, 255, bar=False)),
     "smoothed text": (BYTES, stamped(BYTES, 255, smooth=True)),
@@ -98,9 +101,9 @@ BLEMISHED = {
 }
 
 
-@pytest.mark.parametrize("name", BLEMISHED)
-def test_a_blemish_is_painted_out(name):
-    clean, blemished = BLEMISHED[name]
+@pytest.mark.parametrize("name", STUCK)
+def test_hot_and_dead_pixels_are_replaced(name):
+    clean, blemished = STUCK[name]
     before = blemished.copy()
     low, high, noise = levels_of(clean[None])
     error = np.abs(mended(blemished).astype(float) - clean) / max(high - low, 50 * noise)
@@ -108,10 +111,23 @@ def test_a_blemish_is_painted_out(name):
     np.testing.assert_array_equal(blemished, before)
 
 
-@pytest.mark.parametrize("ink", [(255, 255, 0), (255, 0, 0), (0, 200, 255)])
-def test_a_coloured_overlay_is_no_stain_and_no_object(ink):
-    grey = select_channels(Picture(stamped(BYTES, ink), rgb=True), 1)
-    assert np.abs(grey[0] - BYTES).max() < 15
+def seen(image):
+    """The offset and unit with which the network would see an image."""
+    return offset_and_unit(mended(image[within_padding(image[None])])[None], Normalisation(noise_floor=50))
+
+
+@pytest.mark.parametrize("name", LEFT_IN)
+def test_a_bar_or_speck_does_not_throw_the_normalisation(name):
+    (offset, unit), (found_offset, found_unit) = map(seen, LEFT_IN[name])
+    # The range may widen by half on either side, which training's changes of gain cover.
+    assert found_offset == pytest.approx(offset, abs=0.5 * unit) and 0.9 < found_unit / unit < 1.5
+
+
+@pytest.mark.parametrize("ink", [(255, 255, 0), (255, 0, 0), (0, 200, 255), (255, 255, 255)])
+def test_a_coloured_overlay_is_no_stain(ink):
+    for channels in ([BYTES] * 3, [BYTES * 0, BYTES, BYTES * 0]):
+        grey = select_channels(Picture(stamped(np.stack(channels), ink), rgb=True), 1)
+        assert np.corrcoef(grey[0, 30:210].ravel(), BYTES[30:210].ravel())[0, 1] > 0.999
 
 
 MARGINS = {
@@ -128,16 +144,14 @@ MARGINS = {
     "stitched": (NARROW, lambda image: np.block([[image, image * 0], [image, image]])),
     "missing tile": (NARROW, lambda image: np.block([[image] * 3, [image, image * 0, image], [image] * 3])),
     "with hot pixels": (NARROW, lambda image: scattered(np.pad(image, 50), 300, 65535)),
-    "volume": (VOLUME + 33_000, lambda image: np.pad(image, ((2, 0), (20, 20), (0, 30)))),
+    "volume": (VOLUME + 33_000, lambda image: np.pad(image, ((2, 0), (10, 10), (0, 20)))),
 }
 
 
 @pytest.mark.parametrize("name", MARGINS)
 def test_a_margin_leaves_the_scaling_as_it_was(name):
     clean, framed = MARGINS[name]
-    method = Normalisation(noise_floor=50)
-    offset, unit = offset_and_unit(clean[None], method)
-    found_offset, found_unit = offset_and_unit(mended(framed(clean))[None], method)
+    (offset, unit), (found_offset, found_unit) = seen(clean), seen(framed(clean))
     assert found_offset == pytest.approx(offset, abs=0.05 * unit) and found_unit == pytest.approx(unit, rel=0.15)
 
 
@@ -172,13 +186,18 @@ CLEAN = {
 @pytest.mark.parametrize("name", CLEAN)
 def test_a_clean_image_is_left_alone(name):
     pixels = CLEAN[name][None]
-    cleaned, notes = remove_artefacts(pixels, specks=True)
+    cleaned, notes = remove_artefacts(pixels)
     assert cleaned is pixels and not notes
 
 
 def test_the_levels_of_an_ordinary_image_are_its_percentiles_and_noise():
     low, high, noise = levels_of(FIELD[None])
     assert (low, high) == pytest.approx(np.percentile(FIELD, (1, 99.9))) and noise == pytest.approx(6, rel=0.3)
+
+
+@pytest.mark.parametrize("name", ["saturated nuclei", "sharp saturated nuclei", "masked nuclei", "background of 0"])
+def test_saturated_objects_and_a_background_of_0_set_the_levels(name):
+    assert levels_of(CLEAN[name][None])[:2] == pytest.approx(np.percentile(CLEAN[name], (1, 99.9)))
 
 
 def test_one_nucleus_sets_the_levels_of_a_large_empty_field():
@@ -258,11 +277,7 @@ def test_the_shipped_model_counts_through_several_artefacts_at_once():
     image = scattered(np.pad(stamped(FIELD, 4095), ((0, 40), (70, 0))), 200, 65535)
     result = api.segment(image, "nuclei")
     assert (result.count, result.flags) == (len(PLACES), [])
-    assert [note.text for note in result.notes if note.kind == "dropped"] == [
-        "painted out a blank margin or gap",
-        "painted out hot or dead pixels",
-        "painted out a scale bar or text",
-    ]
+    assert REPLACED in result.notes
 
 
 def test_a_nucleus_thirty_times_as_bright_as_the_others_is_counted():

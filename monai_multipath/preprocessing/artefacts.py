@@ -1,19 +1,20 @@
-"""Painting out what is no part of the specimen: margins, stuck pixels, scale bars, text and, on plates, specks."""
+"""Replacing hot and dead pixels with a conditional median.
 
-from collections.abc import Iterator
+Scale bars, text and specks stay in the image: normalisation discounts them, and training teaches the network to.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core.notes import Note
-from .intensity import STANDS_OUT
-from .margins import margin_patches
-from .overlays import overlay_patches
-from .patches import Bulk, Patch, Points, bands, beyond, bulk_of, values_around
-from .specks import speck_patches
+from ..utils.slabs import slabs, thinned
+from .intensity import noise_of, percentiles
 
-SMALLEST_SIDE = 16
-SQUARE = np.argwhere(np.ones((5, 5))) - 2
+REPLACED = Note("dropped", "replaced hot or dead pixels by the median of their neighbours")
+_SMALLEST_SIDE = 16
+_SAMPLE_SIZE = 20_000
+_WINDOW = np.argwhere(np.ones((5, 5))) - 2
 
 
 class Noted(NamedTuple):
@@ -24,77 +25,70 @@ class Noted(NamedTuple):
 
 
 def remove_artefacts(pixels: np.ndarray, specks: bool = False) -> Noted:
-    """Paint out filled margins, hot and dead pixels, scale bars and text.
+    """Replace hot and dead pixels by the median of the 5 x 5 pixels around them.
+
+    A pixel is replaced if it lies outside the bulk of its channel's values, and is one of at most four that stand out
+    from that window. No lens draws so sharp a spot, so nuclei and foci are kept however bright they are.
 
     Args:
-        pixels: channels first.
-        specks: also paint out spots far brighter than any object. Among cells, such a spot may well be one of them.
+        pixels: (channels, rows, columns) or (channels, slices, rows, columns).
+        specks: has no effect.
 
     Returns:
-        A mended copy, or ``pixels`` itself if there was nothing to mend, and a note that names what was painted out.
+        A corrected copy with a note, or ``pixels`` itself if there is nothing to correct.
     """
-    if min(pixels.shape[-2:]) < SMALLEST_SIDE or pixels.dtype == bool:
+    if min(pixels.shape[-2:]) < _SMALLEST_SIDE or pixels.dtype == bool:
         return Noted(pixels, [])
-    mended, painted = pixels, list[str]()
-
-    def paint(what: str, patches: Iterator[Patch]) -> bool:
-        nonlocal mended
-        before = len(painted)
-        for window, where, values in patches:
-            mended = pixels.copy() if mended is pixels else mended
-            mended[window][where] = values
-            painted.append(what)
-        return len(painted) > before
-
-    writing = "a scale bar or text"
-    paint("a blank margin or gap", margin_patches(pixels))
-    for channel in range(len(pixels)):
-        bulk = bulk_of(mended[channel])
-        paint("hot or dead pixels", _stuck_pixel_patches(mended, channel, bulk))
-        paint(writing, overlay_patches(mended, channel, bulk, sign=1))
-        if specks and paint("specks", speck_patches(mended, channel, bulk)):
-            paint(writing, overlay_patches(mended, channel, bulk, sign=1))  # A speck may have been brighter.
-        paint(writing, overlay_patches(mended, channel, bulk, sign=-1))
-    return Noted(mended, [Note("dropped", f"painted out {what}") for what in dict.fromkeys(painted)])
+    corrected = pixels
+    for number, channel in enumerate(pixels):
+        low, middle, high, noise = _bulk_of(channel)
+        rise, drop, extreme = (
+            max(high - low, 15 * noise),
+            max(0.04 * (high - low), 8 * noise),
+            6 * max(high - low, 50 * noise),
+        )
+        for index in np.ndindex(channel.shape[:-2]):
+            for sign, limit, contrast in ((1, middle + rise, rise), (-1, low - drop, drop)):
+                for rows in slabs(channel.shape[-2:]):
+                    places, medians = _outliers(channel[index], rows, sign, limit, contrast, extreme)
+                    if len(medians):
+                        corrected = pixels.copy() if corrected is pixels else corrected
+                        corrected[number][index][*places] = medians
+    return Noted(corrected, [] if corrected is pixels else [REPLACED])
 
 
-def _stuck_pixel_patches(pixels: np.ndarray, channel: int, bulk: Bulk) -> Iterator[Patch]:
-    """Hot and dead pixels: up to four together, beyond the image's levels, and sharper than a lens could draw them."""
-    span = bulk.high - bulk.low
-    least_rise, least_drop = max(span, 15 * bulk.noise), max(0.04 * span, 8 * bulk.noise)
-    sides = ((1, bulk.middle + least_rise, least_rise), (-1, bulk.low - least_drop, least_drop))
-    for index in np.ndindex(pixels.shape[1:-2]):
-        plane = pixels[channel][index]
-        for sign, limit, least in sides:
-            for band in bands(plane.shape):
-                rows, columns = _peaks_in(plane[band], limit, sign, least)
-                if not len(rows):
-                    continue
-                points, values = _stuck_among(plane, (rows + band.start, columns), sign, least)
-                # A fine texture has a few such pixels too, and they do no harm unless they are far out.
-                if len(values) < max(5, 0.25 * len(rows)):
-                    far = np.abs(plane[points] - values) > 6 * max(span, 5 * STANDS_OUT * bulk.noise)
-                    points, values = (points[0][far], points[1][far]), values[far]
-                if len(values):
-                    yield Patch((channel, *index), points, values)
+def _bulk_of(channel: np.ndarray) -> tuple[float, float, float, float]:
+    """Estimate the 1st, 50th and 98th percentiles and the noise from medians of three pixels, which hide hot ones."""
+    here, beside, right, below = (
+        thinned(channel[None, ..., row : row - 3, column : column - 3], _SAMPLE_SIZE).astype(np.float32).ravel()
+        for row, column in ((0, 0), (0, 1), (0, 2), (2, 0))
+    )
+    median = here.clip(np.minimum(right, below), np.maximum(right, below))
+    low, middle, high = percentiles(np.sort(median), 1, 50, 98)
+    usual = np.abs(np.stack([here, beside]) - median).max(axis=0) <= 4 * (high - low)
+    return low, middle, high, noise_of(here[usual], beside[usual])
 
 
-def _peaks_in(band: np.ndarray, limit: float, sign: int, least: float) -> Points:
-    """The pixels beyond ``limit`` that also stand out within their row."""
-    rows, columns = np.divmod(np.flatnonzero(beyond(band, limit, sign)), band.shape[1])
-    own = sign * band[rows, columns].astype(np.float32)
-    sides = (band[rows, (columns + shift) % band.shape[1]] for shift in (-2, 2))
-    steep = own - np.minimum(*(sign * side.astype(np.float32) for side in sides)) > least
-    return rows[steep], columns[steep]
+def _outliers(
+    plane: np.ndarray, rows: slice, sign: int, limit: float, contrast: float, extreme: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the hot (``sign`` 1) or dead (-1) pixels in some rows. Returns their indices, (2, n), and their medians."""
+    slab, width = plane[rows], plane.shape[1]
+    if slab.dtype.kind != "f":  # Comparing within the image's own type is several times as fast.
+        limit = int(np.clip(sign * np.floor(sign * limit), np.iinfo(slab.dtype).min, np.iinfo(slab.dtype).max))
+    y, x = np.divmod(np.flatnonzero(slab > limit if sign > 0 else slab < limit), width)
+    own, left, right = (sign * slab[y, (x + shift) % width].astype(np.float32) for shift in (0, -2, 2))
+    is_steep = own - np.minimum(left, right) > contrast  # A cheap test that spares most windows.
+    places, own = np.stack([y + rows.start, x])[:, is_steep], own[is_steep]
 
-
-def _stuck_among(plane: np.ndarray, points: Points, sign: int, least: float) -> tuple[Points, np.ndarray]:
-    """Which of the points are stuck pixels, and the median round each."""
-    own = sign * plane[points].astype(np.float32)
-    around = np.sort(sign * values_around(plane, points, SQUARE), axis=1)
-    median, fifth = around[:, len(SQUARE) // 2], around[:, -5]
-    stuck = (own - median > least) & (fifth - median < 0.15 * (own - median))
-    # On an object's edge a stuck pixel is less plain, but it has the value of the others.
-    values, counts = np.unique(own[stuck], return_counts=True)
-    stuck |= np.isin(own, values[counts >= max(5, 0.5 * stuck.sum())]) & (fifth < own)
-    return (points[0][stuck], points[1][stuck]), sign * median[stuck]
+    last = np.array(plane.shape)[:, None, None] - 1
+    mirrored = last - np.abs(last - np.abs(places[:, :, None] + _WINDOW.T[:, None]))
+    windows = np.sort(sign * plane[*mirrored].astype(np.float32), axis=1)
+    median, fifth = windows[:, len(_WINDOW) // 2], windows[:, -5]
+    is_stuck = (own - median > contrast) & (fifth - median < 0.15 * (own - median))
+    # On an object's edge a stuck pixel stands out less, but it has the same value as the others.
+    values, counts = np.unique(own[is_stuck], return_counts=True)
+    is_stuck |= np.isin(own, values[counts >= max(5, 0.5 * is_stuck.sum())]) & (fifth < own)
+    if is_stuck.sum() < max(5, 0.25 * len(own)):  # A fine texture has a few such pixels, which do no harm.
+        is_stuck &= own - median > extreme
+    return places[:, is_stuck], sign * median[is_stuck]
