@@ -20,7 +20,12 @@ FRAME_NAME = re.compile(r"(.*(?:^|[^a-z])(?:t|frame)[_\-]?)(\d{3,})")
 
 @dataclass(frozen=True)
 class Finding:
-    """Something to tell the user about a data set. A problem stops training; a note does not."""
+    """A result of the data check.
+
+    Attributes:
+        message: a sentence for the user.
+        is_problem: whether it stops training. Otherwise it is a note.
+    """
 
     message: str
     is_problem: bool = True
@@ -28,17 +33,17 @@ class Finding:
 
 @dataclass(frozen=True)
 class Case:
-    """An image and its truth.
+    """An image and the files or annotations of its ground truth.
 
     Attributes:
         name: unique within the data set.
         image: one file, or one for each channel.
         mask: a label image; read it with :func:`read_case_mask`.
-        marks: boxes, dots, outlines or a count, where there is no mask.
+        marks: boxes, points, polygons or a count, if there is no mask.
         markers: Cell Tracking Challenge markers: every cell, outlined or not.
         group: cases of one group stay on one side of every split.
-        frame: the place in a time series.
-        subset: what the data set itself says that the case is for.
+        frame: its index in a time series.
+        subset: the split to which the data set itself assigns it, if any.
         ignore_value: the value in ``mask`` that means ``UNKNOWN``.
         slices: the 2D mask of each labelled slice, where a volume has only those; ``mask`` is then the first.
         label_file: the file that the truth came from.
@@ -85,7 +90,17 @@ class DataLayout:
 
 
 def make_case(name: str, image: tuple[Path, ...], label_file: Path, marks: Marks | None = None) -> Case:
-    """Pair an image with a mask, or with the ``marks`` that were read from ``label_file``."""
+    """Pair an image with its label. Names such as ``t001`` are grouped as the frames of one sequence.
+
+    Args:
+        name: unique within the data set.
+        image: one file, or one for each channel.
+        label_file: a mask, or the file that ``marks`` came from.
+        marks: vector annotations, if there is no mask.
+
+    Returns:
+        The case.
+    """
     frame = FRAME_NAME.fullmatch(stem_of(name))
     return Case(
         name,
@@ -99,7 +114,17 @@ def make_case(name: str, image: tuple[Path, ...], label_file: Path, marks: Marks
 
 
 def case_of_item(item: Mapping[str, Any]) -> Case:
-    """Return the case of a MONAI datalist's item."""
+    """Convert an item of a MONAI datalist.
+
+    Args:
+        item: with a ``case``, or with the paths of an ``image``, a ``label`` and optionally ``classes``.
+
+    Returns:
+        The case.
+
+    Raises:
+        UserError: if it has neither.
+    """
     if "case" in item:
         return item["case"]
     if not {"image", "label"} <= set(item):
@@ -110,7 +135,15 @@ def case_of_item(item: Mapping[str, Any]) -> Case:
 
 
 def read_case_mask(case: Case, picture: Picture) -> Picture:
-    """Read the mask of a case whose image is ``picture``, with ``UNKNOWN`` wherever nothing was labelled."""
+    """Read a case's mask.
+
+    Args:
+        case: a case that has a mask.
+        picture: its image.
+
+    Returns:
+        The ids, with ``UNKNOWN`` wherever nothing was labelled.
+    """
     assert case.mask is not None
     if case.slices:
         return _volume_from_slices(case, picture)

@@ -14,7 +14,18 @@ from .cases import Case
 
 
 def read_object_classes(case: Case, labels: np.ndarray) -> np.ndarray:
-    """Return the commonest value of the case's class image under each of the ids 1, 2, ..., or 0 if there is none."""
+    """Read each object's class from the case's class image, by majority vote.
+
+    Args:
+        case: a case that has a class image.
+        labels: its objects, with ids from 1 and no gaps.
+
+    Returns:
+        A class value for each object, or 0 if it has none.
+
+    Raises:
+        UserError: if the two differ in size.
+    """
     assert case.class_image is not None
     classes = read_mask(case.class_image).pixels[0]
     if classes.shape != labels.shape:
@@ -30,10 +41,17 @@ def read_object_classes(case: Case, labels: np.ndarray) -> np.ndarray:
 
 
 def number_classes(cases: Sequence[Case], keys: Sequence[Iterable[ClassKey]]) -> dict[int, str]:
-    """Give a value to each class of a data set, whose cases hold ``keys``. Returns the names by value.
+    """Give a value to each class of a data set.
 
-    The values of class images stay, unless two data lists disagree. All other classes follow in the order of their
+    The values of class images are kept, unless two data lists disagree. All other classes follow in the order of their
     names, so neither the order of the files nor a tool's own ids matter.
+
+    Args:
+        cases: the data set.
+        keys: for each case, the classes in its labels.
+
+    Returns:
+        The class names by value.
     """
     pairs = [(case, key) for case, own in zip(cases, keys, strict=True) for key in (*own, *case.class_names)]
     valued = sorted({(key, name_of(key, case.class_names)) for case, key in pairs if isinstance(key, int)})
@@ -54,5 +72,14 @@ def number_classes(cases: Sequence[Case], keys: Sequence[Iterable[ClassKey]]) ->
 
 
 def with_numbering(case: Case, keys: Iterable[ClassKey], values: Mapping[str, int]) -> Case:
-    """Tell a case which value each of its classes has. ``values`` is from :func:`values_by_name`."""
+    """Record in a case which value each of its classes has in the model.
+
+    Args:
+        case: the case.
+        keys: the classes in its labels.
+        values: from :func:`values_by_name`.
+
+    Returns:
+        The case with its ``numbering``.
+    """
     return replace(case, numbering={key: values[name_of(key, case.class_names).casefold()] for key in keys})

@@ -20,7 +20,17 @@ LISTS: dict[str, Subset] = {"training": "training", "validation": "validation", 
 
 
 def read_description(path: Path) -> dict[str, Any]:
-    """Read a ``dataset.json`` or a data list."""
+    """Read a ``dataset.json`` or a data list.
+
+    Args:
+        path: the file.
+
+    Returns:
+        Its content, or an empty one if that is no JSON object.
+
+    Raises:
+        UserError: if it is not valid JSON.
+    """
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
@@ -29,12 +39,27 @@ def read_description(path: Path) -> dict[str, Any]:
 
 
 def has_lists(description: Mapping[str, Any]) -> bool:
-    """Tell whether the file names the cases. nnU-Net 2 leaves that to the folders."""
+    """Check whether a description lists its cases. nnU-Net 2 leaves that to the folders.
+
+    Args:
+        description: from :func:`read_description`.
+
+    Returns:
+        Whether it has a list of training, validation or test cases.
+    """
     return any(isinstance(description.get(key), list) and description[key] for key in LISTS)
 
 
 def read_datalist(path: Path, description: Mapping[str, Any]) -> DataLayout:
-    """Read the labelled cases in the lists, and no others."""
+    """Read the labelled cases that a data list names.
+
+    Args:
+        path: the list, from whose folder relative paths start.
+        description: its content.
+
+    Returns:
+        The cases, with a finding for each that cannot be used.
+    """
     layout, entries = DataLayout(), list(_entries(path, description))
     # Names are those that the folder of training images alone would give.
     base = Path(os.path.commonpath([image.parent for subset, image, *_ in entries if subset == entries[0][0]]))
@@ -140,7 +165,16 @@ def _with_class_image(case: Case, class_image: Path | None, datalist: Path) -> C
 
 
 def with_description(layout: DataLayout, description: Mapping[str, Any], path: Path) -> DataLayout:
-    """Add the class names, the ignored value and the modality that the file at ``path`` states."""
+    """Add the class names, the ignored value and the modality that a description states.
+
+    Args:
+        layout: the data set.
+        description: from :func:`read_description`.
+        path: its file, for messages.
+
+    Returns:
+        The completed data set.
+    """
     names = _label_names(description.get("labels"), path)
     ignored = next((value for value, name in names.items() if name.lower() == "ignore"), None)
     modality = description.get("channel_names") or description.get("modality") or []

@@ -1,4 +1,4 @@
-"""Approximate masks from boxes and dots: a disc fitted to the image at each mark."""
+"""Approximate masks from boxes and points: a disc fitted to the image at each annotation."""
 
 import numpy as np
 from scipy import ndimage
@@ -9,9 +9,14 @@ SHIFTS = np.stack(np.meshgrid(*[np.linspace(-1, 1, 5)] * 2), axis=-1).reshape(-1
 
 
 def fit_discs(pixels: np.ndarray, extents: np.ndarray) -> np.ndarray:
-    """Fit a row, column and radius to each of ``extents`` (left, top, right, bottom; no size for a dot).
+    """Fit a disc to the edge around each box or point, since boxes are often too wide and off centre.
 
-    People draw boxes wider than the colony and off its centre, so the disc is where the image has an edge all round.
+    Args:
+        pixels: (channels, rows, columns).
+        extents: (n, 4): left, top, right and bottom. A point has no size.
+
+    Returns:
+        (n, 3): each disc's row, column and radius.
     """
     discs = np.zeros((len(extents), 3))
     for index, (left, top, right, bottom) in enumerate(extents):
@@ -20,7 +25,7 @@ def fit_discs(pixels: np.ndarray, extents: np.ndarray) -> np.ndarray:
         if half:
             discs[index] = _best_disc(pixels, centre, np.linspace(0.45, 1.05, 13) * half, 0.22 * half)[0]
             continue
-        # A dot says nothing of size: try every octave, and favour the nearer edge over a cluster's.
+        # A point says nothing of size: try every octave, and favour the nearer edge over a cluster's.
         largest = max(4.0, max(pixels.shape[1:]) / 14)
         octaves = np.geomspace(2, largest, int(2 * np.log2(largest / 2)) + 1)
         tries = [_best_disc(pixels, centre, np.linspace(0.7, 1, 5) * r, 0.2 * r) for r in octaves]
@@ -48,7 +53,13 @@ def _best_disc(pixels: np.ndarray, centre: np.ndarray, radii: np.ndarray, slack:
 
 
 def fill_discs(labels: np.ndarray, discs: np.ndarray, first_id: int = 1) -> None:
-    """Draw the discs; where they overlap, a pixel goes to the one that it lies deepest in."""
+    """Rasterise discs. Where they overlap, a pixel goes to the disc in which it lies deepest.
+
+    Args:
+        labels: the 2D label image, which is changed in place.
+        discs: from :func:`fit_discs`.
+        first_id: the id of the first disc.
+    """
     nearest = np.full(labels.shape, 1, np.float16)
     for label, (row, column, radius) in enumerate(discs, start=first_id):
         radius = max(radius, 1.0)

@@ -21,7 +21,14 @@ ROBOFLOW_NAME = re.compile(r"(.+?)(?:_(?:png|jpe?g|tiff?|bmp|webp|heic))*\.rf\.[
 
 
 def signature(pixels: np.ndarray) -> np.ndarray:
-    """Reduce an image to a unit vector of its coarse detail, without its lighting; zero for a constant image."""
+    """Compute a perceptual fingerprint from an image's central detail, ignoring its lighting.
+
+    Args:
+        pixels: a 2D image or a volume, channels first.
+
+    Returns:
+        A unit vector, or zeros for a constant image.
+    """
     if pixels.ndim == 4:  # The middle slice, or the middle two, which a mirror leaves in the middle.
         pixels = pixels[:, (pixels.shape[1] - 1) // 2 : pixels.shape[1] // 2 + 1].mean(axis=1)
     step = max(1, min(pixels.shape[1:]) // 1024)
@@ -37,13 +44,28 @@ def signature(pixels: np.ndarray) -> np.ndarray:
 
 
 def roboflow_origin(name: str) -> str | None:
-    """Return the stem of the file that Roboflow made an image from, if its name is one of Roboflow's."""
+    """Recognise the name of an image that Roboflow exported.
+
+    Args:
+        name: the image's.
+
+    Returns:
+        The stem of the file that it was made from, or ``None``.
+    """
     match = ROBOFLOW_NAME.fullmatch(_bare(name))
     return match[1] if match else None
 
 
 def join_groups(cases: Sequence[Case], links: Iterable[tuple[int, int]]) -> list[Case]:
-    """Join the groups of each linked pair of cases, transitively. A joined group has the name of its first case's."""
+    """Merge the groups of linked cases, transitively.
+
+    Args:
+        cases: the data set.
+        links: pairs of indices into ``cases``.
+
+    Returns:
+        The cases. A merged group has the name of its first case's group.
+    """
     firsts: dict[str, int] = {}
     in_group = [(index, firsts.setdefault(case.group, index)) for index, case in enumerate(cases)]
     leaders = _first_linked(len(cases), [*in_group, *links])
@@ -51,9 +73,16 @@ def join_groups(cases: Sequence[Case], links: Iterable[tuple[int, int]]) -> list
 
 
 def group_copies(cases: Sequence[Case], signatures: Sequence[np.ndarray]) -> tuple[list[Case], list[Finding]]:
-    """Put each image and its copies in one group. Returns the cases, and notes for the user.
+    """Put each image and its copies in one group.
 
     The copy of a frame takes its place in the sequence, and the copy of a held-out image is held out with it.
+
+    Args:
+        cases: the data set.
+        signatures: each case's :func:`signature`.
+
+    Returns:
+        The regrouped cases, and notes for the user.
     """
     renamed = list(_renamed(cases))
     links = [*renamed, *_look_alikes(signatures, np.array([case.frame is not None for case in cases]))]

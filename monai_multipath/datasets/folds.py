@@ -20,7 +20,13 @@ GAP_SHARE = 0.05
 
 
 class Split(NamedTuple):
-    """The cases to train on and those held out, with a note on how they were chosen."""
+    """A train and validation split.
+
+    Attributes:
+        kept: the cases to train on.
+        held_out: the others.
+        note: how they were chosen, if that is unusual.
+    """
 
     kept: list[Case]
     held_out: list[Case]
@@ -28,10 +34,18 @@ class Split(NamedTuple):
 
 
 def with_groups(cases: Sequence[Case], groups: str, left_out: Sequence[str] = ()) -> list[Case]:
-    """Group by a CSV file with the columns image and group, or by what a regular expression finds in the names.
+    """Group related images as the user says. Groups that share copies of an image are merged.
 
-    Groups that hold copies of one image, as the data check found them, become one. A table may also list the images
-    that are ``left_out``.
+    Args:
+        cases: the checked data set.
+        groups: a table with the columns image and group, or a regular expression that finds the group in a name.
+        left_out: images that the table may list although they are not among ``cases``.
+
+    Returns:
+        The regrouped cases.
+
+    Raises:
+        UserError: if an image gets no group or two, or groups differ only in letter case.
     """
     named = (
         _listed_groups(cases, Path(groups), left_out)
@@ -74,12 +88,33 @@ def _found_groups(cases: Sequence[Case], expression: str) -> dict[str, str]:
 
 
 def ungrouped(cases: Sequence[Case]) -> list[Case]:
-    """Put every image in a group of its own, as in the paper's shuffled folds."""
+    """Put every image in a group of its own, as in the paper's shuffled folds.
+
+    Args:
+        cases: the data set.
+
+    Returns:
+        The regrouped cases.
+    """
     return [replace(case, group=case.name, frame=None) for case in cases]
 
 
 def make_folds(cases: Sequence[Case], folds: int, seed: int) -> list[Split]:
-    """Split the cases so that each is held out exactly once."""
+    """Make cross-validation folds that keep each group on one side.
+
+    With fewer sequences than folds, frames are split into blocks with a gap between them.
+
+    Args:
+        cases: the data set.
+        folds: how many.
+        seed: of the shuffle.
+
+    Returns:
+        The splits. Each case is held out in exactly one.
+
+    Raises:
+        UserError: if there are too few groups or frames.
+    """
     groups = _by_group(cases)
     if len(groups) < folds and all(case.frame is not None for case in cases):
         return [_block_split(groups, fold, folds) for fold in range(folds)]
@@ -93,7 +128,16 @@ def make_folds(cases: Sequence[Case], folds: int, seed: int) -> list[Split]:
 
 
 def hold_out(cases: Sequence[Case], share: float, seed: int) -> Split:
-    """Hold out about ``share`` of the cases, and at least one."""
+    """Make one split that keeps each group on one side.
+
+    Args:
+        cases: the data set.
+        share: about how much of it to hold out; at least one case is.
+        seed: of the shuffle.
+
+    Returns:
+        The split.
+    """
     available = len(cases) if all(case.frame is not None for case in cases) else len(_by_group(cases))
     return make_folds(cases, max(2, min(round(1 / share), available)), seed)[-1]
 

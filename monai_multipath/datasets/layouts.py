@@ -24,7 +24,18 @@ SUBSETS: dict[str, Subset] = {"train": "training", "val": "validation", "test": 
 
 
 def read_layouts(sources: Sequence[Path], masks: MaskQuality = "silver") -> DataLayout:
-    """Read one data set from folders and data lists. With several, names start with the source's number."""
+    """List a data set's cases, in any supported layout, without reading pixels.
+
+    Args:
+        sources: folders and data lists. With several, each name starts with its source's number.
+        masks: which of the Cell Tracking Challenge's masks to use.
+
+    Returns:
+        The cases and findings.
+
+    Raises:
+        UserError: if a source does not exist or has no labelled images.
+    """
     layouts = {str(number): _read_source(source, masks) for number, source in enumerate(sources, start=1)}
     return layouts["1"] if len(layouts) == 1 else _joined(layouts)
 

@@ -23,7 +23,7 @@ LAST_RESORT_SUFFIXES = (".json", ".npy")
 
 
 class Rank(IntEnum):
-    """Which of an image's labels is used, if people made them all: the first."""
+    """The precedence among an image's labels, if people made them all. The lowest is used."""
 
     OUTLINES = 0
     USUAL = 1
@@ -33,7 +33,15 @@ class Rank(IntEnum):
 
 @dataclass(frozen=True)
 class Label:
-    """One image's label: a file of its own, or ``marks`` from a file that covers many. ``name`` says whose it is."""
+    """A candidate label for one image.
+
+    Attributes:
+        name: by which its image is looked up.
+        file: where it is.
+        marks: its annotations, if ``file`` covers many images.
+        rank: its precedence.
+        origin: who made it.
+    """
 
     name: str
     file: Path
@@ -46,12 +54,31 @@ class Label:
 
 
 def children(folder: Path) -> dict[str, Path]:
-    """List a folder's visible files and folders, by their names in lower case."""
+    """List a folder's visible files and folders.
+
+    Args:
+        folder: the folder.
+
+    Returns:
+        The paths by their names in lower case.
+    """
     return {path.name.lower(): path for path in sorted(folder.iterdir()) if not path.name.startswith(".")}
 
 
 def find_labels(folder: Path, image_folder: Path, images: Mapping[str, Path]) -> tuple[list[Label], list[Finding]]:
-    """Look in the label folders and, unless people's labels fill those, in annotation files and beside the images."""
+    """Search the label folders and, unless people's labels fill those, annotation files and the images' folder.
+
+    Args:
+        folder: the data set's.
+        image_folder: where its images are; it may be ``folder``.
+        images: their paths by name.
+
+    Returns:
+        The labels, and notes on files that were skipped.
+
+    Raises:
+        UserError: if there are none, or the annotation file is damaged or ambiguous.
+    """
     provenance = Provenance(folder)
     labels = _in_label_folders(provenance, {label_file_name(name, dims) for name in images for dims in (2, 3)})
     if any(map(_is_from_a_person, labels)) and not provenance.is_results:
@@ -159,7 +186,17 @@ def pair(
     subsets: Mapping[str, Subset],
     yolo: YoloConfig | None = None,
 ) -> DataLayout:
-    """Give each image its label, by name. Only an image of the test subset may go without."""
+    """Give each image its label, by name. Only a test image may go without one.
+
+    Args:
+        images: each image's files, by its name.
+        labels: from :func:`find_labels`.
+        subsets: the split of each image that has one.
+        yolo: what the data set's ``data.yaml`` says.
+
+    Returns:
+        The cases, with a finding for each image or label that is left over.
+    """
     layout, index = DataLayout(), NameIndex(images)
     by_image: dict[str, list[Label]] = defaultdict(list)
     for label in labels:

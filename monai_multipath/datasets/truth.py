@@ -1,4 +1,4 @@
-"""A case's labels in one form, whatever files they came from."""
+"""Loading a case's ground truth from masks or vector annotations."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,20 @@ from .discs import fill_discs, fit_discs
 
 
 def load_truth(case: Case, picture: Picture, kind: LabelKind, class_values: Sequence[int]) -> Truth:
-    """Read the labels of a case whose image is ``picture``. With only one of ``class_values``, objects get no class."""
+    """Load a case's ground truth. Boxes and points also become discs that are fitted to the image.
+
+    Args:
+        case: the case.
+        picture: its image.
+        kind: what its mask holds.
+        class_values: the model's classes. With only one, objects get no class.
+
+    Returns:
+        The ground truth.
+
+    Raises:
+        UserError: if the labels hold a class that the model lacks.
+    """
     if case.mask is None:
         return _from_marks(case, picture, class_values)
     ids = read_case_mask(case, picture).pixels[0]
@@ -48,7 +61,7 @@ def load_truth(case: Case, picture: Picture, kind: LabelKind, class_values: Sequ
 
 
 def _class_indices(case: Case, keys: Sequence[ClassKey], class_values: Sequence[int]) -> np.ndarray:
-    """The place of each class among the model's, from 1, and 0 for none."""
+    """Return each class's index among the model's, from 1, and 0 for none."""
     places: dict[ClassKey, int] = {"": 0} | {value: place for place, value in enumerate([0, *class_values])}
     try:
         return np.array([places[case.numbering.get(key, key)] for key in keys], np.uint8)

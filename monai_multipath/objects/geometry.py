@@ -6,7 +6,14 @@ from ..utils.slabs import slabs
 
 
 def moments(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Compute each object's number of pixels, centre and covariance, in array indices. Ids must have no gaps."""
+    """Compute the size, centroid and covariance of each object, in array indices.
+
+    Args:
+        labels: a 2D or 3D label image with ids from 1 to n, without gaps.
+
+    Returns:
+        Pixel counts (n,), centroids (n, axes) and covariances (n, axes, axes).
+    """
     count, dims = int(labels.max()) + 1, labels.ndim
     sizes, sums, products = np.zeros(count), np.zeros((count, dims)), np.zeros((count, dims, dims))
     for slab in slabs(labels.shape):
@@ -26,6 +33,13 @@ def moments(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def usual_size(sizes: np.ndarray) -> float:
-    """Return the size of the object that the median pixel belongs to, which specks do not move."""
+    """Compute the pixel-weighted median size, which small debris does not move.
+
+    Args:
+        sizes: the area or volume of each object; at least one.
+
+    Returns:
+        The size of the object to which the median pixel belongs.
+    """
     ordered = np.sort(sizes)
     return float(ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)])

@@ -1,4 +1,4 @@
-"""Matching found objects one to one with true masks, boxes or dots."""
+"""Matching predicted objects one to one with true masks, boxes or points."""
 
 from typing import NamedTuple
 
@@ -11,23 +11,23 @@ from .geometry import moments
 from .truth import Truth, without_unknown
 
 LEAST_IOU = 0.5
-# The longest side of a found object over that of its box. People draw wide boxes around small colonies.
+# The longest side of a detection over that of its box. People draw wide boxes around small colonies.
 BOX_FILL = (0.25, 2.5)
-# The share of an image on which a dot may miss an object and still match it.
+# The share of an image on which a point may miss an object and still match it.
 NEAR_MISS_SHARE = 0.02
 
 
 class Matching(NamedTuple):
-    """Which of an image's found and true objects have a partner.
+    """A one-to-one matching of an image's predicted and true objects.
 
     Attributes:
-        found: for each found object that is scored, whether it has a partner.
+        found: for each predicted object that is scored, whether it is matched.
         true: the same for each true object, in the order of their ids.
-        true_sizes: each true object's number of pixels; NaN for a dot.
-        jaccard: for SEG, each true object's IoU with the found object that covers over half of it, or else 0.
-            Where single slices are outlined, there is one for each outline. NaN for boxes and dots.
+        true_sizes: each true object's number of pixels; NaN for a point.
+        jaccard: for SEG, each true object's IoU with the prediction that covers over half of it, or else 0. If single
+            slices are labelled, there is one for each outline. NaN for boxes and points.
         found_ids: the id in the label image of each entry of ``found``.
-        partners: for each true object, the place of its partner in ``found``, or -1.
+        partners: for each true object, the index in ``found`` of its match, or -1.
     """
 
     found: np.ndarray
@@ -39,9 +39,17 @@ class Matching(NamedTuple):
 
 
 def match_truth(found_labels: np.ndarray, truth: Truth) -> Matching:
-    """Match the objects of a label image with an image's truth, whether that is masks, boxes or dots.
+    """Match a prediction with ground truth of any form: masks, boxes or points.
 
-    An object that lies mostly where the truth is unknown is not scored.
+    Args:
+        found_labels: the predicted label image. Objects that lie mostly where the truth is unknown are not scored.
+        truth: the image's ground truth.
+
+    Returns:
+        The matching.
+
+    Raises:
+        ValueError: if the truth is only a count.
     """
     if truth.labels is None:
         raise ValueError("A count alone cannot be matched with objects.")
@@ -51,13 +59,21 @@ def match_truth(found_labels: np.ndarray, truth: Truth) -> Matching:
     matching = match_objects(known, truth.labels)
     if not (truth.labels == UNKNOWN).any():
         return matching
-    # SEG takes found objects whole, as the Challenge does, so that a merger with an unoutlined cell has its cost.
+    # As in the Cell Tracking Challenge, SEG takes predictions whole, so merging with an unlabelled cell is penalised.
     parts = _labelled_parts(found_labels, truth.labels, truth.unlabelled)
     return matching._replace(jaccard=np.concatenate([match_objects(found, true).jaccard for found, true in parts]))
 
 
 def match_objects(found: np.ndarray, true_labels: np.ndarray) -> Matching:
-    """Match the objects of two label images at an IoU of at least 0.5."""
+    """Match the objects of two label images at an IoU of at least 0.5.
+
+    Args:
+        found: the predicted label image, 2D or 3D, with 0 for the background. Ids may have gaps.
+        true_labels: the true one, of the same shape.
+
+    Returns:
+        The matching.
+    """
     found_ids = _ids(found)
     found, true = numbered(found), numbered(true_labels)
     true_sizes = np.bincount(true[true > 0] - 1)
@@ -69,13 +85,30 @@ def match_objects(found: np.ndarray, true_labels: np.ndarray) -> Matching:
 
 
 def shared_pixels(one: np.ndarray, other: np.ndarray, where: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """List the pairs of ids that two label images have at the same places of ``where``, and how often."""
+    """Count how often each pair of ids coincides in two label images.
+
+    Args:
+        one: a label image.
+        other: another of the same shape.
+        where: a mask of the pixels to count.
+
+    Returns:
+        For each pair that occurs: the id in ``one``, the id in ``other``, and the number of pixels.
+    """
     pairs, counts = np.unique(one[where].astype(np.int64) << 32 | other[where], return_counts=True)
     return pairs >> 32, pairs & 0xFFFFFFFF, counts
 
 
 def overlaps(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """For each two objects of two label images that overlap: their ids less 1, their shared pixels and their IoU."""
+    """List the overlapping objects of two label images.
+
+    Args:
+        one: a label image.
+        other: another of the same shape.
+
+    Returns:
+        For each pair: the id in ``one`` minus 1, the id in ``other`` minus 1, their shared pixels and their IoU.
+    """
     ones, others, shared = shared_pixels(one, other, (one > 0) & (other > 0))
     rows, columns = ones - 1, others - 1
     sizes, other_sizes = (np.bincount(labels[labels > 0] - 1) for labels in (one, other))
@@ -83,15 +116,18 @@ def overlaps(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def match_marks(found: np.ndarray, marks: np.ndarray, centres_only: bool = False) -> Matching:
-    """Match the objects of a 2D label image with boxes and dots.
+    """Match the objects of a 2D label image with box and point annotations.
 
-    A mark's middle must lie on the object, or narrowly miss the object's centre. A box must also hold that centre and
-    be of about the object's size.
+    An annotation's centre must lie on the object or close to its centroid. A box must also contain that centroid and be
+    of about the object's size.
 
     Args:
-        found: the label image.
-        marks: left, top, right and bottom of each mark. A dot has no size.
-        centres_only: whether the objects stand only for their centres, so that any inside a box matches it.
+        found: the predicted label image.
+        marks: (n, 4): left, top, right and bottom of each annotation. A point has no size.
+        centres_only: treat the predictions as points, which match any box that contains them.
+
+    Returns:
+        The matching.
     """
     found_ids = _ids(found)
     found = numbered(found)
@@ -132,7 +168,7 @@ def _labelled_parts(
 def _pointed_at(
     found: np.ndarray, centres: np.ndarray, sizes: np.ndarray, dots: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The index of the dot and of the object in each pair that may match."""
+    """List the candidate pairs, as indices of points and of objects."""
     x, y = np.floor(dots).astype(int).clip(0, np.array(found.shape[::-1]) - 1).T
     under = found[y, x]
     # A click can miss a pinpoint colony, and the middle of a ring or a bent cell is outside it.
@@ -143,7 +179,7 @@ def _pointed_at(
 
 
 def _within(origins: np.ndarray, reaches: np.ndarray, points: np.ndarray, norm: float) -> tuple[np.ndarray, np.ndarray]:
-    """The index of the origin and of the point, for each point within an origin's reach."""
+    """List the pairs of an origin and a point within its reach, as their indices."""
     nearby = spatial.KDTree(points).query_ball_point(origins, reaches, p=norm) if len(origins) else []
     pairs = np.array([(origin, point) for origin, near in enumerate(nearby) for point in near], int).reshape(-1, 2)
     return pairs[:, 0], pairs[:, 1]

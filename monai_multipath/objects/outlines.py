@@ -1,4 +1,4 @@
-"""Polygons around 2D objects, and back."""
+"""Converting 2D objects to polygons and SVG paths, and polygons to label images."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,20 +13,38 @@ DISPLAYED_POINTS = 20
 
 
 def outlines(labels: np.ndarray) -> Iterator[np.ndarray]:
-    """Trace each object's outer outline as (x, y) points, with (0, 0) at the image's top left corner."""
+    """Trace each object's outer contour.
+
+    Args:
+        labels: a 2D label image with ids from 1, without gaps.
+
+    Yields:
+        An (n, 2) array of x and y for each object, with (0, 0) at the image's top left corner.
+    """
     for label, (rows, columns) in enumerate(ndimage.find_objects(labels), start=1):
         rings = trace(Patch(labels[rows, columns] == label, rows.start, columns.start))
         yield max(rings, key=lambda ring: _span([ring]))
 
 
 def fill_polygons(labels: np.ndarray, polygons: Sequence[Sequence[np.ndarray]]) -> None:
-    """Draw each object's rings with the ids 1, 2, ...; small objects last, so that none is buried."""
+    """Rasterise polygons with the ids 1, 2, ... Small objects are drawn last, so that none is buried.
+
+    Args:
+        labels: the 2D label image, which is changed in place.
+        polygons: each object's rings.
+    """
     for index in np.argsort([_span(rings) for rings in polygons], kind="stable")[::-1]:
         fill_area(labels, polygons[index], index + 1)
 
 
 def fill_area(labels: np.ndarray, rings: Sequence[np.ndarray], value: int) -> None:
-    """Set the pixels inside the rings, but not those in holes."""
+    """Rasterise one polygon, without its holes.
+
+    Args:
+        labels: the 2D label image, which is changed in place.
+        rings: the polygon's outer rings and holes.
+        value: what to set its pixels to.
+    """
     patch = rasterise(rings, labels.shape)
     labels[patch.box][patch.mask] = value
 
@@ -37,7 +55,14 @@ def _span(rings: Sequence[np.ndarray]) -> float:
 
 
 def svg_path(patch: Patch) -> str:
-    """Outline a patch for display, in half pixels. Large objects keep only every few points."""
+    """Outline an object for display. The outline of a large one keeps only every few points.
+
+    Args:
+        patch: the object's pixels.
+
+    Returns:
+        SVG path data, in units of half a pixel.
+    """
     padded = np.zeros(np.add(patch.mask.shape, 2))
     padded[1:-1, 1:-1] = patch.mask
     rings: Any = contour_generator(z=padded).lines(0.5)
@@ -51,6 +76,13 @@ def svg_path(patch: Patch) -> str:
 
 
 def svg_paths(labels: np.ndarray) -> list[str]:
-    """Outline each object of a label image with :func:`svg_path`."""
+    """Apply :func:`svg_path` to every object.
+
+    Args:
+        labels: a 2D label image with ids from 1, without gaps.
+
+    Returns:
+        The paths, in the order of the ids.
+    """
     boxes = enumerate(ndimage.find_objects(labels), start=1)
     return [svg_path(Patch(labels[box] == label, box[0].start, box[1].start)) for label, box in boxes]

@@ -1,4 +1,4 @@
-"""2D objects as runs of pixels along the rows: exact, small to store, and quick to search."""
+"""Run-length encoding of 2D label images, which is exact, compact and quick to search."""
 
 import base64
 import zlib
@@ -13,7 +13,16 @@ ROW, START, STOP, ID = range(4)
 
 
 def runs_of(labels: np.ndarray, top: int = 0, left: int = 0) -> np.ndarray:
-    """List a label image's runs as rows of ``ROW``, ``START``, ``STOP`` and ``ID``, by id and then in reading order."""
+    """Encode a label image as runs along its rows.
+
+    Args:
+        labels: a 2D label image.
+        top: added to the rows, if ``labels`` is a crop.
+        left: added to the columns.
+
+    Returns:
+        (n, 4) with the columns ``ROW``, ``START``, ``STOP`` and ``ID``, sorted by id and then in reading order.
+    """
     parts, width = [], labels.shape[1]
     for slab in slabs(labels.shape):
         part = labels[slab]
@@ -28,7 +37,17 @@ def runs_of(labels: np.ndarray, top: int = 0, left: int = 0) -> np.ndarray:
 
 
 def labels_from(runs: np.ndarray, shape: Sequence[int], top: int = 0, left: int = 0) -> np.ndarray:
-    """Draw runs that do not overlap, in a window of ``shape`` whose corner is at ``top`` and ``left``."""
+    """Decode runs within a window of the image.
+
+    Args:
+        runs: as from :func:`runs_of`. They must not overlap.
+        shape: the window's rows and columns.
+        top: its first row.
+        left: its first column.
+
+    Returns:
+        The window's label image.
+    """
     rows, (starts, stops) = runs[:, ROW] - top, (runs[:, [START, STOP]] - left).clip(0, shape[1]).T
     seen = (rows >= 0) & (rows < shape[0]) & (starts < stops)
     steps = np.zeros((shape[0], shape[1] + 1), np.int32)
@@ -38,19 +57,40 @@ def labels_from(runs: np.ndarray, shape: Sequence[int], top: int = 0, left: int 
 
 
 def patch_of(runs: np.ndarray) -> Patch:
-    """Return the pixels of some runs, whatever their ids."""
+    """Decode runs as one object, whatever their ids.
+
+    Args:
+        runs: as from :func:`runs_of`; at least one.
+
+    Returns:
+        Their mask within their bounding box.
+    """
     top, left = int(runs[:, ROW].min()), int(runs[:, START].min())
     shape = int(runs[:, ROW].max()) + 1 - top, int(runs[:, STOP].max()) - left
     return Patch(labels_from(runs, shape, top, left) > 0, top, left)
 
 
 def packed(runs: np.ndarray) -> str:
-    """Turn runs into text. Each differs little from the one before, so the differences are what is compressed."""
+    """Serialise runs. Consecutive runs are alike, so their differences are compressed.
+
+    Args:
+        runs: as from :func:`runs_of`.
+
+    Returns:
+        Base64 text.
+    """
     differences = np.diff(runs, axis=0, prepend=0).T.astype("<i4")
     return base64.b64encode(zlib.compress(differences.tobytes(), 1)).decode()
 
 
 def unpacked(text: str) -> np.ndarray:
-    """Read what :func:`packed` wrote."""
+    """Deserialise runs.
+
+    Args:
+        text: from :func:`packed`.
+
+    Returns:
+        The runs.
+    """
     differences = np.frombuffer(zlib.decompress(base64.b64decode(text)), "<i4").reshape(4, -1)
     return differences.T.cumsum(axis=0, dtype=np.int32)

@@ -10,16 +10,16 @@ from ..utils.errors import UserError
 
 @dataclass(frozen=True)
 class Truth:
-    """What is known of an image's objects.
+    """The ground truth of one image.
 
     Attributes:
         count: the number of objects.
-        labels: ids from 1, or ``UNKNOWN``; absent if only the count is known.
+        labels: ids from 1, or ``UNKNOWN``; ``None`` if only the count is known.
         classes: the class of each pixel, for data with classes; 0 on an object that has none.
-        boxes: left, top, right and bottom of each object, where ``labels`` holds only fitted discs. A dot has no size.
-        unlabelled: the pixels that a mask leaves out without regard to objects, such as whole slices.
+        boxes: left, top, right and bottom of each object, if ``labels`` holds only fitted discs. A point has no size.
+        unlabelled: a mask of the pixels that were skipped regardless of objects, such as whole slices.
         object_classes: the class of each object, from 1, for data with classes; 0 for an object that has none.
-        is_regions: whether the labels are a mask of classes, whose connected regions stand for the objects.
+        is_regions: whether the labels are a semantic mask, whose connected components stand for the objects.
     """
 
     count: int
@@ -31,14 +31,29 @@ class Truth:
     is_regions: bool = False
 
     def class_map(self) -> np.ndarray:
-        """Return each pixel's class, with 0 for the background."""
+        """Get the semantic target.
+
+        Returns:
+            Each pixel's class, with 0 for the background.
+
+        Raises:
+            UserError: if only the count is known.
+        """
         if self.labels is None:
             raise UserError("A count alone gives no mask to train on; add boxes, dots, polygons or masks.")
         return (self.labels > 0).astype(np.uint8) if self.classes is None else self.classes
 
 
 def without_unknown(found: np.ndarray, truth: Truth) -> np.ndarray:
-    """``found`` without the objects that lie mostly where the truth is unknown, and without pixels there."""
+    """Remove from a prediction what the ground truth cannot score.
+
+    Args:
+        found: the predicted label image.
+        truth: the image's ground truth.
+
+    Returns:
+        ``found`` without its pixels where the truth is ``UNKNOWN``, and without the objects that lie mostly there.
+    """
     unknown = None if truth.labels is None else truth.labels == UNKNOWN
     if unknown is None or not unknown.any():
         return found

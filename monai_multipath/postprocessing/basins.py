@@ -1,4 +1,4 @@
-"""The basins of a depth map, and joining those that no real dip divides."""
+"""Watershed on the depth map, and merging of basins that only a shallow dip divides."""
 
 import math
 from dataclasses import dataclass
@@ -10,26 +10,38 @@ from skimage import segmentation
 from ..core.settings import Thresholds
 from ..utils.slabs import relabel, slabs, sums_by_label
 
-CLEAR_DIP = 0.35  # It divides objects of any size, unless the prominence is higher still.
+CLEAR_DIP = 0.35  # A dip this deep divides objects of any size, unless the prominence is higher.
 
 
 @dataclass(frozen=True)
 class Basins:
-    """The foreground, flooded from every peak of the depth map."""
+    """An oversegmentation of the foreground, with one basin for each local maximum of the depth map.
+
+    Attributes:
+        labels: the basins' ids, from 1.
+        peaks: each basin's maximum, indexed by its id.
+        saddles: (n, 3): two adjacent basins and the height of the saddle between them, highest first.
+    """
 
     labels: np.ndarray
     peaks: np.ndarray
     saddles: np.ndarray
-    """Rows of two touching basins and the highest pass between them, highest first."""
 
     def joined(self, thresholds: Thresholds) -> tuple[np.ndarray, np.ndarray]:
-        """Turn ``labels`` into the objects' labels, in place. Returns them and the height of each object's peak."""
+        """Merge the basins whose peaks are not prominent enough. This overwrites ``labels``.
+
+        Args:
+            thresholds: gives the least ``prominence``, which rises for objects larger than ``usual_size``.
+
+        Returns:
+            The objects' label image, and the height of each object's peak.
+        """
         roots, new_ids = np.unique(self._roots(thresholds), return_inverse=True)
         relabel(self.labels, new_ids.astype(np.int32))
         return self.labels, self.peaks[roots[1:]].astype(float)
 
     def _roots(self, thresholds: Thresholds) -> np.ndarray:
-        """For each basin, the basin with the highest peak among those it is joined to."""
+        """Map each basin to the one with the highest peak among those that it is merged with."""
         parent, peak = list(range(len(self.peaks))), self.peaks.tolist()
         size, prominence = sums_by_label(self.labels).tolist(), thresholds.prominence
         usual_size = thresholds.usual_size or math.inf
@@ -52,7 +64,17 @@ class Basins:
 
 
 def flood(foreground: np.ndarray, depth: np.ndarray) -> Basins:
-    """Flood the depth map from its peaks, in slabs. A basin cut by a slab's edge has no dip there, so no seam."""
+    """Run a watershed from every local maximum of the depth map.
+
+    It runs in slabs. A basin that a slab's edge cuts has no dip there, so merging leaves no seam.
+
+    Args:
+        foreground: a boolean mask.
+        depth: the predicted depth map, of the same shape.
+
+    Returns:
+        The basins.
+    """
     labels = np.zeros(foreground.shape, np.int32)
     peaks, borders = [np.zeros(1, np.float32)], []
     cross = ndimage.generate_binary_structure(depth.ndim, 1)
@@ -73,7 +95,7 @@ def flood(foreground: np.ndarray, depth: np.ndarray) -> Basins:
 
 
 def _saddles(labels: np.ndarray, depth: np.ndarray) -> np.ndarray:
-    """Rows of two touching basins and the highest pass between them."""
+    """List each pair of adjacent basins with the height of the saddle between them."""
     found = []
     for axis in range(labels.ndim):
         ids, heights = np.moveaxis(labels, axis, 0), np.moveaxis(depth, axis, 0)

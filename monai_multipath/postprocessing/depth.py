@@ -1,4 +1,4 @@
-"""The depth map that the network learns, so that touching objects come apart."""
+"""The depth map: a normalised distance transform that the network learns, so that touching objects separate."""
 
 import numpy as np
 from scipy import ndimage
@@ -13,14 +13,17 @@ LEVELS = np.arange(0.85, 0.1, -0.1)
 def depth_and_weight(
     labels: np.ndarray, typical_size: float, spacing: tuple[float, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Compute each object's distance to its edge, peaking at 1, and a loss weight that favours small objects.
+    """Compute the depth target, and a loss weight that favours small objects.
 
-    An object has one peak. Any other is cut down to the neck that leads to it, so a branched cell is not split there.
+    Each object has one peak. Any other is flattened to the neck that leads to it, so a branched cell is not split.
 
     Args:
         labels: ids from 1, without large gaps.
         typical_size: the number of pixels at which an object has weight 1.
         spacing: of the pixels along each axis.
+
+    Returns:
+        Each pixel's distance to its object's edge, scaled to peak at 1 in each object; and each pixel's weight.
     """
     depth, weight = np.zeros(labels.shape, np.float32), np.ones(labels.shape, np.float32)
     for label, box in enumerate(ndimage.find_objects(labels), start=1):

@@ -1,4 +1,4 @@
-"""Joining the 2D objects of a stack's slices into 3D objects."""
+"""Linking the 2D objects of a stack's slices into 3D objects."""
 
 from collections.abc import Sequence
 
@@ -14,18 +14,26 @@ from ..utils.slabs import SAMPLE_SIZE, sums_by_label, thinned
 from .basins import Basins
 from .separating import Objects
 
-WAIST = 0.3  # Two objects lie on each other where the root of their light dips this far, as a logarithm.
-MOST_MISSED = 1  # Slices in a row in which an object may go unseen.
+SPLIT_DIP = 0.3  # The dip in half the logarithm of the integrated intensity at which a chain is split.
+MOST_MISSED = 1  # Consecutive slices in which an object may be missed.
 LEAST_OVERLAP = 0.4  # Of the smaller outline.
 LEAST_IOU, CAP_SLICES = 0.45, 3
 SMALL, FAINT = 0.12, 0.7  # Of the usual object's volume, and of its contrast.
 
 
 def join_slices(slices: Sequence[Objects], channels: Sequence[np.ndarray]) -> tuple[Objects, list[Note]]:
-    """Follow each object from slice to slice. It ends where it vanishes, jumps aside or narrows to a waist.
+    """Link overlapping objects from slice to slice.
 
-    A waist is one of light, so of outline or of brightness in ``channels``, since a blurred outline hardly narrows.
-    The blur of an object out of focus is left out, with a note.
+    A chain is split along Z at minima of its integrated intensity, since blur keeps the outline itself from narrowing
+    between two objects. Small, faint objects and those just above or below a large one are dropped as out-of-focus
+    light.
+
+    Args:
+        slices: the objects of each slice, in order.
+        channels: the segmented channels, each as (slices, rows, columns).
+
+    Returns:
+        The 3D objects, and a note if any were dropped.
     """
     starts = np.cumsum([0, *map(len, slices)])
     labels = np.stack([each.labels + start * (each.labels > 0) for each, start in zip(slices, starts, strict=False)])
@@ -39,7 +47,7 @@ def join_slices(slices: Sequence[Objects], channels: Sequence[np.ndarray]) -> tu
     links = np.column_stack([links[:, :2], np.log(links[:, 2] * contrast[links[:, :2]].min(axis=1)) / 2])
     ids = np.arange(len(areas), dtype=np.int32)
     basins = Basins(ids, np.log(areas.clip(1) * contrast) / 2, links[np.argsort(-links[:, 2], kind="stable")])
-    joined = basins.joined(Thresholds(prominence=WAIST))[0]
+    joined = basins.joined(Thresholds(prominence=SPLIT_DIP))[0]
     volumes = np.bincount(joined, areas)[1:]
     confidence = np.bincount(joined[1:], areas[1:] * np.concatenate([each.confidence for each in slices]))[1:] / volumes
     classes = np.concatenate([each.classes for each in slices])
@@ -55,7 +63,7 @@ def join_slices(slices: Sequence[Objects], channels: Sequence[np.ndarray]) -> tu
 
 
 def _blurs(labels: np.ndarray, volumes: np.ndarray, contrast: np.ndarray) -> np.ndarray:
-    """Which objects are far smaller than the usual one, and either faint or mostly in line with a large one."""
+    """Mark the objects that are far smaller than usual, and either faint or mostly above or below a large one."""
     is_small = volumes <= SMALL * (usual_size(volumes) if len(volumes) else 0)
     if not is_small.any():
         return is_small
@@ -69,7 +77,7 @@ def _blurs(labels: np.ndarray, volumes: np.ndarray, contrast: np.ndarray) -> np.
 
 
 def _links(labels: np.ndarray, areas: np.ndarray) -> np.ndarray:
-    """Rows of two outlines that are each other's best match, and the pixels that they share."""
+    """List the pairs of outlines that are each other's best match, with the number of pixels that they share."""
     links, has_next, has_previous = [np.zeros((0, 3), int)], np.zeros(len(areas), bool), np.zeros(len(areas), bool)
     for step in range(1, MOST_MISSED + 2):
         for upper, lower in zip(labels, labels[step:], strict=False):
@@ -85,7 +93,7 @@ def _links(labels: np.ndarray, areas: np.ndarray) -> np.ndarray:
 
 
 def _without_steps(links: np.ndarray, areas: np.ndarray) -> np.ndarray:
-    """An outline changes fast only at an object's top or bottom. Far from both, another object has begun."""
+    """Cut links of low IoU that are far from both ends of a chain, where another object must have begun."""
     above, below = np.ones(len(areas), int), np.ones(len(areas), int)
     ordered = links[np.argsort(links[:, 0]), :2].tolist()
     for upper, lower in ordered:

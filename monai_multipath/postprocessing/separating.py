@@ -1,4 +1,4 @@
-"""From the network's maps to labelled objects, once over the whole image."""
+"""Instance segmentation from the network's probability and depth maps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,30 +19,52 @@ LONGEST_BORDER = 1.8
 
 @dataclass
 class Objects:
-    """A label image with ids 1 to n, and each object's confidence and class (from 1)."""
+    """An instance segmentation.
+
+    Attributes:
+        labels: ids from 1 to n, with 0 for the background.
+        confidence: of each object, from 0 to 1.
+        classes: of each object, from 1.
+        count_range: the likely range of the true count, if the model estimates one.
+    """
 
     labels: np.ndarray
     confidence: np.ndarray
     classes: np.ndarray
     count_range: tuple[int, int] | None = None
-    """Where the true count likely lies, if the model can tell."""
 
     def __len__(self) -> int:
         return len(self.confidence)
 
     def keep(self, keep: np.ndarray) -> None:
-        """Drop, in place, the objects for which ``keep`` is false, and number the rest anew."""
+        """Remove objects in place, and renumber the rest without gaps.
+
+        Args:
+            keep: a boolean for each object, true to keep it.
+        """
         if not keep.all():
             keep_objects(self.labels, keep)
             self.confidence, self.classes = self.confidence[keep], self.classes[keep]
 
     def class_map(self) -> np.ndarray:
-        """Return each pixel's class, with 0 for the background."""
+        """Convert the instances to a semantic mask.
+
+        Returns:
+            Each pixel's class, with 0 for the background.
+        """
         return np.concatenate([[0], self.classes]).astype(np.uint8)[self.labels]
 
 
 def side_by_side(parts: Sequence[tuple[Objects, tuple[slice, ...]]], shape: tuple[int, ...]) -> Objects:
-    """Put objects that were found in windows of an image into one label image. The first to claim a pixel keeps it."""
+    """Combine the segmentations of several windows of an image. Where they overlap, the earlier one wins.
+
+    Args:
+        parts: each window's objects, and its slices in the image.
+        shape: the image's.
+
+    Returns:
+        The objects of the whole image.
+    """
     first = parts[0][0]
     if len(parts) == 1 and first.labels.shape == shape:
         return first
@@ -61,20 +83,35 @@ def side_by_side(parts: Sequence[tuple[Objects, tuple[slice, ...]]], shape: tupl
 
 
 def foreground_of(maps: np.ndarray) -> np.ndarray:
-    """Return the probability of any class but the background, from maps that end with a depth map."""
+    """Get the foreground probability.
+
+    Args:
+        maps: class probabilities, background first, followed by the depth map.
+
+    Returns:
+        The probability of any class but the background.
+    """
     return maps[1] if len(maps) <= 3 else 1 - maps[0]
 
 
 def find_objects(maps: np.ndarray, counting: Counting, thresholds: Thresholds, basins: Basins | None = None) -> Objects:
-    """Label the objects in ``maps``: class probabilities, background first, then the depth map if there is one.
+    """Turn the network's maps into objects, and drop those below the least size or confidence.
 
-    ``basins`` saves flooding the same maps again, and is used up.
+    Args:
+        maps: class probabilities, background first, followed by the depth map if the model has one.
+        counting: ``separate`` splits touching objects by the depth map; otherwise each connected component of a class
+            is an object.
+        thresholds: the model's.
+        basins: from :func:`flood` on the same maps, to save computing them again. They are overwritten.
+
+    Returns:
+        The objects.
     """
     if counting == "separate":
         foreground = foreground_of(maps)
         labels, peaks = (basins or flood(foreground > thresholds.foreground, maps[-1])).joined(thresholds)
         if thresholds.usual_size and labels.ndim == 2:
-            peaks = join_fragments(labels, peaks, thresholds.usual_size)
+            peaks = _join_fragments(labels, peaks, thresholds.usual_size)
         sizes = sums_by_label(labels)[1:]
         confidence = np.sqrt(peaks * sums_by_label(labels, foreground)[1:] / sizes)
         votes = [sums_by_label(labels, plane)[1:] for plane in maps[1:-1]] if len(maps) > 3 else [sizes]
@@ -92,13 +129,20 @@ def find_objects(maps: np.ndarray, counting: Counting, thresholds: Thresholds, b
 
 
 def shared_borders(labels: np.ndarray) -> np.ndarray:
-    """Return the two ids at each pixel side where objects of a 2D label image meet."""
+    """Find where objects touch.
+
+    Args:
+        labels: a 2D label image.
+
+    Returns:
+        (n, 2): the two ids at each pixel edge between two objects.
+    """
     sides = [(labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])]
     return np.concatenate([np.stack([a[at], b[at]], 1) for a, b in sides for at in [(a != b) & (a > 0) & (b > 0)]])
 
 
-def join_fragments(labels: np.ndarray, peaks: np.ndarray, usual_size: int) -> np.ndarray:
-    """Join, in place, each 2D object that a large one mostly surrounds, such as a glint. Returns the new peaks."""
+def _join_fragments(labels: np.ndarray, peaks: np.ndarray, usual_size: int) -> np.ndarray:
+    """Merge, in place, each 2D object that a large one mostly surrounds, such as a glint. Returns the peaks."""
     sizes = sums_by_label(labels)
     pairs, border = np.unique(np.sort(shared_borders(labels), axis=1), axis=0, return_counts=True)
     smaller, larger = np.sort(sizes[pairs], axis=1).T

@@ -1,4 +1,4 @@
-"""Atomic writing: a file is whole or as it was, whatever stops the process."""
+"""Atomic writes, folder locks, hashes and file names."""
 
 import hashlib
 import json
@@ -25,7 +25,14 @@ class FolderBusyError(UserError):
 
 
 def shortened(name: str) -> str:
-    """Cut a file name that would be too long, keeping its start and its suffixes. Different names stay different."""
+    """Shorten a file name that is too long for a file system, keeping its start and its suffixes.
+
+    Args:
+        name: one component of a path.
+
+    Returns:
+        A name of at most ``LONGEST_NAME`` bytes. Different names stay different.
+    """
     if len(os.fsencode(name)) <= LONGEST_NAME:
         return name
     ending = f"~{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}~{name[-KEPT_ENDING:]}"
@@ -35,12 +42,26 @@ def shortened(name: str) -> str:
 
 
 def shortened_path(path: str) -> str:
-    """Shorten each name in a path that has forward slashes."""
+    """Apply :func:`shortened` to each component of a path.
+
+    Args:
+        path: with forward slashes.
+
+    Returns:
+        The shortened path.
+    """
     return "/".join(map(shortened, path.split("/")))
 
 
 def sha256_of(*paths: Path) -> str:
-    """Hash the content of one or more files."""
+    """Hash the content of files.
+
+    Args:
+        paths: the files, in the order in which they are hashed.
+
+    Returns:
+        One hexadecimal SHA-256 digest for all of them.
+    """
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
@@ -50,14 +71,23 @@ def sha256_of(*paths: Path) -> str:
 
 @contextmanager
 def atomic_path(path: Path, durable: bool = True) -> Iterator[Path]:
-    """Yield a temporary path, with the same suffix, that replaces ``path`` when the block succeeds.
+    """Write a file so that it is either complete or unchanged, whatever stops the process.
 
-    A file that is not ``durable`` need not survive a power cut, and may be written by several processes at once.
+    Args:
+        path: the destination. Its folder is created.
+        durable: flush the file to disk, so that it survives a power cut. If false, several processes may write the same
+            path at once.
+
+    Yields:
+        A temporary path with the same suffix, which replaces ``path`` when the block succeeds.
+
+    Raises:
+        OSError: if writing fails. The message names ``path``.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(shortened(PARTIAL_PREFIX + ("" if durable else f"{os.getpid()}-") + path.name))
     try:
-        partial.unlink(missing_ok=True)  # It may be a link, through which nothing must be written.
+        partial.unlink(missing_ok=True)  # Never write through a symbolic link.
         yield partial
         if durable:
             with partial.open("rb+") as written:
@@ -70,7 +100,13 @@ def atomic_path(path: Path, durable: bool = True) -> Iterator[Path]:
 
 
 def replace_patiently(source: Path, target: Path, seconds: float = PATIENCE) -> None:
-    """Move a file over another. Windows refuses that while any thread or program is reading the other."""
+    """Move a file over another, retrying while Windows refuses because the target is being read.
+
+    Args:
+        source: the new file.
+        target: the file to replace.
+        seconds: how long to retry.
+    """
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -83,19 +119,36 @@ def replace_patiently(source: Path, target: Path, seconds: float = PATIENCE) -> 
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    """Write a file atomically."""
+    """Write a file atomically.
+
+    Args:
+        path: the destination.
+        content: the whole file.
+    """
     with atomic_path(path) as partial:
         partial.write_bytes(content)
 
 
 def write_json(path: Path, content: Any) -> None:
-    """Write indented JSON atomically."""
+    """Write indented JSON atomically.
+
+    Args:
+        path: the destination.
+        content: any JSON value, without NaN or infinity.
+    """
     write_bytes(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Create ``folder`` and be its only writer. The system frees the lock if the process is killed."""
+    """Create a folder and be its only writer within the block. The lock is released if the process is killed.
+
+    Args:
+        folder: the output folder.
+
+    Raises:
+        FolderBusyError: if another process holds the lock.
+    """
     if folder.is_file():
         raise UserError(f"{folder} is a file; choose a folder for the output.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -108,5 +161,12 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def natural_order(name: str) -> list[tuple[str, int]]:
-    """Give a key by which ``plate_2`` comes before ``plate_10``."""
+    """Make a sort key by which ``plate_2`` comes before ``plate_10``.
+
+    Args:
+        name: any text. Letter case is ignored.
+
+    Returns:
+        The key.
+    """
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", name.casefold())]

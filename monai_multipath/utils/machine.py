@@ -1,4 +1,4 @@
-"""What the machine offers, found out without importing PyTorch."""
+"""The machine's cores, GPUs and memory allocator, queried without importing PyTorch."""
 
 import ctypes
 import os
@@ -14,14 +14,22 @@ ROCM_DEVICE = Path("/dev/kfd")
 
 
 def usable_cores() -> int:
-    """Count the cores that this process may use. ``OMP_NUM_THREADS`` limits them, as it does for PyTorch."""
+    """Count the cores that this process may use.
+
+    Returns:
+        The size of its affinity set, limited by ``OMP_NUM_THREADS`` as in PyTorch.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(cores, int(limit) or cores) if limit.isdecimal() else cores
 
 
 def has_gpu() -> bool:
-    """Tell whether PyTorch can use a GPU. It is imported only if it was built for one and a driver reports one."""
+    """Check for a GPU. PyTorch is imported only if it was built for one and a driver reports one.
+
+    Returns:
+        Whether PyTorch can use a GPU.
+    """
     build = _torch_build()
     if not ((build.get("cuda") and _cuda_devices()) or (build.get("hip") and ROCM_DEVICE.exists())):
         return False
@@ -31,9 +39,9 @@ def has_gpu() -> bool:
 
 
 def reuse_freed_memory() -> None:
-    """Tell glibc to keep freed blocks, for the rest of the process.
+    """Tell glibc to keep freed blocks for the rest of the process.
 
-    It would hand every feature map back to the system, and faulting it in again takes a quarter of a step.
+    By default it returns every feature map to the system, and the page faults take a quarter of a training step.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
@@ -42,7 +50,7 @@ def reuse_freed_memory() -> None:
 
 
 def _torch_build() -> dict[str, object]:
-    """What ``torch.version`` holds."""
+    """Read ``torch.version`` without importing ``torch``."""
     package = find_spec("torch")
     return runpy.run_path(str(Path(package.origin).with_name("version.py"))) if package and package.origin else {}
 

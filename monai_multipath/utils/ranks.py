@@ -1,4 +1,4 @@
-"""Cooperation between the processes that ``torchrun`` starts. With one process, all of it is a no-op."""
+"""Helpers for the processes that ``torchrun`` starts. With one process they do nothing, and import no PyTorch."""
 
 import atexit
 import os
@@ -15,18 +15,22 @@ SETTLING_SECONDS = 0.5
 
 
 def _connected() -> Any:
-    """Return ``torch.distributed`` if it is in use. One process alone never imports it from here."""
+    """Return ``torch.distributed`` if a process group is initialised, without importing it."""
     dist = sys.modules.get("torch.distributed")
     return dist if dist and dist.is_available() and dist.is_initialized() else None
 
 
 def launched_processes() -> int:
-    """Return the number of processes that were started together."""
+    """Read ``WORLD_SIZE``.
+
+    Returns:
+        The number of processes that were started together, connected or not.
+    """
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def join_process_group() -> None:
-    """Connect the processes, if there are several and they are not yet connected."""
+    """Initialise the process group, if there are several processes and it is not initialised yet."""
     if launched_processes() > 1 and not _connected():
         import torch
         import torch.distributed as dist
@@ -46,7 +50,7 @@ def _leave_process_group() -> None:
 
 @contextmanager
 def working_alone() -> Iterator[None]:
-    """Under ``torchrun``, let this process run whole jobs of its own, on its own device."""
+    """Within the block, run jobs in this process alone, on its own device, even under ``torchrun``."""
     launched = os.environ.pop("WORLD_SIZE", None)
     try:
         yield
@@ -56,32 +60,62 @@ def working_alone() -> Iterator[None]:
 
 
 def local_rank() -> int:
-    """Return this process's number on its machine."""
+    """Read ``LOCAL_RANK``.
+
+    Returns:
+        This process's number on its machine, from 0.
+    """
     return int(os.environ.get("LOCAL_RANK", "0"))
 
 
 def rank() -> int:
-    """Return this process's number among all."""
+    """Get this process's rank.
+
+    Returns:
+        Its number in the process group, or 0 without one.
+    """
     return dist.get_rank() if (dist := _connected()) else 0
 
 
 def world_size() -> int:
-    """Return the number of connected processes."""
+    """Get the size of the process group.
+
+    Returns:
+        The number of connected processes, or 1 without a group.
+    """
     return dist.get_world_size() if (dist := _connected()) else 1
 
 
 def is_main() -> bool:
-    """Tell whether this is the process that writes and speaks."""
+    """Check for rank 0, which writes the files and prints the messages.
+
+    Returns:
+        Whether this process is rank 0.
+    """
     return rank() == 0
 
 
 def my_share(items: Sequence[T]) -> list[T]:
-    """Return this rank's items. Nothing is repeated to even the shares out."""
+    """Partition items among the ranks, without padding the shares to one length.
+
+    Args:
+        items: the same on every rank.
+
+    Returns:
+        This rank's items.
+    """
     return list(items[rank() :: world_size()])
 
 
 def gather(value: T) -> list[T]:
-    """Return every rank's value, on every rank."""
+    """Exchange a value among all ranks.
+
+    Args:
+        value: this rank's, which must be picklable.
+
+    Returns:
+        Every rank's value, in the order of the ranks.
+    """
     if world_size() == 1:
         return [value]
     values: list[Any] = [None] * world_size()
@@ -90,7 +124,14 @@ def gather(value: T) -> list[T]:
 
 
 def on_main(job: Callable[[], T]) -> T:
-    """Run ``job`` on the first rank and give every rank its result, or its error."""
+    """Run a function on rank 0 and broadcast the outcome. All ranks must call this.
+
+    Args:
+        job: takes no arguments. A ``UserError`` or ``OSError`` from it is raised on every rank.
+
+    Returns:
+        Its result, on every rank.
+    """
     outcome: Any = None
     if is_main():
         try:

@@ -1,4 +1,4 @@
-"""Working through a large array a slab at a time, so that temporary arrays stay small."""
+"""Processing large arrays in slabs or samples, so that temporary arrays stay small."""
 
 import math
 from collections.abc import Iterator
@@ -11,14 +11,29 @@ SAMPLE_SIZE = 500_000
 
 
 def slabs(shape: tuple[int, ...]) -> Iterator[slice]:
-    """Cut an image's first axis into runs of a bounded number of pixels."""
+    """Split an array's first axis into slabs of about ``SLAB_PIXELS`` pixels.
+
+    Args:
+        shape: the array's.
+
+    Yields:
+        A slice of the first axis for each slab.
+    """
     rows = max(1, SLAB_PIXELS // math.prod(shape[1:]))
     for start in range(0, shape[0], rows):
         yield slice(start, min(start + rows, shape[0]))
 
 
 def thinned(pixels: np.ndarray, most: int) -> np.ndarray:
-    """Return a view of every n-th row, column and slice of (channels, ...) pixels, with about ``most`` a channel."""
+    """Subsample an image with one stride along all its spatial axes.
+
+    Args:
+        pixels: (channels, ...).
+        most: the largest number of pixels to keep in each channel.
+
+    Returns:
+        A view of ``pixels``.
+    """
     step = 1
     while math.prod(math.ceil(side / step) for side in pixels.shape[1:]) > most:
         step += 1
@@ -26,7 +41,15 @@ def thinned(pixels: np.ndarray, most: int) -> np.ndarray:
 
 
 def sums_by_label(labels: np.ndarray, *planes: np.ndarray) -> np.ndarray:
-    """Sum all ``planes``, or without any count the pixels, for every id from 0 up."""
+    """Sum pixel values, or count pixels, for each object.
+
+    Args:
+        labels: a label image.
+        planes: arrays of its shape, which are added together. Without any, pixels are counted.
+
+    Returns:
+        A sum for each id from 0 to the largest. The background's is 0.
+    """
     sums = np.zeros(int(labels.max()) + 1)
     for slab in slabs(labels.shape):
         inside = labels[slab] > 0
@@ -36,11 +59,21 @@ def sums_by_label(labels: np.ndarray, *planes: np.ndarray) -> np.ndarray:
 
 
 def relabel(labels: np.ndarray, new_ids: np.ndarray) -> None:
-    """Replace each id by ``new_ids[id]``, in place."""
+    """Change a label image's ids in place.
+
+    Args:
+        labels: the label image.
+        new_ids: the new id, indexed by the old one.
+    """
     for slab in slabs(labels.shape):
         labels[slab] = new_ids[labels[slab]]
 
 
 def keep_objects(labels: np.ndarray, keep: np.ndarray) -> None:
-    """Keep the ids 1, 2, ... that ``keep`` marks and number them without gaps, in place."""
+    """Remove objects from a label image in place, and renumber the rest without gaps.
+
+    Args:
+        labels: ids from 1 to n.
+        keep: n booleans, true for the objects to keep.
+    """
     relabel(labels, np.concatenate([[0], np.cumsum(keep) * keep]).astype(labels.dtype))

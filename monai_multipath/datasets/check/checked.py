@@ -1,4 +1,4 @@
-"""A data set once it is checked: its records, its classes and what is wrong with it."""
+"""The result of the data check."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,16 @@ from .records import CaseSummary, with_class_values
 
 @dataclass(frozen=True)
 class DataCheck:
-    """What the data check read of a data set, and what it found wrong."""
+    """A checked data set.
+
+    Attributes:
+        records: a summary of each case that could be read.
+        findings: the problems and notes.
+        labels: what the masks hold.
+        class_values: the classes, without the background.
+        class_names: their names by value.
+        is_ct: whether the data set says that its images are CT.
+    """
 
     records: list[CaseSummary]
     findings: list[Finding]
@@ -25,22 +34,33 @@ class DataCheck:
 
     @property
     def problems(self) -> list[str]:
-        """The findings that stop a training."""
+        """The messages of the findings that stop training."""
         return [finding.message for finding in self.findings if finding.is_problem]
 
     def object_count(self, record: CaseSummary) -> int:
-        """Count the objects in one image's label."""
+        """Count the labelled objects of one image.
+
+        Args:
+            record: one of ``records``.
+
+        Returns:
+            The number of instances, connected components or annotations.
+        """
         if record.mask is None:
             return record.case.marks.total if record.case.marks else 0
         return record.mask.ids if self.labels == "instances" else record.mask.pieces
 
     @property
     def has_object_classes(self) -> bool:
-        """Whether the labels give single objects, and several classes of them."""
+        """Whether the labels are instances with more than one class."""
         return self.labels == "instances" and len(self.class_values) > 1
 
     def class_counts(self) -> dict[str, int]:
-        """Count the objects of each class, by its name, where they have classes."""
+        """Count the objects of each class.
+
+        Returns:
+            The counts by class name; empty unless the objects have classes.
+        """
         counts = dict.fromkeys(self.class_values, 0) if self.has_object_classes else {}
         for record in self.records if counts else ():
             for key, count in record.classes.items():
@@ -48,14 +68,28 @@ class DataCheck:
         return {name_of(value, self.class_names): count for value, count in counts.items()}
 
     def without_object_classes(self) -> "DataCheck":
-        """Return the data set as a model of one class sees its objects."""
+        """Ignore the objects' classes.
+
+        Returns:
+            The data set as a model of one class sees it.
+        """
         return replace(self, class_values=[1], class_names={}) if self.has_object_classes else self
 
     def numbered_as(self, class_values: Sequence[int], class_names: Mapping[int, str]) -> "DataCheck":
-        """Give each class the value of a model's class of the same name. Raises ``UserError`` if there is none.
+        """Give each class the value of a model's class of the same name.
 
-        Masks of classes keep their values, unless the model knows all their names. Labels that do not tell the
-        model's classes apart are left with one class.
+        Semantic masks keep their values, unless the model knows all their names. Labels that do not tell the model's
+        classes apart are left with one class.
+
+        Args:
+            class_values: the model's.
+            class_names: the model's, by value.
+
+        Returns:
+            The renumbered data set.
+
+        Raises:
+            UserError: if objects have a class that the model lacks.
         """
         values = values_by_name(class_values, class_names)
         own = values_by_name(self.class_values, self.class_names)
@@ -79,7 +113,11 @@ class DataCheck:
         return replace(alike, records=with_class_values(self.records, values))
 
     def summary(self) -> str:
-        """Describe the data set in one sentence, and its objects' classes in another."""
+        """Describe the data set.
+
+        Returns:
+            One sentence on its images and objects, and another on any classes.
+        """
         if not self.records:
             return "No usable images."
         shapes = sorted({record.shape for record in self.records}, key=np.prod)
@@ -97,7 +135,11 @@ class DataCheck:
         )
 
     def require_clean(self) -> None:
-        """Raise ``UserError`` with every problem, if there is any."""
+        """Stop if the check found a problem.
+
+        Raises:
+            UserError: with every problem.
+        """
         problems = self.problems
         if len(problems) > 1:
             raise UserError(f"The data has {len(problems)} problems:\n" + "\n".join(f"- {p}" for p in problems))

@@ -1,4 +1,4 @@
-"""The data check: reads every file once and returns all that is wrong, with a summary of the rest."""
+"""The data check, which reads every file once and reports all that is wrong."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,12 +29,19 @@ def check_data(
     only: Sequence[str] = (),
     scoring: bool = False,
 ) -> DataCheck:
-    """Check a data set, or ``only`` some of its images.
+    """Check a data set.
 
-    Give ``labels`` only if the user stated them: labels that merely look wrong are then a note, not a problem.
-    Where objects have classes, ``instances`` and ``binary`` ignore those, and ``classes`` keeps them.
-    If the data is only for ``scoring``, repeated images do no harm, a model's own output is no truth, and a model of
-    one class makes unclear labels instances.
+    Args:
+        folders: its folders and data lists.
+        labels: what the masks hold, only if the user stated it: labels that merely look wrong are then a note, not a
+            problem. If objects have classes, ``instances`` and ``binary`` ignore them, and ``classes`` keeps them.
+        masks: which of the Cell Tracking Challenge's masks to use.
+        only: check just these images.
+        scoring: the data is for evaluation, so repeated images are allowed, a model's own output is a problem, and
+            ambiguous masks are taken for instances.
+
+    Returns:
+        The checked data set. Problems are listed in it, not raised.
     """
     return check_layout(read_layouts(folders, masks), labels, only, scoring)
 
@@ -42,7 +49,17 @@ def check_data(
 def check_layout(
     layout: DataLayout, labels: LabelKind | None = None, only: Sequence[str] = (), scoring: bool = False
 ) -> DataCheck:
-    """Check cases that are listed already, as :func:`check_data` does."""
+    """Check cases that are already listed.
+
+    Args:
+        layout: the cases.
+        labels: as for :func:`check_data`.
+        only: as for :func:`check_data`.
+        scoring: as for :func:`check_data`.
+
+    Returns:
+        The checked data set.
+    """
     records, findings, misfits = [], list(layout.findings), {}
     chosen = full_names(only, [case.name for case in layout.cases])
     for case in with_progress([case for case in layout.cases if case.name in chosen or not only], "Checking"):
@@ -71,7 +88,7 @@ def check_layout(
     kind, label_findings = _judge_labels(records, misfits, labels, scoring)
     findings += label_findings
     if kind == "classes" and (len(values) > MOST_CLASSES or any(record.mask is None for record in records)):
-        needs = f"marks that name them, or masks with at most {MOST_CLASSES} values"
+        needs = f"annotations that name them, or masks with at most {MOST_CLASSES} values"
         findings.append(Finding(f"Classes need {needs}; try --labels instances."))
     class_values = values if kind == "classes" and values else [1]
     return DataCheck(records, findings, kind, class_values, layout.class_names, layout.is_ct)
@@ -84,7 +101,7 @@ def _with_object_classes(
     found = _with_unnamed_settled(found, stated)
     names = number_classes([record.case for record in found.records], [record.classes for record in found.records])
     masks = {record.case.mask: record.mask for record in found.records if record.case.mask and record.mask}
-    # The way past a fault must not be one that drops the classes.
+    # The option that a message suggests must keep the classes.
     way_past: LabelKind = "classes" if len(names) > 1 else "instances"
     faults = (misfits | mask_faults(masks, "instances")).values()
     found = replace(found, findings=found.findings + [fault.finding(way_past, bool(stated)) for fault in faults])
@@ -97,7 +114,7 @@ def _with_object_classes(
 
 
 def _with_unnamed_settled(found: DataCheck, stated: LabelKind | None) -> DataCheck:
-    """Beside classes with names, a lone bare number is no class, and several may be those classes or others."""
+    """Among named classes, drop a single numbered one, and report several as ambiguous."""
     keys = {key for record in found.records for key in record.classes}
     unnamed = {key for key in keys if isinstance(key, str) and UNNAMED.fullmatch(key)}
     if unnamed == keys:  # ImageJ's counters have nothing to do with another tool's numbers.

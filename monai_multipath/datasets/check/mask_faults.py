@@ -1,4 +1,4 @@
-"""Masks whose values cannot mean what they would be read as."""
+"""Finding masks whose values are probably not meant as they would be read."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,11 +13,11 @@ FEWEST_DOTS = 5
 
 
 class Fault(NamedTuple):
-    """A label's file, what is wrong with it and the fix, as a sentence without its end.
+    """Something that seems wrong with a label.
 
     Attributes:
-        text: the sentence.
-        if_meant: the kind of labels that makes sense of the file as it is; by default, the kind that was decided.
+        text: a sentence without its end, which names the file, the cause and the fix.
+        if_meant: the kind of labels for which the file would be right; by default, the kind that was decided.
         is_certain: whether the file is wrong even if the user stated the kind of labels.
     """
 
@@ -26,7 +26,15 @@ class Fault(NamedTuple):
     is_certain: bool = False
 
     def finding(self, kind: LabelKind, is_stated: bool) -> Finding:
-        """Make a problem of the fault, or only a note if it may be meant and the user stated the kind of labels."""
+        """Report the fault.
+
+        Args:
+            kind: the kind of labels that was decided.
+            is_stated: whether the user stated it.
+
+        Returns:
+            A problem, or only a note if the fault is uncertain and the user stated the kind.
+        """
         if self.is_certain:
             return Finding(f"{self.text}.")
         if is_stated:
@@ -35,7 +43,15 @@ class Fault(NamedTuple):
 
 
 def mask_faults(masks: Masks, kind: LabelKind | None) -> dict[Path, Fault]:
-    """Find at most one fault in each of a data set's masks. ``kind`` is ``None`` if it could not be decided."""
+    """Check a data set's masks.
+
+    Args:
+        masks: each mask's statistics, by its file.
+        kind: what they hold, or ``None`` if that could not be decided.
+
+    Returns:
+        At most one fault for each file.
+    """
     # Confluent cells leave no background either.
     is_confluent = kind == "instances" and any(summary.main_pieces < 2 * summary.ids for summary in masks.values())
     if masks and not is_confluent and not any(summary.has_zero for summary in masks.values()):

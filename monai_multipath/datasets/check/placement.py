@@ -1,4 +1,4 @@
-"""Labels that do not fit their image: in another unit, mirrored, or on few of its objects."""
+"""Finding labels that do not fit their image: in another unit, mirrored, or on few of its objects."""
 
 from pathlib import Path
 
@@ -14,17 +14,30 @@ from .mask_faults import Fault
 from .spots import ON_SPOTS, SpotMap, better_placing, share_on_spots, spot_maps, unlabelled_look_alikes
 
 IN_PIXELS = "give positions in pixels of the upright image"
-# The true scale is sought among these shares of the largest that keeps every mark on the image.
+# The true scale is sought among these shares of the largest that keeps every annotation on the image.
 SCALES = np.geomspace(0.4, 1, 200)
-# A smaller scale only moves a mark from the middle of a cell to its halo or shadow, which is a spot too.
+# A smaller scale only moves a point from the middle of a cell to its halo or shadow, which is a spot too.
 LEAST_SCALE = 1.2
-LUCK = 1e-8
+P_VALUE = 1e-8
 UNLABELLED_MARGIN = 10
-"""This many more objects must be unmarked than marked, since dirt can look like a few."""
+"""This many more objects must be unlabelled than labelled, since dirt can look like a few."""
 
 
 def checked_extents(file: Path, image: Path, picture: Picture, marks: Marks) -> np.ndarray:
-    """Return the extents of the ``marks`` from ``file``. Raises ``UserError`` if they cannot lie on the image."""
+    """Check that annotations can lie on their image.
+
+    Args:
+        file: where they came from, for messages.
+        image: the image's file, for messages.
+        picture: the image.
+        marks: the annotations, in its pixels.
+
+    Returns:
+        (n, 4): their bounding boxes.
+
+    Raises:
+        UserError: if the image is a volume or has another size, or they lie outside it or within one pixel.
+    """
     if len(picture.shape) != 2 and marks.count is None:
         raise UserError(f"{image} is a volume, which needs a label image; boxes, dots and polygons are for 2D.")
     if marks.shape and tuple(marks.shape) != picture.shape:
@@ -38,17 +51,28 @@ def checked_extents(file: Path, image: Path, picture: Picture, marks: Marks) -> 
     outside = ((centres < -1) | (centres > size + 1)).any(axis=1).sum()
     if outside:
         unit = f", not in {picture.unit}" if picture.unit and (centres <= size * picture.spacing[::-1]).all() else ""
-        raise UserError(f"{image} has {outside} marks outside the image in {file}; {IN_PIXELS}{unit}.")
+        raise UserError(f"{image} has {outside} annotations outside the image in {file}; {IN_PIXELS}{unit}.")
     if extents.max() <= 1:
         raise UserError(
-            f"{image} has all its marks within one pixel in {file}; "
+            f"{image} has all its annotations within one pixel in {file}; "
             "give positions in pixels, not in mm or inches, nor as shares of its size."
         )
     return extents
 
 
 def mark_fault(file: Path, image: Path, picture: Picture, extents: np.ndarray, covers_all: bool) -> Fault | None:
-    """Compare boxes, dots or outlines with their image. Unless they claim to cover all of it, any may be missing."""
+    """Compare boxes, points or polygons with their image.
+
+    Args:
+        file: where they came from, for messages.
+        image: the image's file, for messages.
+        picture: the image.
+        extents: from :func:`checked_extents`.
+        covers_all: whether every object should be annotated.
+
+    Returns:
+        A fault if they seem scaled, mirrored or incomplete.
+    """
     if not len(extents):
         return None
     centres, diameter = _centres(extents), float(np.median(extents[:, 2:] - extents[:, :2]))
@@ -56,16 +80,27 @@ def mark_fault(file: Path, image: Path, picture: Picture, extents: np.ndarray, c
     if diameter and share_on_spots(maps, centres) < ON_SPOTS:  # Then the sizes may be wrong too.
         maps = spot_maps(picture.pixels)
     if cause := _wrong_unit(picture, maps, centres):
-        return Fault(f"The marks of {image} in {file} {cause}; {IN_PIXELS}")
-    if way := better_placing(maps, centres, _turned(centres, picture.shape), LUCK):
-        return Fault(f"The marks of {image} in {file} fit its objects only {way}; {IN_PIXELS}")
+        return Fault(f"The annotations of {image} in {file} {cause}; {IN_PIXELS}")
+    if way := better_placing(maps, centres, _turned(centres, picture.shape), P_VALUE):
+        return Fault(f"The annotations of {image} in {file} fit its objects only {way}; {IN_PIXELS}")
     if not covers_all:
         return None
     return _few_labelled(file, image, len(centres), unlabelled_look_alikes(maps, centres, extents=extents))
 
 
 def mask_fault(file: Path, image: Path, picture: Picture, mask: np.ndarray, diameter: float) -> Fault | None:
-    """Compare a mask, whose objects are about ``diameter`` pixels across, with its image."""
+    """Compare a mask with its image.
+
+    Args:
+        file: the mask's, for messages.
+        image: the image's file, for messages.
+        picture: the image.
+        mask: the label image. A volume is judged by its most labelled slice.
+        diameter: of a typical object, in pixels.
+
+    Returns:
+        A fault if it seems mirrored or incomplete.
+    """
     pixels = picture.pixels
     if mask.ndim == 3:  # The most labelled slice stands for a volume.
         axis = int(np.argmin(mask.shape))
@@ -78,7 +113,7 @@ def mask_fault(file: Path, image: Path, picture: Picture, mask: np.ndarray, diam
     centres = step * _centres(np.array([(x.start, y.start, x.stop, y.stop) for y, x in boxes])) - (step - 1) / 2
     maps = spot_maps(pixels, diameter)
     is_partial = (mask == UNKNOWN).any()
-    if not is_partial and (way := better_placing(maps, centres, _turned(centres, mask.shape), LUCK)):
+    if not is_partial and (way := better_placing(maps, centres, _turned(centres, mask.shape), P_VALUE)):
         return Fault(f"{file} fits the objects of {image} only {way}; save both the same way up")
     return _few_labelled(file, image, len(centres), unlabelled_look_alikes(maps, centres, mask=mask != 0))
 
@@ -93,19 +128,19 @@ def _wrong_unit(picture: Picture, maps: list[SpotMap], centres: np.ndarray) -> s
     reached = float((centres / size).max())
     if reached <= 0:
         return None
-    # Marks that were spread evenly would all keep to the top left with this chance.
+    # The probability that evenly spread annotations would all lie this close to the top left.
     huddle = min(1, reached) ** (2 * len(centres))
     is_astray = share_on_spots(maps, centres) < ON_SPOTS
     spacing = np.array(picture.spacing[::-1])
     if picture.unit and abs(spacing[0] - 1) > 0.05 and (centres / spacing <= size + 1).all():
         fills_image = (centres / spacing / size).max(axis=0).min() > 0.8 and spacing.max() < 0.9
-        fits = better_placing(maps, centres, {"in the unit": centres / spacing}, 1e-3 if spacing[0] < 0.8 else LUCK)
-        if fits or (is_astray and fills_image and huddle < LUCK):
+        fits = better_placing(maps, centres, {"in the unit": centres / spacing}, 1e-3 if spacing[0] < 0.8 else P_VALUE)
+        if fits or (is_astray and fills_image and huddle < P_VALUE):
             return f"fit it only if they are read in {picture.unit}, of which a pixel has {spacing[0]:.3g}"
     if is_astray and reached < 0.4 and huddle < 1e-6:
         return "all lie in its top left corner, as positions in um, mm or inches would"
     scaled = {f"{scale:.3g}": centres * scale for scale in SCALES / reached if scale >= LEAST_SCALE}
-    if scaled and (scale := better_placing(maps, centres, scaled, LUCK)):
+    if scaled and (scale := better_placing(maps, centres, scaled, P_VALUE)):
         return f"fit its objects only when multiplied by {scale}, as if in um, mm or inches, or from a resized copy"
     return None
 

@@ -1,4 +1,4 @@
-"""Reading one case for the data check, and what is kept of it."""
+"""Reading and summarising one case for the data check."""
 
 import hashlib
 from collections import Counter
@@ -24,7 +24,25 @@ from .placement import checked_extents, mark_fault, mask_fault
 
 @dataclass(frozen=True)
 class CaseSummary:
-    """What planning needs to know of one case, without its pixels."""
+    """What planning needs to know of one case, without its pixels.
+
+    Attributes:
+        case: its files.
+        shape: the image's spatial shape.
+        affine: the image's.
+        channels: how many the image has.
+        rgb: whether they are red, green and blue.
+        grey: whether the image has one channel, or three equal colours.
+        contrast: the image's range over its noise.
+        image_digest: a hash of its pixels.
+        label_digest: a hash of its labels.
+        signature: a perceptual fingerprint, for finding copies.
+        mask: statistics of its mask, if it has one.
+        diameter: of the median object in pixels, or 0 if it is not known.
+        unit: of the affine.
+        classes: the number of objects in each class, if the labels give objects classes.
+        class_digest: a hash of the objects' classes.
+    """
 
     case: Case
     shape: tuple[int, ...]
@@ -33,21 +51,28 @@ class CaseSummary:
     rgb: bool
     grey: bool
     contrast: float
-    """The image's range over its noise."""
     image_digest: str
     label_digest: str
     signature: np.ndarray
     mask: MaskSummary | None
     diameter: float
-    """Of the median object in pixels, or 0 if it is not known."""
     unit: str = ""
     classes: Counter[ClassKey] = field(default_factory=Counter)
-    """The number of objects in each class, where the labels give objects classes."""
     class_digest: str = ""
 
 
 def examine(case: Case) -> tuple[CaseSummary, Fault | None]:
-    """Read a case, and compare its labels with its image."""
+    """Read a case, and compare its labels with its image.
+
+    Args:
+        case: the case.
+
+    Returns:
+        Its summary, and a fault if the labels do not seem to fit the image.
+
+    Raises:
+        UserError: if a file cannot be read, or the labels are on another grid.
+    """
     picture, image = read_image(case.image), case.image[0]
     summary, misfit = None, None
     classes: Sequence[ClassKey] = []
@@ -101,5 +126,13 @@ def _require_same_grid(image_path: Path, image: Picture, mask_path: Path, mask: 
 
 
 def with_class_values(records: list[CaseSummary], values: Mapping[str, int]) -> list[CaseSummary]:
-    """Tell each case which value its classes have. ``values`` is from :func:`values_by_name`."""
+    """Record in each case which value its classes have in the model.
+
+    Args:
+        records: the cases.
+        values: from :func:`values_by_name`.
+
+    Returns:
+        The cases with their ``numbering``.
+    """
     return [replace(record, case=with_numbering(record.case, record.classes, values)) for record in records]

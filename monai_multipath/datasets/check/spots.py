@@ -1,4 +1,4 @@
-"""Comparing labels with the bright or dark spots of their image: do they lie on them, and on most of them?"""
+"""Comparing labels with a blob detector's response: do they lie on the image's spots, and on most of them?"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage, special
 
 SPOT_WIDTH = 6
-"""A map answers most to objects this many of its pixels across."""
+"""A map responds most to objects this many of its pixels across."""
 MAP_SIDES = (16, 1024)
 SPOT_SHARE = 0.15
 """This share of a map counts as bright spots, and as much as dark ones."""
@@ -24,7 +24,7 @@ FEWEST_WITHOUT_SIZE = 5
 
 
 class SpotMap(NamedTuple):
-    """An image made small, with how much each place stands out from its surroundings.
+    """A downsampled image, and its response to a blob filter of one size.
 
     Attributes:
         pixels: up to three channels.
@@ -39,27 +39,63 @@ class SpotMap(NamedTuple):
     zoom: np.ndarray
 
     def places(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Convert points from x and y in the image to rows and columns here."""
+        """Convert points to this map's indices.
+
+        Args:
+            points: (..., 2): x and y in the image.
+
+        Returns:
+            Their rows and their columns.
+        """
         places = (points * self.zoom).astype(int).clip(0, np.array(self.response.shape[::-1]) - 1)
         return places[..., 1], places[..., 0]
 
     def hits(self, points: np.ndarray) -> np.ndarray:
-        """Measure each set of points' share on dark spots or on bright ones, whichever is greater."""
+        """Measure how well points lie on spots.
+
+        Args:
+            points: (..., n, 2): sets of points, as x and y in the image.
+
+        Returns:
+            Each set's share on dark spots or on bright ones, whichever is greater.
+        """
         seen = self.response[self.places(points)]
         return np.maximum((seen < self.limits[0]).mean(axis=-1), (seen > self.limits[1]).mean(axis=-1))
 
     def distinct(self, points: np.ndarray) -> int:
-        """Count the separate spots that the points could lie on."""
+        """Count independent points.
+
+        Args:
+            points: (n, 2): x and y in the image.
+
+        Returns:
+            The number of spot-sized cells that they occupy.
+        """
         x, y = (points * self.zoom // SPOT_WIDTH).astype(int).T
         return len(np.unique(x * MAP_SIDES[1] + y))
 
     def tells_apart(self, points: np.ndarray) -> bool:
-        """Points that crowd into a few spots all hit or all miss, which shows nothing."""
+        """Check that this map can test the points. Those that crowd into a few spots all hit or all miss.
+
+        Args:
+            points: (n, 2): x and y in the image.
+
+        Returns:
+            Whether over half of them are independent.
+        """
         return self.distinct(points) > len(points) / 2
 
 
 def spot_maps(pixels: np.ndarray, diameter: float = 0) -> list[SpotMap]:
-    """Map the spots of a 2D image at one diameter in pixels or, without one, at every size."""
+    """Run the blob filter on an image.
+
+    Args:
+        pixels: (channels, rows, columns).
+        diameter: of the objects in pixels, or 0 if it is not known.
+
+    Returns:
+        One map for that diameter, or one for each octave.
+    """
     longest = max(pixels.shape[1:])
     side = min(longest, MAP_SIDES[1], longest * SPOT_WIDTH / diameter if diameter else np.inf)
     step = max(1, int(longest / side / 1.5))
@@ -77,20 +113,31 @@ def spot_maps(pixels: np.ndarray, diameter: float = 0) -> list[SpotMap]:
 
 
 def share_on_spots(maps: list[SpotMap], points: np.ndarray) -> float:
-    """Measure the share of points, as x and y, that lie on spots of the size and kind that suit them best."""
+    """Measure how well points lie on spots of any size.
+
+    Args:
+        maps: the image's.
+        points: (n, 2): x and y.
+
+    Returns:
+        Their share on spots, in the map where that is highest.
+    """
     return max((float(spots.hits(points)) for spots in maps if spots.tells_apart(points)), default=0)
 
 
 def better_placing(
-    maps: list[SpotMap], points: np.ndarray, others: Mapping[str, np.ndarray], luck: float
+    maps: list[SpotMap], points: np.ndarray, others: Mapping[str, np.ndarray], p_value: float
 ) -> str | None:
-    """Return the key of another placing of ``points`` that lies on spots where they do not, if any.
+    """Test whether labels fit their image much better after a transformation.
 
     Args:
         maps: the image's.
-        points: x and y of each label.
-        others: the same points, each time moved in some way.
-        luck: how unlikely it must be that a placing fits so well by chance.
+        points: (n, 2): x and y of each label.
+        others: the same points after each transformation, by its name.
+        p_value: the significance level: how unlikely so good a fit must be by chance.
+
+    Returns:
+        The name of such a transformation, or ``None``.
     """
     needed = max(0.65, share_on_spots(maps, points) + 0.25)
     if needed > 1:
@@ -102,7 +149,7 @@ def better_placing(
         ties = np.flatnonzero(shares == shares.max())
         best = ties[len(ties) // 2]
         tries = spots.distinct(placings[best])
-        if shares[best] >= needed and special.bdtrc(int(shares[best] * tries) - 1, tries, SPOT_SHARE) < luck:
+        if shares[best] >= needed and special.bdtrc(int(shares[best] * tries) - 1, tries, SPOT_SHARE) < p_value:
             return list(others)[best]
     return None
 
@@ -110,13 +157,16 @@ def better_placing(
 def unlabelled_look_alikes(
     maps: list[SpotMap], points: np.ndarray, extents: np.ndarray | None = None, mask: np.ndarray | None = None
 ) -> int:
-    """Count the spots away from the labels that look like the labelled ones; 0 if those have no common look.
+    """Count the unlabelled spots that resemble the labelled ones.
 
     Args:
         maps: the image's.
-        points: x and y of each labelled object's centre.
-        extents: left, top, right and bottom of each, if they are marks.
-        mask: where the image is labelled or left out, if the labels are a mask.
+        points: (n, 2): x and y of each labelled object's centre.
+        extents: (n, 4): their bounding boxes, for vector annotations.
+        mask: where the image is labelled or ignored, for a mask.
+
+    Returns:
+        The count, or 0 if the labelled spots do not resemble each other.
     """
     fitting = [spots for spots in maps if spots.hits(points) >= ON_SPOTS]
     if not fitting or (len(maps) > 1 and len(points) < FEWEST_WITHOUT_SIZE):

@@ -26,7 +26,14 @@ from .shapes import Marks
 
 
 def read_coco(content: Mapping[str, Any]) -> dict[str, Marks]:
-    """Read each image's marks, by its name. An object without an outline is its box."""
+    """Read COCO annotations. An object without a segmentation becomes its box.
+
+    Args:
+        content: the parsed JSON.
+
+    Returns:
+        Each image's annotations, by its name.
+    """
     by_id = {
         image["id"]: Marks(shape=(image["height"], image["width"]) if image.get("height") else None)
         for image in content["images"]
@@ -88,7 +95,7 @@ def _is_crowd(annotation: Mapping[str, Any], patch: Patch, largest_single: float
 
 
 def _unpack_counts(text: str) -> list[int]:
-    """Each character holds five bits and a flag that more follow. Later counts are relative to the last but one."""
+    """Decode COCO's compressed run lengths: five bits a character, each count relative to the last but one."""
     counts: list[int] = []
     value = bits = 0
     for code in (ord(character) - ord("0") for character in text):
@@ -103,7 +110,7 @@ def _unpack_counts(text: str) -> list[int]:
 
 
 def _decode_runs(counts: Sequence[int], height: int, width: int) -> Patch:
-    """Runs along the rows, background first. Only the object's own rows are ever held in memory."""
+    """Decode runs along the rows, background first, holding only the object's own rows in memory."""
     check_size((height, width))
     if sum(counts) != height * width or min(counts) < 0:
         raise ValueError("a mask's runs do not add up to its size")
@@ -118,7 +125,18 @@ def _decode_runs(counts: Sequence[int], height: int, width: int) -> Patch:
 
 
 def read_cvat(root: ElementTree.Element, path: Path) -> dict[str, Marks]:
-    """Read each image's marks in the format "CVAT for images", by its name."""
+    """Read annotations in the format "CVAT for images".
+
+    Args:
+        root: the parsed XML.
+        path: the file, for messages.
+
+    Returns:
+        Each image's annotations, by its name.
+
+    Raises:
+        UserError: for video tracks and unsupported shapes.
+    """
     if root.find("track") is not None:
         raise UserError(f"{path} holds a video's tracks; export it as 'CVAT for images' or COCO.")
     by_name = {}

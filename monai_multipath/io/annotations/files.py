@@ -1,4 +1,4 @@
-"""Reading annotation files: the choice of reader, and tables of boxes, dots and counts."""
+"""Choosing the reader for an annotation file, and reading tables of boxes, points and counts."""
 
 import json
 import re
@@ -22,9 +22,9 @@ from .shapes import Marks
 from .yolo import YoloConfig, read_yolo
 
 MARK_SUFFIXES = (".txt", ".zip", ".roi", ".csv", ".tsv", ".geojson")
-"""Of files that belong to one image."""
+"""Suffixes of annotation files for one image."""
 ANNOTATION_SUFFIXES = (".csv", ".tsv", ".json", ".xml")
-"""Of files that cover many images."""
+"""Suffixes of annotation files for many images."""
 COLUMNS = {
     "image": IMAGE_COLUMN,
     "x": ("bboxx", "bx", "xmin", "x1", "left", "x"),
@@ -52,11 +52,22 @@ OUR_TABLES = ({"flags", "meandiameter"}, {"flags", "error"}, {"touchesedge"})
 
 
 class NotAnnotations(UserError):
-    """A file that is sound, and holds something else."""
+    """The file is readable, but holds something other than annotations."""
 
 
 def read_marks(path: Path, yolo: YoloConfig | None = None) -> Marks:
-    """Read a file that belongs to one image. ``yolo`` is what a YOLO set's ``data.yaml`` says."""
+    """Read the annotations of one image.
+
+    Args:
+        path: a YOLO, ImageJ ROI, GeoJSON or CSV file.
+        yolo: what a YOLO set's ``data.yaml`` says.
+
+    Returns:
+        The annotations.
+
+    Raises:
+        UserError: if the file is damaged or holds unsupported shapes.
+    """
     suffix = path.suffix.lower()
     if suffix == ".txt":
         return read_yolo(path, yolo or YoloConfig())
@@ -73,7 +84,18 @@ def read_marks(path: Path, yolo: YoloConfig | None = None) -> Marks:
 
 
 def read_annotation_file(path: Path) -> dict[str, Marks]:
-    """Read a COCO, CVAT or CSV file that covers many images, by image name."""
+    """Read the annotations of many images.
+
+    Args:
+        path: a COCO, CVAT, CSV or Excel file.
+
+    Returns:
+        Each image's annotations, by its name.
+
+    Raises:
+        UserError: NotAnnotations: if the file holds something else, such as a model's results.
+        UserError: if it is damaged.
+    """
     if path.suffix.lower() == ".json":
         with _read_as(path, "a COCO file with images and annotations"):
             content = json.loads(path.read_bytes())
@@ -149,7 +171,7 @@ def _with_image_sizes(rows: Sequence[Row]) -> Sequence[Row]:
         size = row.number("width"), row.number("height")
         if sizes.setdefault(row.cells.get("image", ""), size) != size or x > size[0] or y > size[1]:
             return rows
-    # As boxes, an image's marks would all be of one size and overlap each other. It takes three to rule that out.
+    # As boxes, an image's annotations would all be of one size and overlap each other. It takes three to rule that out.
     if max(Counter(row.cells.get("image") for row, _ in placed).values(), default=0) < 3:
         return rows
     names = {"width": "image width", "height": "image height"}

@@ -33,7 +33,14 @@ class _Shape:
 
 
 def read_geojson(path: Path) -> Marks:
-    """Read outlines and points. An annotation around other objects is the region in which they were marked."""
+    """Read QuPath's outlines and points. An annotation around other objects is the region that was annotated.
+
+    Args:
+        path: the file.
+
+    Returns:
+        The annotations, on the image as it is stored.
+    """
     marks, shapes = Marks(drawn_on="stored"), []
     for shape in _shapes(json.loads(path.read_bytes()), path):
         if shape.classification == "Region*" or shape.kind == "tmacore":

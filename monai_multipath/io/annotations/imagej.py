@@ -21,9 +21,19 @@ ALONG_CURVE = np.linspace(0, 1, 33)[1:]
 
 
 def read_rois(path: Path) -> Marks:
-    """Read outlines, ovals, rectangles and points. Each piece of a composite selection is an object, but in ours.
+    """Read ImageJ's outlines, ovals, rectangles and points.
 
-    A ROI's group is its class. For a point without a group, its counter is.
+    Each piece of a composite selection is an object, unless this package wrote it. A ROI's group is its class; for a
+    point without a group, its counter is.
+
+    Args:
+        path: a ``.roi`` or ``.zip`` file.
+
+    Returns:
+        The annotations.
+
+    Raises:
+        UserError: if a ROI is a line, or the archive is too large.
     """
     rois = _rois_in(path)
     marks = Marks(drawn_on="upright" if any(map(_is_from_release_0_2, rois)) else "stored")

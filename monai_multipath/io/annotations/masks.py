@@ -1,4 +1,4 @@
-"""Label images: reading them, and telling instances from classes."""
+"""Reading label images, and telling instance masks from semantic ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +24,17 @@ MANY_HOLES = 8
 
 
 def read_mask(path: Path) -> Picture:
-    """Read ids exactly as stored. A colour other than black becomes ``COLOUR_FLAG`` plus its 24 bits."""
+    """Read a label image's ids exactly as they are stored.
+
+    Args:
+        path: the file.
+
+    Returns:
+        One channel of integers. A colour other than black becomes ``COLOUR_FLAG`` plus its 24 bits.
+
+    Raises:
+        UserError: if it has several channels that are not RGB, or negative or fractional values.
+    """
     picture = read_image(path, as_labels=True)
     pixels = picture.pixels
     if picture.is_grey:
@@ -40,23 +50,52 @@ def read_mask(path: Path) -> Picture:
 
 
 def stored_values(values: list[int]) -> list[int]:
-    """Return what stands for each class in the files that we write: its own value, or a number in place of a colour."""
+    """Choose the values by which written files give classes.
+
+    Args:
+        values: the classes' values in the training masks.
+
+    Returns:
+        The same values or, if any is a colour, 1, 2, 3 and so on.
+    """
     return values if max(values, default=0) < COLOUR_FLAG else list(range(1, len(values) + 1))
 
 
 def value_name(value: int) -> str:
-    """Write a mask's value as its maker knows it: a number, or a colour such as ``#ff0000``."""
+    """Spell a mask's value for a message.
+
+    Args:
+        value: from :func:`read_mask`.
+
+    Returns:
+        A number, or a colour such as ``#ff0000``.
+    """
     return f"#{value - COLOUR_FLAG:06x}" if COLOUR_FLAG < value < 2 * COLOUR_FLAG else str(value)
 
 
 def numbered(ids: np.ndarray) -> np.ndarray:
-    """Number the objects 1, 2, 3 and so on, in the order of their ids."""
+    """Renumber objects without gaps, keeping their order.
+
+    Args:
+        ids: a label image. Values of 0 and below are kept.
+
+    Returns:
+        An int32 copy with the ids 1, 2, 3 and so on.
+    """
     values = np.unique(ids[ids > 0])
     return np.where(ids > 0, np.searchsorted(values, ids) + 1, ids).astype(np.int32)
 
 
 def mark_unoutlined(labels: np.ndarray, markers: np.ndarray) -> np.ndarray:
-    """Set the surroundings of marked cells that have no outline to ``UNKNOWN``."""
+    """Exclude the cells that have a Cell Tracking Challenge marker but no outline.
+
+    Args:
+        labels: the outlined cells.
+        markers: a marker for every cell.
+
+    Returns:
+        ``labels`` with ``UNKNOWN`` in the background around those cells.
+    """
     missing = (markers > 0) & ~np.isin(markers, markers[labels > 0])
     if not missing.any():
         return labels
@@ -68,15 +107,15 @@ def mark_unoutlined(labels: np.ndarray, markers: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class MaskSummary:
-    """What the data check keeps of a mask. A piece is a connected set of pixels of one value.
+    """Statistics of a mask for the data check. A piece is a connected component of one value.
 
     Attributes:
         values: the non-zero values, cut off just past ``MOST_CLASSES``.
-        ids: the number of those values.
-        whole_ids: how many of them are, but for crumbs, one piece.
+        ids: the number of non-zero values.
+        whole_ids: how many of them have at least 80% of their pixels in one piece.
         pieces: the number of pieces.
         diameter: of the median piece, in pixels; 0 if there is none.
-        main_pieces: the number of pieces that are no crumbs beside the largest of their value.
+        main_pieces: the number of pieces that have at least 5% of the size of their value's largest.
         has_zero: whether any pixel is background.
         surround: the value of a piece that lies around everything else as a background does, or 0.
         is_hollow: whether the mask is thin lines around empty areas.
@@ -94,7 +133,18 @@ class MaskSummary:
 
 
 def summarise_mask(mask: np.ndarray, path: Path) -> MaskSummary:
-    """Measure a mask's values and pieces. Raises ``UserError`` for a binary mask whose edges became a run of greys."""
+    """Measure a mask's values and connected components.
+
+    Args:
+        mask: a 2D or 3D label image.
+        path: its file.
+
+    Returns:
+        The statistics.
+
+    Raises:
+        UserError: if it is a binary mask whose edges were anti-aliased or compressed.
+    """
     values = np.unique(mask[mask > 0])
     if not len(values):
         return MaskSummary()
@@ -151,7 +201,7 @@ def _surrounds(piece: np.ndarray) -> bool:
 
 
 def _is_run_of_greys(inner_ids: np.ndarray, totals: np.ndarray, pieces: int) -> bool:
-    """Real objects and classes have an inside. Edge greys have none, and are scattered."""
+    """Recognise anti-aliasing: its values have no interior pixels and are scattered, unlike objects."""
     solid = np.unique(inner_ids[inner_ids > 0])
     thin = len(totals) - len(solid)
     scattered = pieces > 2 * len(totals) or totals.max() > totals.sum() / 2
@@ -159,7 +209,18 @@ def _is_run_of_greys(inner_ids: np.ndarray, totals: np.ndarray, pieces: int) -> 
 
 
 def decide_label_kind(summaries: Sequence[MaskSummary], spatial_dims: int) -> LabelKind:
-    """Decide what a whole data set's masks hold. Raises ``UserError`` if they could be either kind."""
+    """Decide what a data set's masks hold.
+
+    Args:
+        summaries: of all its masks.
+        spatial_dims: 2 or 3.
+
+    Returns:
+        ``binary``, ``instances`` or ``classes``.
+
+    Raises:
+        UserError: if they could be instances or classes.
+    """
     most = max((summary.ids for summary in summaries), default=0)
     values = {value for summary in summaries for value in summary.values}
     # Masks saved as 0/1 here and 0/255 there are still one class.

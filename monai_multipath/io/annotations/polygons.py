@@ -14,12 +14,18 @@ from skimage import measure
 from ..images.picture import check_size
 
 Rings = list[np.ndarray]
-# A piece below this share of its area's largest is a crumb of the brush, not an object.
+# A piece below this share of its area's largest is a stray brush stroke, not an object.
 CRUMB_SHARE = 0.1
 
 
 class Patch(NamedTuple):
-    """A boolean mask that covers only part of an image."""
+    """A boolean mask of part of an image.
+
+    Attributes:
+        mask: the pixels.
+        top: its first row in the image.
+        left: its first column.
+    """
 
     mask: np.ndarray
     top: int
@@ -27,22 +33,36 @@ class Patch(NamedTuple):
 
     @property
     def box(self) -> tuple[slice, slice]:
-        """Where the patch lies in the image."""
+        """The patch's rows and columns in the image."""
         rows, columns = self.mask.shape
         return slice(self.top, self.top + rows), slice(self.left, self.left + columns)
 
 
 def bounds(rings: Sequence[np.ndarray]) -> np.ndarray:
-    """Left, top, right and bottom."""
+    """Compute a bounding box.
+
+    Args:
+        rings: (n, 2) arrays of x and y.
+
+    Returns:
+        Left, top, right and bottom.
+    """
     points = np.concatenate(rings)
     return np.concatenate([points.min(axis=0), points.max(axis=0)])
 
 
 def rasterise(rings: Sequence[np.ndarray], shape: tuple[int, ...] | None = None) -> Patch:
-    """Find the pixels of an area, within an image of ``shape`` if that is known.
+    """Find the pixels of an area.
 
-    A centre exactly on an edge goes to one side only, as in ImageJ. skimage's ``polygon`` gives it to both neighbours,
-    and tests every pixel against every edge, which takes minutes for a large traced outline.
+    A pixel centre exactly on an edge goes to one side only, as in ImageJ. skimage's ``polygon`` gives it to both
+    neighbours, and tests every pixel against every edge, which takes minutes for a large traced outline.
+
+    Args:
+        rings: the area.
+        shape: the image's rows and columns, to clip it to.
+
+    Returns:
+        Its mask within its bounding box.
     """
     corners = bounds(rings).reshape(2, 2).clip(0, shape[::-1] if shape else None)
     (left, top), (right, bottom) = np.floor(corners[0]).astype(int).tolist(), np.ceil(corners[1]).astype(int).tolist()
@@ -64,7 +84,14 @@ def rasterise(rings: Sequence[np.ndarray], shape: tuple[int, ...] | None = None)
 
 
 def trace(patch: Patch) -> Rings:
-    """Find the rings that :func:`rasterise` turns back into exactly these pixels."""
+    """Outline a mask.
+
+    Args:
+        patch: the mask.
+
+    Returns:
+        The rings that :func:`rasterise` turns back into exactly these pixels.
+    """
     if not patch.mask.any():
         return []
     rings = []
@@ -77,7 +104,14 @@ def trace(patch: Patch) -> Rings:
 
 
 def pieces_of(patch: Patch) -> list[Patch]:
-    """Split a patch into the parts that do not touch, even at a corner."""
+    """Split a mask into connected components. Pixels that touch at a corner are connected.
+
+    Args:
+        patch: the mask.
+
+    Returns:
+        A patch for each component.
+    """
     if not patch.mask.any():
         return []
     labels = measure.label(patch.mask)
@@ -88,13 +122,27 @@ def pieces_of(patch: Patch) -> list[Patch]:
 
 
 def without_crumbs(pieces: Sequence[Patch]) -> list[Patch]:
-    """Drop the pieces that are tiny beside the largest."""
+    """Drop stray fragments.
+
+    Args:
+        pieces: the components of one mask.
+
+    Returns:
+        Those with at least ``CRUMB_SHARE`` of the largest one's area.
+    """
     largest = max((piece.mask.sum() for piece in pieces), default=0)
     return [piece for piece in pieces if piece.mask.sum() >= CRUMB_SHARE * largest]
 
 
 def painted_objects(patch: Patch) -> list[Rings]:
-    """Find a brush mask's objects: one, even if something cuts it in two, or each of three or more pieces."""
+    """Interpret a brush mask: one object even if it is cut in two, but one for each of three or more pieces.
+
+    Args:
+        patch: the mask.
+
+    Returns:
+        Each object's rings.
+    """
     pieces = pieces_of(patch)
     if len(without_crumbs(pieces)) >= 3:
         return [trace(piece) for piece in pieces]
@@ -102,7 +150,14 @@ def painted_objects(patch: Patch) -> list[Rings]:
 
 
 def union(rings: Sequence[np.ndarray]) -> Rings:
-    """Make one area of rings that may overlap."""
+    """Merge rings that may overlap.
+
+    Args:
+        rings: each encloses an area.
+
+    Returns:
+        The rings of their union.
+    """
     if len(rings) <= 1:
         return list(rings)
     whole = rasterise(rings)
@@ -113,19 +168,49 @@ def union(rings: Sequence[np.ndarray]) -> Rings:
 
 
 def ellipse(left: float, top: float, right: float, bottom: float) -> np.ndarray:
-    """Return the ring of the upright ellipse in a box."""
+    """Outline the axis-aligned ellipse in a box.
+
+    Args:
+        left: the least x.
+        top: the least y.
+        right: the greatest x.
+        bottom: the greatest y.
+
+    Returns:
+        A ring of 256 points.
+    """
     turn = np.linspace(0, 2 * np.pi, 256, endpoint=False)
     unit = (np.stack([np.cos(turn), np.sin(turn)], axis=1) + 1) / 2
     return unit * (right - left, bottom - top) + (left, top)
 
 
 def rectangle(left: float, top: float, right: float, bottom: float) -> np.ndarray:
-    """Return the ring of a box."""
+    """Outline a box.
+
+    Args:
+        left: the least x.
+        top: the least y.
+        right: the greatest x.
+        bottom: the greatest y.
+
+    Returns:
+        A ring of four points.
+    """
     return np.array([(left, top), (right, top), (right, bottom), (left, bottom)], dtype=float)
 
 
 def as_ring(values: object) -> np.ndarray:
-    """Points from a file's numbers, whether or not they come in pairs."""
+    """Convert a file's coordinates to points.
+
+    Args:
+        values: x and y in turn, flat or in pairs.
+
+    Returns:
+        An (n, 2) array.
+
+    Raises:
+        ValueError: if a coordinate is not a finite number.
+    """
     ring = np.array(values, dtype=float).reshape(-1, 2)
     if not np.isfinite(ring).all():
         raise ValueError("a position is not a number")

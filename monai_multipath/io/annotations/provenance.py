@@ -25,7 +25,15 @@ class Origin(IntEnum):
 
 
 def only_predicted(image: Path, label: Path) -> UserError:
-    """Describe the problem with an image that has nothing but a prediction."""
+    """Make the error for an image whose only label is a prediction.
+
+    Args:
+        image: its file.
+        label: the prediction's file.
+
+    Returns:
+        The error.
+    """
     return UserError(
         f"{image} has no label but {label}, which is a model's unchanged prediction; "
         "correct it, or add a label that a person made."
@@ -33,12 +41,26 @@ def only_predicted(image: Path, label: Path) -> UserError:
 
 
 def archive_mark(archive: zipfile.ZipFile) -> bytes:
-    """Make the comment of a predicted ROI set. ImageJ drops it on saving, and it fits no changed set."""
+    """Sign a predicted ROI set. ImageJ drops the signature on saving, and it fits no changed set.
+
+    Args:
+        archive: with all its ROIs.
+
+    Returns:
+        The signature, for the archive's comment.
+    """
     return f"{MARK_KEY} {_digest([(entry.filename, entry.CRC) for entry in archive.infolist()])}".encode()
 
 
 def features_mark(features: list[Any]) -> dict[str, str]:
-    """Make the member of a predicted GeoJSON file. QuPath drops it on saving, and it fits no edited file."""
+    """Sign a predicted GeoJSON file. QuPath drops the signature on saving, and it fits no edited file.
+
+    Args:
+        features: all its features.
+
+    Returns:
+        The signature, as a member for the feature collection.
+    """
     return {MARK_KEY: _digest(features)}
 
 
@@ -63,7 +85,14 @@ def written_files(folder: Path) -> list[tuple[str, str]]:
 
 
 class Provenance:
-    """Judges the files of a data folder, which may also be a results folder."""
+    """Tells predictions from labels in a data folder, which may also be a results folder.
+
+    Args:
+        folder: the data folder.
+
+    Raises:
+        UserError: if its list of written files is damaged.
+    """
 
     def __init__(self, folder: Path) -> None:
         lists = [path for name in (MANIFEST, MANIFEST_COPY) if (path := folder / name).is_file()]
@@ -79,7 +108,16 @@ class Provenance:
             ) from error
 
     def origin(self, path: Path, named_as_ours: bool = False) -> Origin:
-        """Tell who made a file. A label image holds no mark, so if it is not listed its folder and name tell."""
+        """Find out who made a label file.
+
+        Args:
+            path: the file.
+            named_as_ours: whether it has the name of a predicted label image. Those hold no signature, so one that is
+                not listed is judged by its name and folder.
+
+        Returns:
+            Its origin.
+        """
         if path in self._digests and path.is_file():
             with path.open("rb") as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() in self._digests[path]:
@@ -90,7 +128,14 @@ class Provenance:
         return Origin.PERSON
 
     def lists(self, path: Path) -> bool:
-        """Tell whether we once wrote this file, changed since or not."""
+        """Look a file up in the list of written files.
+
+        Args:
+            path: the file.
+
+        Returns:
+            Whether a job wrote it, even if it has been changed since.
+        """
         return path in self._digests
 
     def _in_marked_folder(self, path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""What was drawn on one image: boxes, dots and outlines, or only a count."""
+"""The vector annotations of one image: boxes, points and polygons, or only a count."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -14,19 +14,19 @@ FORMS = ("polygons", "boxes", "dots")
 
 @dataclass
 class Marks:
-    """One image's objects, in (x, y) from the image's top left corner. :meth:`on` places them on the image.
+    """One image's annotations, in (x, y) from its top left corner. :meth:`on` converts them to the image's pixels.
 
     Attributes:
-        boxes: left, top, right and bottom of each.
-        dots: x and y of each.
+        boxes: left, top, right and bottom of each box.
+        dots: x and y of each point.
         polygons: the rings of each outlined object; a ring within a ring is a hole.
-        relative: whether coordinates are shares of the image's size, as in YOLO files.
+        relative: whether coordinates are fractions of the image's size, as in YOLO files.
         shape: the rows and columns that the file says the image has.
-        count: the number of objects, where only that is known.
-        crowds: areas whose objects were not marked one by one.
-        regions: if there are any, objects were marked only inside these.
+        count: the number of objects, if only that is known.
+        crowds: areas whose objects were not annotated one by one.
+        regions: if there are any, objects were annotated only inside these.
         drawn_on: the image upright, or as it is stored, which is how tools that ignore EXIF orientation show it.
-        classes: for each of ``FORMS``, the name of each mark's class, as far as :meth:`classify` has given them.
+        classes: for each of ``FORMS``, the name of each annotation's class, as far as :meth:`classify` has set them.
     """
 
     boxes: list[tuple[float, ...]] = field(default_factory=list)
@@ -42,46 +42,79 @@ class Marks:
 
     @property
     def total(self) -> int:
-        """The number of objects that are marked or counted."""
+        """The number of objects that are annotated or counted."""
         return len(self.boxes) + len(self.dots) + len(self.polygons) if self.count is None else self.count
 
     def classify(self, name: str) -> None:
-        """Give a class to the marks that were added since the last call. An empty name says that they have none."""
+        """Set the class of the annotations that were added since the last call.
+
+        Args:
+            name: the class, or an empty text for none.
+        """
         for form in FORMS:
             names = self.classes.setdefault(form, [])
             names += [name.strip()] * (len(getattr(self, form)) - len(names))
 
     def without_class(self, name: str) -> "Marks":
-        """Take a class away from the marks that have it."""
+        """Unset one class.
+
+        Args:
+            name: the class.
+
+        Returns:
+            A copy in which its annotations have no class.
+        """
         classes = {form: ["" if own == name else own for own in names] for form, names in self.classes.items()}
         return replace(self, classes=classes)
 
     def class_names(self) -> list[str]:
-        """The class of every polygon, box and dot, in that order; empty for one that has none."""
+        """List the annotations' classes.
+
+        Returns:
+            The class of every polygon, box and point, in that order; empty for one that has none.
+        """
         return [name for form in FORMS for name in self.classes.get(form) or [""] * len(getattr(self, form))]
 
     def extents(self) -> np.ndarray:
-        """Left, top, right and bottom of every polygon, box and dot, in that order."""
+        """List the annotations' bounding boxes.
+
+        Returns:
+            (n, 4): left, top, right and bottom of every polygon, box and point, in that order.
+        """
         rows = [*map(bounds, self.polygons), *self.boxes, *((*dot, *dot) for dot in self.dots)]
         return np.array(rows, dtype=float).reshape(-1, 4)
 
     def on(self, picture: Picture) -> "Marks":
-        """Convert the marks to pixels of the upright ``picture``."""
+        """Convert the coordinates to pixels of the upright image.
+
+        Args:
+            picture: the image.
+
+        Returns:
+            The converted annotations.
+        """
         marks = self.in_pixels(picture.shape)
         if marks.drawn_on == "upright" or picture.orientation == 1:
             return marks
         size = np.array(picture.shape[:-3:-1])
         marks = replace(marks, drawn_on="upright")
         turned = marks._moved(lambda points: _turn_upright(points, picture.orientation, size))
-        # Marks that fit the photo only as they are were drawn after someone had turned it by hand.
+        # Annotations that fit only without the rotation were made after someone had turned the photo by hand.
         return marks if marks._lie_within(size) and not turned._lie_within(size) else turned
 
     def in_pixels(self, shape: tuple[int, ...]) -> "Marks":
-        """Convert the marks to pixels of an image of ``shape``."""
+        """Convert the coordinates to pixels, ignoring EXIF orientation.
+
+        Args:
+            shape: the image's.
+
+        Returns:
+            The converted annotations.
+        """
         size = np.array(shape[:-3:-1])
         if self.relative:
             return replace(self._moved(lambda points: points * size), relative=False)
-        # A table of dots may give the image's width and height, which with few rows reads like boxes.
+        # A table of points may give the image's width and height, which with few rows reads like boxes.
         if self.boxes and all(np.allclose(np.subtract(box[2:], box[:2]), size) and any(box[:2]) for box in self.boxes):
             classes = self.classes | {"boxes": [], "dots": self.classes.get("dots", []) + self.classes.get("boxes", [])}
             return replace(self, boxes=[], dots=self.dots + [box[:2] for box in self.boxes], classes=classes)

@@ -1,4 +1,4 @@
-"""Outlines for ImageJ and QuPath.
+"""Writing outlines for ImageJ and QuPath.
 
 Both show a photo as it is stored and ignore its EXIF orientation, so upright labels are turned back before tracing.
 """
@@ -35,9 +35,14 @@ FrameAxis = Literal["t", "z"]
 def write_rois(
     path: Path, labels: np.ndarray, orientation: int = 1, frame: int | None = None, axis: FrameAxis = "t"
 ) -> None:
-    """Write a set for ImageJ's ROI Manager, named by the objects' ids and marked as a prediction.
+    """Write a set for ImageJ's ROI Manager, named by the objects' ids and signed as a prediction.
 
-    ``frame`` counts a film's frames from 1, along the file's ``axis``.
+    Args:
+        path: the ``.zip`` file.
+        labels: an upright 2D label image with ids from 1, without gaps.
+        orientation: the image's EXIF orientation.
+        frame: of a time series, from 1.
+        axis: the file's axis along which frames are counted.
     """
     with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         for label, pieces in enumerate(_stored_outlines(labels, orientation), start=1):
@@ -75,9 +80,17 @@ def write_geojson(
     frame: int | None = None,
     axis: FrameAxis = "t",
 ) -> None:
-    """Write detections for QuPath, named by the objects' ids, with their measurements, and marked as a prediction.
+    """Write detections for QuPath, named by the objects' ids and signed as a prediction.
 
-    ``frame`` counts a film's frames from 1, along the file's ``axis``.
+    Args:
+        path: the destination.
+        labels: an upright 2D label image with ids from 1, without gaps.
+        objects: the object table by column. Its numbers become QuPath's measurements.
+        unit: of its lengths.
+        classes: the class names by value.
+        orientation: the image's EXIF orientation.
+        frame: of a time series, from 1.
+        axis: the file's axis along which frames are counted.
     """
     plane = {"plane": {"c": -1, "z": 0, "t": 0} | {axis: frame - 1}} if frame else {}
     units = dict.fromkeys(LENGTHS, f" ({unit})") | {"area": f" ({unit}^2)"}

@@ -11,7 +11,7 @@ from ...utils.errors import UserError
 from ..tables.reading import read_text
 from .shapes import Marks
 
-# Tools let a mark reach this far past the image's edge, as a share of its size.
+# Tools let an annotation reach this far past the image's edge, as a share of its size.
 OVERHANG = 0.05
 NAME_LISTS = ("classes.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels")
 """Files with the name of a class on each line."""
@@ -32,7 +32,14 @@ class YoloConfig:
     names: dict[str, str] = field(default_factory=dict)
 
     def with_names_in(self, *folders: Path) -> "YoloConfig":
-        """Take the names from the first list of them in ``folders``, unless they are known already."""
+        """Take the class names from a list such as ``classes.txt``, unless they are known already.
+
+        Args:
+            folders: where to look, in order.
+
+        Returns:
+            The configuration with the first list's names.
+        """
         lists = (path for folder in folders for name in NAME_LISTS if (path := folder / name).is_file())
         if self.names or not (found := next(lists, None)):
             return self
@@ -40,7 +47,17 @@ class YoloConfig:
 
 
 def read_yolo_config(folder: Path) -> YoloConfig:
-    """Read the folder's ``data.yaml`` or ``dataset.yaml``, if it has one."""
+    """Read a folder's ``data.yaml`` or ``dataset.yaml``.
+
+    Args:
+        folder: the data set's.
+
+    Returns:
+        Its configuration, which is empty if there is no such file.
+
+    Raises:
+        UserError: if the file is not valid YAML.
+    """
     path = next((p for name in ("data", "dataset") for p in sorted(folder.glob(f"{name}.y*ml"))), None)
     if path is None:
         return YoloConfig()
@@ -74,7 +91,18 @@ def _locate(folder: Path, entry: str) -> list[Path]:
 
 
 def read_yolo(path: Path, config: YoloConfig) -> Marks:
-    """Read boxes or polygons, and their classes. Keypoints, confidences and track ids are passed over."""
+    """Read one image's boxes or polygons. Keypoints, confidences and track ids are skipped.
+
+    Args:
+        path: the ``.txt`` file.
+        config: the data set's.
+
+    Returns:
+        The annotations, in relative coordinates.
+
+    Raises:
+        UserError: for a line that is neither a box nor a polygon within the image.
+    """
     lines, classes, names = {}, {}, config.with_names_in(path.parent).names
     for number, line in enumerate(read_text(path).splitlines(), start=1):
         if line.strip():

@@ -1,4 +1,4 @@
-"""From a file's colour model to grey values, or to red, green and blue. Pixels have their channels first."""
+"""Converting a file's colour model to grey values or RGB. Pixels have their channels first."""
 
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,15 @@ RAMP_ROUNDING = 2
 
 
 def clear_transparent(values: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """Make a mask's transparent pixels background. If only ``alpha`` holds the shapes, return it as the mask."""
+    """Make a mask's transparent pixels background.
+
+    Args:
+        values: the mask, without alpha.
+        alpha: its opacity, without a channel axis.
+
+    Returns:
+        The mask with 0 where it is transparent, or ``alpha`` itself if only that holds the shapes.
+    """
     if alpha.min() == alpha.max() > 0:
         return values
     visible = alpha > 0
@@ -31,19 +39,43 @@ def clear_transparent(values: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 
 
 def alpha_notes(alpha: np.ndarray) -> list[Note]:
-    """Note an alpha channel that shows anything, since programs save a fourth stain as one unasked."""
+    """Report a dropped alpha channel, since some programs save a fourth stain as one.
+
+    Args:
+        alpha: the channel; empty if there is none.
+
+    Returns:
+        A note if it is not constant.
+    """
     shows = alpha.size and alpha.min() != alpha.max()
     return [Note("dropped", "left out a channel that the file marks as transparency")] if shows else []
 
 
 def has_alpha(pixels: np.ndarray, page: Any) -> bool:
-    """Tell whether the last of a TIFF image's channels is marked as transparency."""
+    """Check a TIFF image for an alpha channel.
+
+    Args:
+        pixels: the decoded image.
+        page: tifffile's page.
+
+    Returns:
+        Whether its last channel is marked as alpha.
+    """
     is_one_page = len(pixels) == page.samplesperpixel
     return bool(is_one_page and page.extrasamples and page.extrasamples[-1] != EXTRASAMPLE.UNSPECIFIED)
 
 
 def tiff_colours(pixels: np.ndarray, page: Any, as_labels: bool) -> tuple[np.ndarray, bool]:
-    """Return a TIFF image's values without alpha, and whether they are red, green and blue."""
+    """Apply a TIFF page's photometric interpretation.
+
+    Args:
+        pixels: the decoded image.
+        page: tifffile's page.
+        as_labels: keep a palette's indices and inverted values, and make transparent pixels 0.
+
+    Returns:
+        The values without alpha, and whether they are RGB.
+    """
     is_one_page = len(pixels) == page.samplesperpixel
     if page.photometric == PHOTOMETRIC.SEPARATED:
         full = np.iinfo(pixels.dtype).max
@@ -69,12 +101,31 @@ def tiff_colours(pixels: np.ndarray, page: Any, as_labels: bool) -> tuple[np.nda
 
 
 def is_raw_ycbcr(page: Any) -> bool:
-    """Tell whether a TIFF page holds YCbCr values that its decoder does not turn into RGB."""
+    """Check whether a TIFF page needs :func:`decode_ycbcr`.
+
+    Args:
+        page: tifffile's page.
+
+    Returns:
+        Whether it holds YCbCr values that its decoder does not convert to RGB.
+    """
     return bool(page.photometric == PHOTOMETRIC.YCBCR and page.compression not in JPEG)
 
 
 def decode_ycbcr(path: Path, page: Any, planes: int) -> np.ndarray:
-    """Decode a YCbCr page to red, green and blue with libtiff, which also undoes subsampling."""
+    """Decode a YCbCr page with libtiff, which also undoes chroma subsampling.
+
+    Args:
+        path: the file.
+        page: tifffile's page.
+        planes: the number of planes in its scene.
+
+    Returns:
+        (3, rows, columns) in RGB.
+
+    Raises:
+        UserError: for a stack, or more than 8 bits.
+    """
     if planes > 1 or page.bitspersample != 8:
         raise UserError("it is a stack in YCbCr, or has more than 8 bits of it; save it as RGB")
     rgba = imagecodecs.tiff_decode(path.read_bytes(), page.index, asrgb=True)
@@ -93,14 +144,14 @@ def _lab_to_rgb(pixels: np.ndarray, is_signed: bool) -> np.ndarray:
 
 
 def _shows_inverted(pixels: np.ndarray, page: Any, as_labels: bool) -> bool:
-    """Whether "min is white" describes the picture, and not only how one program displays its values."""
+    """Check whether "min is white" describes the image, and not only how one program displays it."""
     if page.parent.pages.first.is_imagej:
         return False  # This is how ImageJ saves an inverted lookup table.
     if pixels.dtype != bool:
         return not as_labels
     if not page.software.startswith("tifffile"):
         return True
-    # tifffile marks every boolean array so, unasked. Only a frame of set pixels shows that it was meant.
+    # tifffile marks every boolean array so by default. Only a border of set pixels shows that it was meant.
     frame = np.concatenate([pixels[..., [0, -1], :], pixels[..., [0, -1]]], axis=None)
     return bool(frame.mean() > 0.95)
 

@@ -25,7 +25,14 @@ SPLIT_BYTES = b"\3\1\1"
 
 @dataclass(frozen=True)
 class Tile:
-    """A rectangle of one plane at full resolution. ``starts`` has its place along each of the file's axes."""
+    """A rectangle of one plane at full resolution.
+
+    Attributes:
+        entry: czifile's directory entry.
+        starts: its position along each of the file's axes.
+        height: in pixels.
+        width: in pixels.
+    """
 
     entry: Any
     starts: dict[str, int]
@@ -34,7 +41,11 @@ class Tile:
 
 
 class CziScenes:
-    """A CZI file's scenes, without pyramid levels and attached previews."""
+    """A CZI file's scenes, without pyramid levels and attached previews.
+
+    Args:
+        path: the file.
+    """
 
     companions: Sequence[Path] = ()
 
@@ -63,14 +74,24 @@ class CziScenes:
         return len(self._tiles)
 
     def scene(self, index: int) -> Scene:
+        """Describe a scene, with its tiles stitched where the file places them.
+
+        Args:
+            index: counted from 0.
+
+        Returns:
+            The scene.
+        """
         if index not in self._scenes:
             self._scenes[index] = self._scene(self._tiles[index])
         return self._scenes[index]
 
     def open(self) -> None:
+        """Open the file, unless it is open."""
         self._czi._fh.open()
 
     def close(self) -> None:
+        """Close the file."""
         self._czi.close()
 
     def _scene(self, tiles: list[Tile]) -> Scene:
@@ -123,7 +144,7 @@ class CziScenes:
 
 
 def _name(scene: ElementTree.Element) -> str:
-    """A scene's well, or else its own name, which in a plate is only a position such as P1."""
+    """Return a scene's well, or else its own name, which in a plate is only a position such as P1."""
     shape = scene.find("Shape[RowIndex]")
     well = "" if shape is None else shape.get("Name")
     return well or scene.findtext("ArrayName") or scene.get("Name", "")
@@ -142,7 +163,7 @@ def _check_tiles(tiles: list[Tile]) -> None:
 
 
 def _decode_tile(tile: Tile) -> np.ndarray:
-    """Rows, columns and samples, which are red, green and blue if there are several."""
+    """Decode a tile as (rows, columns, samples). Several samples are red, green and blue."""
     block, compression = tile.entry.data_segment(), tile.entry.compression
     shape, dtype = (tile.height, tile.width, tile.entry.shape[-1]), np.dtype(tile.entry.dtype).base
     if compression == JPEG_XR:

@@ -17,14 +17,28 @@ LARGEST_DRIFT = 0.15
 
 
 def is_dicom(path: Path) -> bool:
-    """Tell whether a file is DICOM. Scanners often write a number, or nothing, for its suffix."""
+    """Recognise a DICOM file by its suffix or, if that is a number or absent, by its content.
+
+    Args:
+        path: a file.
+
+    Returns:
+        Whether it is DICOM.
+    """
     if path.suffix[1:].isdigit() or not path.suffix:
         return _head(path)[128:132] == b"DICM"
     return path.suffix.lower() in SUFFIXES
 
 
 def is_slice(path: Path) -> bool:
-    """Tell whether a file is DICOM and not a ``DICOMDIR``, the index of a disc."""
+    """Recognise a DICOM file that may hold an image.
+
+    Args:
+        path: a file.
+
+    Returns:
+        Whether it is DICOM and not a ``DICOMDIR``, the index of a disc.
+    """
     return is_dicom(path) and DIRECTORY_CLASS not in _head(path)
 
 
@@ -34,7 +48,17 @@ def _head(path: Path) -> bytes:
 
 
 def read_dicom(path: Path) -> Picture:
-    """Read a file, or the series in a folder. Slices must be evenly spaced."""
+    """Read a DICOM file, or a series as one volume.
+
+    Args:
+        path: a file, or a folder with one series.
+
+    Returns:
+        The image.
+
+    Raises:
+        UserError: for several series, a time series, or slices that are unevenly spaced or not parallel.
+    """
     import SimpleITK
 
     headers = _headers(path)

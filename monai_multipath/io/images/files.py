@@ -1,4 +1,4 @@
-"""The one reader and the one writer of images."""
+"""Reading an image in any supported format, and writing label images."""
 
 import re
 import stat
@@ -31,7 +31,7 @@ ITK = tuple(medical_files.ITK_FORMATS)
 DICOM = dicom_files.SUFFIXES
 MICROSCOPES = microscope_files.SUFFIXES
 LOSSY = (".jpg", ".jpeg", ".jfif", ".heic", ".heif")
-# Known only so that they are refused by name, not passed over.
+# Unsupported formats, listed so that they get an error and are not skipped.
 UNREAD = (
     ".xlef", ".lof", ".oib", ".oif", ".oir", ".vsi", ".ims", ".zvi", ".scn", ".bif", ".ndpi", ".mrxs", ".lsm",
     ".dng", ".cr2", ".cr3", ".nef", ".arw", ".gif", ".avif", ".jp2", ".jxl",
@@ -103,17 +103,39 @@ class ImageSource:
 
 
 def suffix_of(path: Path) -> str:
-    """Return a file's suffix in lower case, with ``.nii.gz`` as one."""
+    """Get a file's suffix.
+
+    Args:
+        path: the file.
+
+    Returns:
+        The suffix in lower case. ``.nii.gz`` counts as one.
+    """
     return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
 
 
 def sources_in(path: Path) -> list[ImageSource]:
-    """List a file's images from its header. A bad file counts as one image, so that reading it gives the cause."""
+    """List a file's images from its header.
+
+    Args:
+        path: a file or an OME-Zarr folder.
+
+    Returns:
+        A source for each scene. A damaged file gives one source, so that reading it reports the cause.
+    """
     return list(named_sources(path, path.name).values())
 
 
 def named_sources(path: Path, name: str) -> dict[str, ImageSource]:
-    """Name :func:`sources_in` a file that is called ``name``. Each of several is ``name#scene``, as ``a.czi#B2``."""
+    """List and name a file's images, as :func:`sources_in` does.
+
+    Args:
+        path: a file or an OME-Zarr folder.
+        name: what to call it.
+
+    Returns:
+        The sources by name: ``name`` for a single image, and otherwise ``name#scene``, as in ``a.czi#B2``.
+    """
     try:
         with _scenes_of(path) as file:
             scenes = scene_names(file)
@@ -132,9 +154,14 @@ def named_sources(path: Path, name: str) -> dict[str, ImageSource]:
 
 
 def frames_in(source: ImageSource, depth_is_time: bool = False) -> list[ImageSource]:
-    """List a film's frames from its header. Any other image, and a bad file, gives just ``source``.
+    """List the frames of a time series, without decoding any.
 
-    With ``depth_is_time``, the planes of a stack that has no time axis are frames too.
+    Args:
+        source: an image or a time series.
+        depth_is_time: also take the planes of a stack without a time axis for frames.
+
+    Returns:
+        A source for each frame. Any other image, and a damaged file, gives just ``source``.
     """
     sets = source.file_sets
     if depth_is_time and len(sets) == 1 and sets[0].depth > 1:
@@ -153,7 +180,14 @@ def frames_in(source: ImageSource, depth_is_time: bool = False) -> list[ImageSou
 
 
 def files_of(path: Path) -> list[Path]:
-    """List all the files that make up an image, in a stable order."""
+    """List the files that belong to one path.
+
+    Args:
+        path: a file, a header with its data file beside it, or a DICOM or OME-Zarr folder.
+
+    Returns:
+        The files, in a stable order.
+    """
     if microscope_files.is_zarr(path):
         return microscope_files.zarr_files(path)
     if path.is_dir():
@@ -179,10 +213,17 @@ def _is_tiff(path: Path) -> bool:
 
 
 def read_image(source: Path | ImageSource | Sequence[Path], as_labels: bool = False) -> Picture:
-    """Read a file or OME-Zarr folder, one scene or frame of it, a DICOM folder, or one file for each channel.
+    """Read an image upright, at its full bit depth and without alpha.
 
-    The image is upright, at full depth and without alpha. With ``as_labels`` a palette image gives its indices in
-    place of its colours, and what is transparent is background.
+    Args:
+        source: a file, a DICOM or OME-Zarr folder, an :class:`ImageSource`, or one file for each channel.
+        as_labels: return a palette image's indices in place of its colours, and 0 where it is transparent.
+
+    Returns:
+        The image.
+
+    Raises:
+        UserError: if it is damaged, unsupported or too large, or if ``source`` is more than one scene or frame.
     """
     if not isinstance(source, Path | ImageSource):
         return _read_channels(source, as_labels)
@@ -280,7 +321,7 @@ def _decode(source: ImageSource, as_labels: bool) -> Picture:
     if source.scene not in (None, 1):
         raise UserError("it holds only one image")
     if source.frame is not None:
-        raise UserError("films are read only from TIFF, CZI, ND2, LIF and OME-Zarr")
+        raise UserError("only a TIFF, CZI, ND2, LIF or OME-Zarr file can hold a time series")
     if is_dicom:
         return dicom_files.read_dicom(path)
     if suffix in NIFTI:
@@ -289,7 +330,15 @@ def _decode(source: ImageSource, as_labels: bool) -> Picture:
 
 
 def label_file_name(name: str, spatial_dims: int) -> str:
-    """Name an image's label file, in a format that holds its geometry. ``a.png`` and ``a.jpg`` stay apart."""
+    """Name an image's label file, in a format that can hold its geometry.
+
+    Args:
+        name: the image's. Its suffix is kept, so that ``a.png`` and ``a.jpg`` get different files.
+        spatial_dims: 2 or 3. A 3D image without a known suffix is a DICOM folder.
+
+    Returns:
+        The name of a TIFF, NIfTI, NRRD or MHA file.
+    """
     if SCENE_NAME.search(name):
         return f"{name}.tif"
     suffix = suffix_of(Path(name))
@@ -302,12 +351,20 @@ def label_file_name(name: str, spatial_dims: int) -> str:
 
 
 def write_labels(path: Path, labels: np.ndarray, like: Picture, source: Path | None = None) -> None:
-    """Write ids exactly, with the geometry of ``like``, which was read from ``source``."""
+    """Write a label image atomically, with its image's geometry.
+
+    Args:
+        path: its suffix chooses TIFF, NIfTI, NRRD or MHA.
+        labels: non-negative ids, in the shape of ``like``.
+        like: the image.
+        source: the file that ``like`` was read from. In a medical format its header is followed, so that the two
+            overlay in any viewer.
+    """
     if labels.shape != like.shape or labels.min() < 0:
         raise ValueError(f"Labels must be non-negative and of the image's shape {like.shape}, not {labels.shape}.")
     labels = labels.astype(np.promote_types(np.min_scalar_type(int(labels.max())), np.uint16))
     suffix = suffix_of(path)
-    with atomic_path(path, durable=False) as temporary:  # A results folder flushes what it takes in.
+    with atomic_path(path, durable=False) as temporary:  # The results folder flushes its files itself.
         if suffix in NIFTI:
             medical_files.write_nifti(
                 temporary, labels, like, source if source and suffix_of(source) in NIFTI else None
@@ -325,10 +382,15 @@ def write_labels(path: Path, labels: np.ndarray, like: Picture, source: Path | N
 def write_label_stack(
     path: Path, frames: Iterable[np.ndarray], count: int, like: Picture, interval: float | None, most: int
 ) -> None:
-    """Stream ``count`` frames of ids up to ``most`` into one TIFF, which Fiji opens as a hyperstack.
+    """Stream the label images of a time series into one TIFF, which Fiji opens as a hyperstack.
 
-    Each frame has the shape and the pixel size of ``like``, and they are ``interval`` seconds apart. Ids past 65,535
-    are stored as floats, as ImageJ needs.
+    Args:
+        path: the destination.
+        frames: the label images, which are consumed one at a time.
+        count: the number of frames.
+        like: gives their shape and pixel size.
+        interval: between frames in seconds, if known.
+        most: the largest id. Past 65,535, ids are stored as floats, as ImageJ needs.
     """
     with atomic_path(path) as temporary:
         write_film(temporary, frames, count, like, interval, most)

@@ -32,14 +32,19 @@ IMAGE_ENDING = re.compile(r"([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|_img)$")
 
 
 class Listing(NamedTuple):
-    """The images to segment, by name, and notes on the files that were passed over."""
+    """A job's inputs.
+
+    Attributes:
+        images: the images and time series, by their unique names.
+        notes: on how file names were understood, and on the files that were skipped.
+    """
 
     images: dict[str, ImageSource]
     notes: list[Note]
 
 
 def _entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every visible file below ``folder``, every OME-Zarr folder, and every folder that cannot be listed."""
+    """Yield every visible file below ``folder``, every OME-Zarr folder, and every folder that cannot be listed."""
     if folder.resolve() in above:
         return  # A link back up.
     try:
@@ -61,20 +66,33 @@ def _entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def visible_files(folder: Path) -> Iterator[Path]:
-    """List every file below ``folder``, in order, without hidden files and our own results."""
+    """List a folder's files recursively, without hidden files, system folders and predicted labels.
+
+    Args:
+        folder: where to search.
+
+    Returns:
+        The files, in sorted order.
+    """
     return (path for path in _entries(folder) if not os.path.isdir(path))
 
 
 def images_in(folder: Path) -> dict[str, Path]:
-    """Find images and masks by their path relative to ``folder``. An OME-Zarr or DICOM folder is one image.
+    """Find a folder's images and masks recursively. An OME-Zarr or DICOM folder is one image.
 
-    What cannot be opened is listed too, unless its name shows that it is no image. Reading it gives the cause.
+    A path that cannot be opened is listed too, unless its suffix is no image's, so that reading it reports the cause.
+
+    Args:
+        folder: where to search.
+
+    Returns:
+        The paths by their names relative to ``folder``.
     """
     return _sorted_out(folder)[0]
 
 
 def _sorted_out(folder: Path) -> tuple[dict[str, Path], list[str]]:
-    """A folder's images, and the names of its other files."""
+    """Return a folder's images, and the names of its other files."""
     images, slices, entries = [], set(), list(_entries(folder))
     for path in entries:
         try:
@@ -99,15 +117,34 @@ def _is_disc_index(path: Path) -> bool:
 
 
 def find_images(inputs: Sequence[Path], pattern: str | None = NO_PATTERN) -> dict[str, ImageSource]:
-    """Return the images of :func:`list_inputs`."""
+    """List images as :func:`list_inputs` does, without the notes.
+
+    Args:
+        inputs: files and folders.
+        pattern: as for :func:`list_inputs`.
+
+    Returns:
+        The images by name.
+    """
     return list_inputs(inputs, pattern).images
 
 
 def list_inputs(inputs: Sequence[Path], pattern: str | None = NO_PATTERN) -> Listing:
-    """List the images to segment among files and folders, by unique names that are relative to their input folder.
+    """List the images to segment. Only headers are read, and a damaged file is listed, to fail when it is read.
 
-    Each scene of a file is an image, such as ``file#B2`` or ``file#1``. In a folder, the masks and thumbnails of other
-    images are passed over, with a note. Only headers are read, and a bad file or folder is listed, to fail when read.
+    Each scene of a file is an image, such as ``file#B2``. In a folder, the masks and thumbnails of other images are
+    skipped with a note.
+
+    Args:
+        inputs: files, and folders to search recursively.
+        pattern: how to group files that each hold a channel, slice or frame: a name with fields, such as
+            ``*_{well}_w{channel}``; ``None`` for the known instruments' names; or ``none`` for no grouping.
+
+    Returns:
+        The images, by unique names that are relative to their input folder, and the notes.
+
+    Raises:
+        UserError: if an input does not exist, there are no images, or the pattern is invalid or fits no file.
     """
     found, derived, unknown = list[tuple[str, Path]](), list[str](), list[str]()
     for given in dict.fromkeys(inputs):
@@ -142,7 +179,14 @@ def list_inputs(inputs: Sequence[Path], pattern: str | None = NO_PATTERN) -> Lis
 
 
 def distinct_names(paths: Sequence[PurePath]) -> list[str]:
-    """Name absolute paths from below the folders that they share. On different drives, the drive comes first."""
+    """Name paths relative to the folder that they share.
+
+    Args:
+        paths: absolute paths.
+
+    Returns:
+        A name with forward slashes for each. If they are on different drives, it starts with the drive.
+    """
     levels = zip(*(path.parts[:-1] for path in paths), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     names = ([re.sub(r"\W+", "_", path.anchor).strip("_"), *path.parts[1:]][shared:] for path in paths)

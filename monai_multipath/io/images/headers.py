@@ -1,4 +1,4 @@
-"""The parsed headers of the last few files, so that a film's header is not parsed again for each frame."""
+"""A cache of parsed headers, so that a time series' header is not parsed again for each frame."""
 
 import os
 import threading
@@ -25,12 +25,12 @@ class _Slot:
 
 @lru_cache(KEPT_HEADERS)
 def _slot(path: Path, process: int) -> _Slot:
-    """A forked process gets slots of its own, since it may have inherited a lock that is held."""
+    """Get a file's cache slot. A forked process gets its own, since it may have inherited a held lock."""
     return _Slot()
 
 
 def _state(paths: Sequence[Path]) -> object:
-    """Describe files so that any change shows. Files that have just changed give a state that equals no other."""
+    """Fingerprint files by their metadata. A file that has just changed gives a state that equals no other."""
     stats = [path.stat() for path in paths if path.exists()]
     if any(abs(time.time() - each.st_mtime) < SETTLED for each in stats):
         return object()
@@ -39,7 +39,15 @@ def _state(paths: Sequence[Path]) -> object:
 
 @contextmanager
 def opened(path: Path, parse: Callable[[Path], SceneFile]) -> Iterator[SceneFile]:
-    """Open a file for this thread alone. Its header is parsed anew if it has changed."""
+    """Open a file for exclusive use by this thread. Its header is parsed again only if the file has changed.
+
+    Args:
+        path: the file.
+        parse: parses its header.
+
+    Yields:
+        The open file.
+    """
     path = path.absolute()
     slot = _slot(path, os.getpid())
     with slot.lock:

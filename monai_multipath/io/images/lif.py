@@ -17,7 +17,11 @@ DESCRIPTION = "Data/Image/ImageDescription"
 
 
 class LifScenes:
-    """A LIF file's images. liffile parses the header, and planes are read at the offsets that it gives."""
+    """A LIF file's images. liffile parses the header, and planes are read at the offsets that it gives.
+
+    Args:
+        path: the file.
+    """
 
     companions: Sequence[Path] = ()
 
@@ -40,14 +44,24 @@ class LifScenes:
         return len(self._tiles)
 
     def scene(self, index: int) -> Scene:
+        """Describe an image, or one tile of a tile scan.
+
+        Args:
+            index: counted from 0.
+
+        Returns:
+            The scene.
+        """
         if index not in self._scenes:
             self._scenes[index] = self._scene(*self._tiles[index])
         return self._scenes[index]
 
     def open(self) -> None:
+        """Open the file, unless it is open."""
         self._stream = self._stream or self._path.open("rb")
 
     def close(self) -> None:
+        """Close the file."""
         if self._stream:
             self._stream.close()
         self._stream = None
@@ -108,7 +122,7 @@ def _count_tiles(image: Any) -> int:
 
 
 def _may_overlap(image: Any, tile: int, lengths: dict[str, int], sizes: Sizes) -> bool:
-    """A tile scan's tiles overlap as a rule, so they are taken to unless the stage's positions say otherwise."""
+    """Assume that a tile scan's tiles overlap, as they usually do, unless the stage positions say otherwise."""
     if lengths["M"] == 1:
         return False
     scan, sides = image.tilescan, [lengths[axis] * sizes[axis][0] * 1e-6 for axis in "XY"]
@@ -119,13 +133,13 @@ def _may_overlap(image: Any, tile: int, lengths: dict[str, int], sizes: Sizes) -
 
 
 def _step(axis: Element, unit: str) -> float:
-    """An axis' length runs from the centre of its first pixel to that of its last. Another unit gives 0."""
+    """Return an axis' step, or 0 if it has another unit. Its length runs between its end pixels' centres."""
     length = abs(float(axis.attrib["Length"])) if axis.get("Unit") == unit else 0
     return length / (int(axis.attrib["NumberOfElements"]) - 1)
 
 
 def _channel_names(image: Element, channels: list[Element]) -> tuple[str, ...]:
-    """The dyes or, as in LAS X where the file names none, the colours in which the channels are shown."""
+    """Name the channels by their dyes or else, as LAS X does, by their display colours."""
     own = [channel.findtext("ChannelProperty[Key='DyeName']/Value", "") for channel in channels]
     shown = [channel.get("LUTName", "") for channel in channels]
     choices = zip(own, _detected_dyes(image, len(channels)), shown, strict=True)

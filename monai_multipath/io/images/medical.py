@@ -17,7 +17,14 @@ ITK_FORMATS = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImag
 
 
 def read_nifti(path: Path) -> Picture:
-    """Read a NIfTI file with its geometry and, if it states one, its unit."""
+    """Read a NIfTI file.
+
+    Args:
+        path: the file. Any axes past the third are channels.
+
+    Returns:
+        The image, with its geometry and, if the file states one, its unit.
+    """
     import nibabel
 
     image: Any = nibabel.load(path, mmap=False)
@@ -42,7 +49,14 @@ def _nifti_unit(path: Path, image: Any) -> str:
 
 
 def read_with_itk(path: Path) -> Picture:
-    """Read NRRD or MetaImage. ITK takes every length for millimetres, so the unit comes from the header."""
+    """Read a NRRD or MetaImage file. ITK takes every length for millimetres, so the unit comes from the header.
+
+    Args:
+        path: the file.
+
+    Returns:
+        The image, with its geometry.
+    """
     reader = _itk_header(path)
     sides = reader.GetSize()
     check_size(sides, reader.GetNumberOfComponents())
@@ -58,7 +72,14 @@ def read_with_itk(path: Path) -> Picture:
 
 
 def from_itk(image: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return a SimpleITK image's pixels as (channels, x, y, z), and its affine to RAS."""
+    """Convert a SimpleITK image.
+
+    Args:
+        image: 2D or 3D.
+
+    Returns:
+        Its pixels as (channels, x, y, z), and its affine to RAS.
+    """
     import SimpleITK
 
     dims = image.GetDimension()
@@ -107,7 +128,14 @@ def _as_stored(labels: np.ndarray, like: Picture) -> tuple[np.ndarray, np.ndarra
 
 
 def write_nifti(path: Path, labels: np.ndarray, like: Picture, source: Path | None) -> None:
-    """Write ids. A NIfTI ``source`` lends its shape, unit and both transforms, so that the files overlay anywhere."""
+    """Write a label image as NIfTI.
+
+    Args:
+        path: the destination.
+        labels: the ids.
+        like: gives the geometry.
+        source: the image's NIfTI file, if it has one. Its shape, unit, qform and sform are copied.
+    """
     import nibabel
 
     stored, affine = _as_stored(labels, like)
@@ -124,7 +152,14 @@ def write_nifti(path: Path, labels: np.ndarray, like: Picture, source: Path | No
 
 
 def write_nrrd(path: Path, labels: np.ndarray, like: Picture, source: Path | None) -> None:
-    """Write ids with pynrrd, since ITK cannot write a NRRD file's unit."""
+    """Write a label image as NRRD. This uses pynrrd, since ITK cannot write the unit.
+
+    Args:
+        path: the destination.
+        labels: the ids.
+        like: gives the geometry.
+        source: the image's NRRD or MetaImage file, if it has one. Its own unit is kept.
+    """
     import nrrd
 
     stored, steps, origin, unit = _in_lps(labels, like, source)
@@ -135,7 +170,14 @@ def write_nrrd(path: Path, labels: np.ndarray, like: Picture, source: Path | Non
 
 
 def write_mha(path: Path, labels: np.ndarray, like: Picture, source: Path | None) -> None:
-    """Write a label image as MHA, with the geometry of ``like``."""
+    """Write a label image as MHA.
+
+    Args:
+        path: the destination.
+        labels: the ids.
+        like: gives the geometry.
+        source: the image's file. If that is an MHA file, its own unit is kept.
+    """
     import SimpleITK
 
     stored, steps, origin, unit = _in_lps(labels, like, source if source and source.suffix.lower() == ".mha" else None)

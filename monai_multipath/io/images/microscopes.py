@@ -1,4 +1,4 @@
-"""Which paths are microscopes' own files. Their libraries are an extra, and are imported only when one is read."""
+"""Recognising CZI, ND2, LIF and OME-Zarr. Their libraries are optional, and are imported only when needed."""
 
 import os
 from pathlib import Path
@@ -15,7 +15,14 @@ INSTALL = 'pip install ".[microscopes]"'
 
 
 def is_zarr(path: Path) -> bool:
-    """Tell whether a path is a Zarr folder, whatever its name. One that only groups others is a plain folder."""
+    """Recognise a Zarr image or plate, whatever its name.
+
+    Args:
+        path: any path.
+
+    Returns:
+        Whether it is one. A Zarr group that only holds other groups counts as a plain folder.
+    """
     if not (headers := _zarr_headers(path)):
         return path.suffix.lower() == ".zarr" and os.path.isdir(path)  # Its hidden files may have been left behind.
     try:
@@ -33,7 +40,14 @@ def _zarr_headers(path: Path) -> list[Path]:
 
 
 def zarr_files(path: Path) -> list[Path]:
-    """List a Zarr folder's files in order, without those that links lead to outside it and the system's own."""
+    """List a Zarr folder's files.
+
+    Args:
+        path: the folder.
+
+    Returns:
+        Its files in a stable order, without the system's hidden files and links that lead outside it.
+    """
     root = path.resolve()
     files = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
     own = (file for file in files if not file.name.startswith(".") or file.name in ZARR_HEADERS)
@@ -42,12 +56,29 @@ def zarr_files(path: Path) -> list[Path]:
 
 
 def is_microscope_file(path: Path) -> bool:
-    """Tell whether a path is an OME-Zarr folder, or a file that is named as CZI, ND2 or LIF."""
+    """Recognise a path for :func:`parse`.
+
+    Args:
+        path: any path.
+
+    Returns:
+        Whether it is an OME-Zarr folder, or a file with the suffix of CZI, ND2 or LIF.
+    """
     return is_zarr(path) if path.is_dir() else path.suffix.lower() in SIGNATURES and path.is_file()
 
 
 def parse(path: Path) -> SceneFile:
-    """Parse the header of a microscope's own file."""
+    """Parse the header of a CZI, ND2, LIF or OME-Zarr file.
+
+    Args:
+        path: the file or folder.
+
+    Returns:
+        Its scenes.
+
+    Raises:
+        UserError: if the content does not fit the suffix, or the format's library is not installed.
+    """
     suffix = ".zarr" if path.is_dir() else path.suffix.lower()
     name = "OME-Zarr" if path.is_dir() else suffix[1:].upper()
     if suffix in SIGNATURES:

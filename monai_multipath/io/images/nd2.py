@@ -12,7 +12,11 @@ from .scenes import OVERLAPPING, PLANES_MISSING, Part, Scene, Sizes, overlaps_an
 
 
 class Nd2Scenes:
-    """An ND2 file's stage positions."""
+    """An ND2 file's stage positions.
+
+    Args:
+        path: the file.
+    """
 
     companions: Sequence[Path] = ()
 
@@ -35,6 +39,14 @@ class Nd2Scenes:
         return self._lengths.get("P", 1)
 
     def scene(self, index: int) -> Scene:
+        """Describe a stage position.
+
+        Args:
+            index: counted from 0.
+
+        Returns:
+            The scene.
+        """
         for axis in self._loops.keys() - set("PTZ"):
             refuse_axis("steps of a custom loop", self._loops[axis])
         if self._is_line_scan:
@@ -57,9 +69,11 @@ class Nd2Scenes:
         return Scene("TZCYXS", (times, depths, *plane), decode, self._sizes, self._names, time_at, notes=lambda: notes)
 
     def open(self) -> None:
+        """Open the file, unless it is open."""
         self._file.open()
 
     def close(self) -> None:
+        """Close the file."""
         self._file.close()
 
     def _exposure(self, position: int, time: int, depth: int) -> int:
@@ -69,7 +83,7 @@ class Nd2Scenes:
         return number
 
     def _decode(self, exposure: int) -> np.ndarray:
-        """The library gives zeros for an exposure that the file lacks. Only those are neither mapped nor unpacked."""
+        """Refuse a missing exposure. The library returns zeros for it, in an array that owns its memory."""
         pixels = owner = self._file.read_frame(exposure)
         while isinstance(owner.base, np.ndarray):
             owner = owner.base

@@ -31,7 +31,7 @@ def _inside(root: Path, key: str) -> Path:
 
 
 class _OwnFiles(LocalStore):
-    """A folder whose links may not lead out of it. It remembers whether a file was asked for in vain."""
+    """A store whose links may not lead outside it, and which records whether a requested file was missing."""
 
     has_missed = False
 
@@ -49,7 +49,11 @@ class _OwnFiles(LocalStore):
 
 
 class ZarrScenes:
-    """An OME-Zarr folder's images at full resolution, without their labels."""
+    """An OME-Zarr folder's images at full resolution, without their labels.
+
+    Args:
+        path: the folder.
+    """
 
     def __init__(self, path: Path) -> None:
         self._root = path.resolve()
@@ -63,7 +67,14 @@ class ZarrScenes:
         return len(self._groups)
 
     def scene(self, index: int) -> Scene:
-        """The image's own metadata is small, and is read each time."""
+        """Describe an image. Its own metadata is small, and is read on each call.
+
+        Args:
+            index: counted from 0.
+
+        Returns:
+            The scene.
+        """
         attributes = self._attributes(self._groups[index])
         if not attributes.get("multiscales"):
             raise UserError("its OME-Zarr metadata is missing; if it was copied, copy its hidden files too")
@@ -95,10 +106,10 @@ class ZarrScenes:
         return Scene(axes, array.shape, decode, stated, names, steady_clock(*stated.get("T", (0, ""))), notes=notes)
 
     def open(self) -> None:
-        """Each chunk is a file that is opened when it is read."""
+        """Do nothing, since each chunk is opened when it is read."""
 
     def close(self) -> None:
-        """Nothing stays open."""
+        """Do nothing, since no file stays open."""
 
     def _image_groups(self) -> list[str]:
         top = self._attributes("")

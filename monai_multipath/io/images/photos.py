@@ -21,7 +21,15 @@ PNG_DEPTH_OFFSET = 24
 
 
 def read_photo(path: Path, as_labels: bool) -> Picture:
-    """Read a photo upright and at full depth. With ``as_labels``, what is transparent is background."""
+    """Read a PNG, JPEG, HEIC, BMP or WebP file upright and at its full bit depth.
+
+    Args:
+        path: the file.
+        as_labels: return a palette image's indices, and 0 where it is transparent.
+
+    Returns:
+        The image.
+    """
     with path.open("rb") as file:
         head = file.read(PNG_DEPTH_OFFSET + 1)
     if head[4:8] == b"ftyp":
@@ -61,7 +69,7 @@ def _open(file: BinaryIO, head: bytes) -> Image.Image:
 
 
 def _decode_heic(path: Path) -> np.ndarray:
-    """The library turns the photo upright itself."""
+    """Decode a HEIC file. The library applies its orientation."""
     import pi_heif
 
     if not pi_heif.is_supported(path):

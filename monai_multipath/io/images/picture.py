@@ -29,19 +29,19 @@ MICROMETRES = {
 
 @dataclass(frozen=True)
 class Picture:
-    """Pixels as (channels, rows, columns), or channels and three axes, in the file's own number type.
+    """An image in memory, with its geometry and metadata.
 
     Attributes:
-        pixels: the values.
-        affine: from the pixels' indices to the world, 4x4; RAS for medical formats.
-        unit: of the world's lengths, "mm" or "um". It is empty unless the file states every axis' size in a unit;
-            the affine then has the spacing as far as the file gives it.
+        pixels: (channels, rows, columns), or channels and three axes, in the file's own dtype.
+        affine: 4 x 4, from array indices to world coordinates; RAS for medical formats.
+        unit: of the world coordinates, "mm" or "um". It is empty unless the file gives every axis a size in a unit; the
+            affine then has the spacing as far as the file gives it.
         rgb: whether the channels are red, green and blue.
         orientation: the EXIF orientation, 1 to 8, that was applied to make the pixels upright.
-        plane_unit: the unit of rows and columns, in a volume that has no ``unit`` for want of a depth.
-        seconds: a frame's time since the first frame of its film, if the file states it.
-        channel_names: one for each channel, or none if the file names none.
-        depth_is_stated: false for a stack whose file does not say that its planes are depth; they may be a film.
+        plane_unit: the unit of rows and columns, in a volume that has no ``unit`` because its Z step is unknown.
+        seconds: a frame's time since the first frame of its time series, if that is known.
+        channel_names: one for each channel, or none.
+        depth_is_stated: false for a stack whose file does not say whether its planes are slices or frames.
         notes: what the reader left out or assumed.
     """
 
@@ -58,7 +58,7 @@ class Picture:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The sides of the image, without its channels."""
+        """The spatial shape, without the channel axis."""
         return self.pixels.shape[1:]
 
     @property
@@ -68,12 +68,19 @@ class Picture:
 
     @property
     def is_grey(self) -> bool:
-        """Also true of a grey image that was saved in colour."""
+        """Whether the image has one channel, or is RGB with three equal ones."""
         return len(self.pixels) == 1 or (self.rgb and all(np.array_equal(self.pixels[0], c) for c in self.pixels[1:]))
 
 
 def common_unit(names: Sequence[str]) -> tuple[str, list[float]]:
-    """Choose "um" or "mm" for lengths in these units, and give each one's factor. An unknown name gives no unit."""
+    """Choose one unit for lengths in several.
+
+    Args:
+        names: units as files spell them, such as "micron" or "nm".
+
+    Returns:
+        "um" or "mm", and the factor that converts each to it. If any name is unknown, an empty unit and factors of 1.
+    """
     sizes = [MICROMETRES.get(name.strip().casefold(), 0) for name in names]
     if not sizes or not all(sizes):
         return "", [1.0] * len(names)
@@ -82,16 +89,33 @@ def common_unit(names: Sequence[str]) -> tuple[str, list[float]]:
 
 
 def check_size(shape: Sequence[int], channels: int = 1) -> None:
-    """Refuse an image past the limit. Call this with the header's figures, before decoding."""
+    """Refuse an image past ``PIXEL_LIMIT``. Call this with the header's figures, before decoding.
+
+    Args:
+        shape: the spatial shape.
+        channels: more than four lower the limit in proportion.
+
+    Raises:
+        UserError: if the image is too large.
+    """
     if math.prod(shape) * max(1, channels / 4) > PIXEL_LIMIT:
         size = " x ".join(str(side) for side in shape)
         raise UserError(f"at {size} it is past the limit of {PIXEL_LIMIT:,} pixels; cut it into parts")
 
 
 def from_array(array: np.ndarray, spatial_dims: int) -> Picture:
-    """Take an array with or without a channel axis, which may come first or last.
+    """Wrap an array as an image.
 
-    Only three or four 8-bit channels that come last are a colour photo. Any others are a stack of channels.
+    Args:
+        array: with or without a channel axis, which may come first or last. Only three or four 8-bit channels that come
+            last are taken for RGB or RGBA.
+        spatial_dims: 2 or 3.
+
+    Returns:
+        The image, with a spacing of 1 and no unit.
+
+    Raises:
+        UserError: if the array has other axes, is empty or too large, or holds anything but finite numbers.
     """
     array = np.asarray(array)
     rgb = False
@@ -109,7 +133,17 @@ def from_array(array: np.ndarray, spatial_dims: int) -> Picture:
 
 
 def from_stored_order(pixels: np.ndarray, affine: np.ndarray, unit: str, rgb: bool = False) -> Picture:
-    """Take channels and a medical file's three axes. A volume keeps their order; a slice becomes rows and columns."""
+    """Wrap the array of a medical file as an image.
+
+    Args:
+        pixels: channels and the file's three axes.
+        affine: from those axes to RAS.
+        unit: of the affine, or empty.
+        rgb: whether the channels are red, green and blue.
+
+    Returns:
+        A volume with its axes in the stored order or, if one axis has length 1, a 2D image of rows and columns.
+    """
     flat = [axis for axis in range(3) if pixels.shape[axis + 1] == 1]
     if not flat:
         return Picture(pixels, affine, unit, rgb)
@@ -118,12 +152,27 @@ def from_stored_order(pixels: np.ndarray, affine: np.ndarray, unit: str, rgb: bo
 
 
 def valid_orientation(tag: object) -> int:
-    """Return an EXIF orientation from 1 to 8. Viewers take a missing or any other value for 1."""
+    """Interpret an EXIF orientation tag as viewers do.
+
+    Args:
+        tag: its value, or ``None``.
+
+    Returns:
+        The orientation from 1 to 8. A missing or invalid value gives 1.
+    """
     return int(tag) if isinstance(tag, int) and 1 <= tag <= 8 else 1
 
 
 def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Apply an EXIF orientation to the last two axes."""
+    """Apply an EXIF orientation.
+
+    Args:
+        pixels: with rows and columns as the last two axes.
+        orientation: from 1 to 8.
+
+    Returns:
+        A view of the upright pixels.
+    """
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(-1, -2)
     if orientation in (3, 4, 7, 8):
@@ -134,10 +183,26 @@ def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def ball_size(diameter: float, dims: int) -> float:
-    """Return the area of a disc, or the volume of a ball."""
+    """Compute the area of a disc or the volume of a ball.
+
+    Args:
+        diameter: in any unit.
+        dims: 2 or 3.
+
+    Returns:
+        The area or volume.
+    """
     return np.pi * diameter**dims / (4 if dims == 2 else 6)
 
 
 def ball_diameter(size: np.ndarray, dims: int) -> np.ndarray:
-    """Return the diameter of the disc or ball of this area or volume."""
+    """Compute equivalent diameters.
+
+    Args:
+        size: areas or volumes.
+        dims: 2 or 3.
+
+    Returns:
+        The diameters of the discs or balls of those sizes.
+    """
     return (size / ball_size(1, dims)) ** (1 / dims)

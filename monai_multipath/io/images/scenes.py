@@ -1,4 +1,4 @@
-"""What TIFF and the microscopes' formats share: scenes with named axes, and the frames of a film."""
+"""What the readers of TIFF and microscope formats share: scenes with named axes, decoded a frame at a time."""
 
 import math
 import re
@@ -18,7 +18,7 @@ from .picture import Picture, check_size, common_unit
 Sizes = dict[str, tuple[float, str]]
 """A pixel's size and its unit along X, Y and Z, as far as the file gives them."""
 Part = Sequence[range]
-"""The steps to decode along each axis of a scene."""
+"""The indices to decode along each axis of a scene."""
 PLANES_MISSING = "it is cut short: planes are missing"
 OVERLAPPING = Note("doubt", "overlaps other tiles", is_flag=True)
 AS_COLOUR = Note("assumed", "took the red, green and blue planes for a colour photo")
@@ -44,17 +44,20 @@ SECONDS = {
 
 @dataclass(frozen=True)
 class Scene:
-    """One image or film that has not been decoded yet.
+    """One image or time series of a file, before it is decoded.
 
     Attributes:
         axes: a letter for each axis of ``shape``: T for time, Z for depth, C for channels, S for the samples of a
             colour, Y and X. Any other letter is an axis that the file does not name.
+        shape: the length of each axis.
         decode: returns a part's pixels, in the order of ``axes``.
-        time_at: gives the time in seconds at a step along T, from any start, if the file states it.
+        sizes: the pixel size.
+        channel_names: as the file gives them.
+        time_at: gives the time in seconds at an index along T, from any origin, if the file states it.
         page: a TIFF's first page, which has the colour model.
         notes: gives what was left out or assumed, once the pixels have been decoded.
         name: a TIFF image's well or own name.
-        is_preview: whether it only shows another image, or its slide, at a glance.
+        is_preview: whether it is a thumbnail, or a slide's label or overview.
     """
 
     axes: str
@@ -70,7 +73,7 @@ class Scene:
 
     @property
     def is_film(self) -> bool:
-        """Whether it has more than one point in time."""
+        """Whether it has more than one time point."""
         return any(axis == "T" and size > 1 for axis, size in zip(self.axes, self.shape, strict=True))
 
     @property
@@ -82,7 +85,17 @@ class Scene:
         return stacked[0] if len(stacked) == 1 else None
 
     def part(self, frame: int | None) -> list[range]:
-        """Select one frame, counted from 1, or else the whole of a scene that is no film."""
+        """Select what to decode.
+
+        Args:
+            frame: counted from 1, or ``None`` for the whole of a scene that is no time series.
+
+        Returns:
+            The indices along each axis.
+
+        Raises:
+            UserError: if there is no such frame, or a time series is asked for whole.
+        """
         part, axis = [range(size) for size in self.shape], self.frame_axis
         count = 1 if axis is None else self.shape[axis]
         if frame is None and self.is_film:
@@ -97,21 +110,35 @@ class Scene:
         return part
 
     def seconds(self, frame: int | None) -> float | None:
-        """Give a frame's time since the first."""
+        """Get a frame's time.
+
+        Args:
+            frame: counted from 1.
+
+        Returns:
+            The seconds since the first frame, or ``None`` if the file does not say.
+        """
         if frame is None or not self.is_film:
             return None
         first, this = self.time_at(0), self.time_at(frame - 1)
         return None if first is None or this is None or not math.isfinite(this - first) else float(this - first)
 
     def names_for(self, channels: int) -> tuple[str, ...]:
-        """Give the channels' names, if the file names any. The others go by their numbers."""
+        """Name the decoded channels.
+
+        Args:
+            channels: how many there are.
+
+        Returns:
+            A name for each, such as "channel 2" where the file gives none; or nothing if the file names none of them.
+        """
         if len(self.channel_names) != channels or not any(self.channel_names):
             return ()
         return tuple(name or f"channel {number}" for number, name in enumerate(self.channel_names, start=1))
 
 
 class SceneFile(Protocol):
-    """A file whose header is parsed once. It can be opened and closed any number of times without parsing."""
+    """A file whose header is parsed once, and which can then be opened and closed any number of times."""
 
     companions: Sequence[Path]
     """The other files that the header comes from."""
@@ -122,7 +149,17 @@ class SceneFile(Protocol):
         """Count the scenes."""
 
     def scene(self, index: int) -> Scene:
-        """Describe a scene, or refuse it."""
+        """Describe a scene.
+
+        Args:
+            index: counted from 0.
+
+        Returns:
+            The scene.
+
+        Raises:
+            UserError: if its axes or storage are unsupported.
+        """
 
     def open(self) -> None:
         """Open the file, unless it is open."""
@@ -132,7 +169,18 @@ class SceneFile(Protocol):
 
 
 def chosen_scene(file: SceneFile, number: int | None) -> Scene:
-    """Return the file's only scene, or the one with this number, counted from 1."""
+    """Pick one of a file's scenes.
+
+    Args:
+        file: an open file.
+        number: counted from 1, or ``None`` for the only one.
+
+    Returns:
+        The scene.
+
+    Raises:
+        UserError: if there is no such scene, or none is chosen among several.
+    """
     if not len(file):
         raise UserError("it holds no image")
     if number is None and len(file) > 1:
@@ -143,9 +191,14 @@ def chosen_scene(file: SceneFile, number: int | None) -> Scene:
 
 
 def scene_names(file: SceneFile) -> list[str]:
-    """Give each scene a name that is unique and fit for a file: its own, or its number unless all have one.
+    """Give a file's scenes unique names that are valid in a file name.
 
-    Scenes that share a name, as a well's fields do, are numbered after it.
+    Args:
+        file: an open file.
+
+    Returns:
+        Their own names, numbered where several share one, as a well's sites do. If any has none, all are numbered from
+        1.
     """
     own = [re.sub(r'[\x00-\x1f<>:"/\\|?*#]+', "_", name)[:LONGEST_NAME].strip(" ._") for name in file.names]
     totals, seen, names = Counter(own), Counter[str](), []
@@ -169,32 +222,73 @@ def row_letters(row: int) -> str:
 
 
 def channel_name(name: str, dye: str) -> str:
-    """Join a channel's name, which is often only its detector's, and its dye."""
+    """Join a channel's name, which is often only its detector's, and its dye.
+
+    Args:
+        name: may be empty.
+        dye: may be empty.
+
+    Returns:
+        Both, unless the name already holds the dye.
+    """
     name, dye = name.strip(), dye.strip()
     return name if dye.casefold() in name.casefold() else f"{name}, {dye}" if name else dye
 
 
 def is_photo(colours: Sequence[str], names: Sequence[str], dtype: np.dtype) -> bool:
-    """Tell whether channels are a photo's: 8 bits, shown in these colours as RRGGBB, and named for no stain."""
+    """Recognise a colour photo that is stored as three channels.
+
+    Args:
+        colours: each channel's display colour, as RRGGBB.
+        names: each channel's name.
+        dtype: of the pixels.
+
+    Returns:
+        Whether they are 8-bit, shown as red, green and blue, and named for no stain.
+    """
     are_rgb = [colour.upper() for colour in colours] == ["FF0000", "00FF00", "0000FF"]
     return are_rgb and dtype == np.uint8 and all(map(COLOUR_NAME.fullmatch, names))
 
 
 def overlaps_another(places: np.ndarray, index: int, sides: Sequence[float]) -> bool:
-    """Tell whether a tile overlaps any other, from the stage's x and y for each and a tile's sides in the same unit."""
+    """Check a tile of a mosaic for overlap.
+
+    Args:
+        places: (n, 2): the stage's x and y for each tile.
+        index: the tile to check.
+        sides: a tile's width and height, in the same unit.
+
+    Returns:
+        Whether it overlaps any other.
+    """
     apart = np.abs(np.delete(places, index, axis=0) - places[index])
     return bool((apart < 0.99 * np.array(sides)).all(axis=1).any())
 
 
 def refuse_axis(name: str, length: int) -> NoReturn:
-    """Refuse a scene for an axis that is not time, depth or channels."""
+    """Refuse a scene for an axis that is not time, depth or channels.
+
+    Args:
+        name: what the axis counts, in the plural.
+        length: its length.
+
+    Raises:
+        UserError: always.
+    """
     raise UserError(
         f"it has an axis of {length} {name}, which we cannot use; save one of them, or their sum, as a new file"
     )
 
 
 def figure_in(text: str | None) -> float:
-    """Read a figure from metadata. One that is missing or garbled gives NaN, and does not keep the pixels from use."""
+    """Parse a number from metadata leniently, since bad metadata should not keep the pixels from being used.
+
+    Args:
+        text: the number, or ``None``.
+
+    Returns:
+        Its value, or NaN if it is missing or garbled.
+    """
     try:
         return float(text or "nan")
     except ValueError:
@@ -202,7 +296,15 @@ def figure_in(text: str | None) -> float:
 
 
 def steady_clock(interval: object, unit: object) -> Callable[[int], float | None]:
-    """Time the steps of a film from the interval between them. An interval of 0 or an unknown unit gives no times."""
+    """Time the frames of a series from a constant interval.
+
+    Args:
+        interval: between frames.
+        unit: of the interval, as files spell it.
+
+    Returns:
+        A function from a frame's index to seconds. It gives ``None`` if the interval is 0 or the unit unknown.
+    """
     seconds = interval * SECONDS.get(str(unit).casefold(), 0) if isinstance(interval, int | float) else 0
     return lambda step: step * seconds if seconds > 0 else None
 
@@ -212,12 +314,29 @@ def _stacked(axes: str, shape: Sequence[int]) -> list[int]:
 
 
 def depth_axes(scene: Scene, part: Part) -> str:
-    """Name the axes along which a part has several planes, channels aside."""
+    """Find the axes along which a part is a stack.
+
+    Args:
+        scene: the scene.
+        part: what is to be decoded.
+
+    Returns:
+        The letters of the axes, other than channels, rows and columns, that are longer than 1.
+    """
     return "".join(scene.axes[index] for index in _stacked(scene.axes, [len(steps) for steps in part]))
 
 
 def check_part(scene: Scene, part: Part, is_volume: bool = False) -> None:
-    """Refuse a part that is too large or has ambiguous axes. With ``is_volume``, an unnamed axis is always depth."""
+    """Check a part before decoding it.
+
+    Args:
+        scene: the scene.
+        part: what is to be decoded.
+        is_volume: take an unnamed axis for depth, however short it is.
+
+    Raises:
+        UserError: if the part is too large, or its axes are ambiguous.
+    """
     lengths = [(axis, len(steps)) for axis, steps in zip(scene.axes, part, strict=True)]
     sides = [n for axis, n in lengths if axis in "YX" or (axis not in "CS" and n > 1)]
     check_size(sides, math.prod(n for axis, n in lengths if axis in "CS"))
@@ -230,7 +349,15 @@ def check_part(scene: Scene, part: Part, is_volume: bool = False) -> None:
 
 
 def decode_part(scene: Scene, part: Part) -> np.ndarray:
-    """Decode a part with its channels first, then depth if it has any, rows and columns."""
+    """Decode a part of a scene.
+
+    Args:
+        scene: the scene.
+        part: what to decode.
+
+    Returns:
+        (channels, rows, columns) or (channels, slices, rows, columns).
+    """
     shape, places = [len(steps) for steps in part], {"C": 0, "S": 0, "Y": 2, "X": 3}
     order = sorted(range(len(shape)), key=lambda index: places.get(scene.axes[index], 1))
     channels = math.prod(n for axis, n in zip(scene.axes, shape, strict=True) if axis in "CS")
@@ -239,7 +366,15 @@ def decode_part(scene: Scene, part: Part) -> np.ndarray:
 
 
 def read_scene(scene: Scene, frame: int | None) -> Picture:
-    """Read a scene of a microscope's own file, or one frame of it. Its samples are red, green and blue."""
+    """Read a scene of a CZI, ND2, LIF or OME-Zarr file.
+
+    Args:
+        scene: the scene. Three samples are taken for red, green and blue.
+        frame: counted from 1, or ``None`` if it is no time series.
+
+    Returns:
+        The image.
+    """
     part = scene.part(frame)
     check_part(scene, part)
     pixels = decode_part(scene, part)
@@ -258,7 +393,16 @@ def read_scene(scene: Scene, frame: int | None) -> Picture:
 
 
 def spacing_of(sizes: Sizes, dims: int) -> tuple[list[float], str, str]:
-    """Give an image's spacing, its unit, and the unit of its rows and columns if only they have one."""
+    """Work out an image's spacing.
+
+    Args:
+        sizes: as the file gives them.
+        dims: 2 or 3.
+
+    Returns:
+        The spacing along the array's axes; its unit, or an empty one; and the unit of rows and columns if only they
+        have one.
+    """
     spacing, unit = _spacing(sizes, "ZYX"[-dims:])
     if unit or dims == 2:
         return spacing, unit, ""
@@ -268,7 +412,7 @@ def spacing_of(sizes: Sizes, dims: int) -> tuple[list[float], str, str]:
 
 
 def _spacing(sizes: Sizes, axes: str) -> tuple[list[float], str]:
-    """The spacing along ``axes``, and its unit if each of them has one. An axis without a size gets the width."""
+    """Return the spacing along ``axes``, and its unit if all have one. An axis without a size gets the width."""
     stated = {axis: sizes[axis] for axis in axes if axis in sizes and 0 < sizes[axis][0] < math.inf}
     if "X" not in stated:
         return [1.0] * len(axes), ""
@@ -278,6 +422,13 @@ def _spacing(sizes: Sizes, axes: str) -> tuple[list[float], str]:
 
 
 def affine_of(spacing: Sequence[float]) -> np.ndarray:
-    """Place an image with this spacing at the origin."""
+    """Make the affine of an axis-aligned image at the origin.
+
+    Args:
+        spacing: along (slices,) rows and columns.
+
+    Returns:
+        The 4 x 4 matrix.
+    """
     *depth, height, width = spacing
     return np.diag([width, height, *depth, 1.0])[:, [2, 1, 0, 3]] if depth else np.diag([height, width, 1, 1.0])

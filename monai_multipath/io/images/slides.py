@@ -18,7 +18,15 @@ LONGEST_THUMBNAIL = 512
 
 
 def is_preview(series: Any, largest: int) -> bool:
-    """Tell whether one of tifffile's series is a preview, in a file whose longest side is ``largest``."""
+    """Recognise a thumbnail, or a slide's label or overview.
+
+    Args:
+        series: one of tifffile's series.
+        largest: the longest side of any image in the file.
+
+    Returns:
+        Whether the series is marked, named or sized as one.
+    """
     page = series.keyframe
     if page.is_reduced or (series.kind != "shaped" and PREVIEW_NAME.fullmatch(series.name)):
         return True
@@ -27,7 +35,14 @@ def is_preview(series: Any, largest: int) -> bool:
 
 
 def without_previews(scenes: list[Scene]) -> list[Scene]:
-    """Leave out previews, and the levels that follow an image in its pyramid. The others get a note of it."""
+    """Drop previews, and the pyramid levels that follow an image.
+
+    Args:
+        scenes: all of a file's, in order.
+
+    Returns:
+        The others, each with a note of what was dropped. If all are previews, all are kept.
+    """
     kept: list[Scene] = []
     for scene in scenes:
         is_marked = scene.is_preview or scene.page.is_reduced or scene.page.is_mask
@@ -47,7 +62,7 @@ def _with_note(scene: Scene, note: Note) -> list[Note]:
 
 
 def _is_level(scene: Scene, above: Scene) -> bool:
-    """Whether it has the other's planes, a whole number of times smaller. An OME image must also be tiled."""
+    """Check whether a scene is the other one downsampled by a whole factor. An OME image must also be tiled."""
     page, full = scene.page, above.page
     factor = round(full.imagewidth / max(1, page.imagewidth))
     if factor < 2 or scene.axes != above.axes or page.dtype != full.dtype:
@@ -59,7 +74,15 @@ def _is_level(scene: Scene, above: Scene) -> bool:
 
 
 def with_scanner_metadata(scene: Scene, series: Any) -> Scene:
-    """Give a scene the pixel size of an Aperio SVS file, or the pixel size and the channels' names of a QPTIFF."""
+    """Add the pixel size of an Aperio SVS file, or the pixel size and channel names of a QPTIFF.
+
+    Args:
+        scene: made from ``series``.
+        series: tifffile's series.
+
+    Returns:
+        The scene, unchanged for any other file.
+    """
     page = scene.page
     if page.is_svs and (found := re.search(r"\|\s*MPP\s*=([^|]*)", page.description)):
         return replace(scene, sizes=dict.fromkeys("XY", (figure_in(found[1].replace(",", ".")), "um")))

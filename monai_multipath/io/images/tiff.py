@@ -27,7 +27,17 @@ LABEL_OPTIONS: dict[str, Any] = {"photometric": "minisblack", "compression": "zl
 
 
 def read_tiff(path: Path, scene: Scene, frame: int | None, as_labels: bool) -> Picture:
-    """Read a scene of an open file, or one frame of it."""
+    """Read a scene of an open TIFF file.
+
+    Args:
+        path: the file, beside which nnU-Net may keep its spacing.
+        scene: the scene.
+        frame: counted from 1, or ``None`` for the whole scene.
+        as_labels: return a palette image's indices, and 0 where it is transparent.
+
+    Returns:
+        The image.
+    """
     part, page = scene.part(frame), scene.page
     imagej = page.parent.imagej_metadata or {}
     depth = depth_axes(scene, part)
@@ -54,7 +64,7 @@ def read_tiff(path: Path, scene: Scene, frame: int | None, as_labels: bool) -> P
     if scene.channel_names == ("Red", "Green", "Blue") and imagej and pixels.dtype == np.uint8:
         notes.append(AS_COLOUR)
     rgb = rgb or AS_COLOUR in notes
-    # ImageJ calls the planes of any plain stack slices, also those of a film.
+    # ImageJ calls the planes of any plain stack slices, even those of a time series.
     is_plain_stack = bool(imagej) and not scene.sizes and not (imagej.get("hyperstack") or "spacing" in imagej)
     return Picture(
         turn_upright(pixels, orientation),
@@ -117,7 +127,13 @@ def _sidecar_spacing(path: Path) -> list[float] | None:
 
 
 def write_tiff(path: Path, labels: np.ndarray, like: Picture) -> None:
-    """Write ids with the spacing of ``like``, and with a unit on just those axes that have one."""
+    """Write a label image as an ImageJ TIFF or, if that cannot hold it, as an OME-TIFF.
+
+    Args:
+        path: the destination.
+        labels: unsigned ids.
+        like: gives the spacing. Only the axes that have a unit there get one.
+    """
     axes = "ZYX"[-labels.ndim :]
     spacing = dict(zip(axes, like.spacing, strict=True))
     metadata: dict[str, Any] = {"axes": axes}
@@ -137,7 +153,19 @@ def write_tiff(path: Path, labels: np.ndarray, like: Picture) -> None:
 def write_film(
     path: Path, frames: Iterable[np.ndarray], count: int, like: Picture, interval: float | None, most: int
 ) -> None:
-    """Stream frames of ids into an ImageJ hyperstack."""
+    """Stream label images into an ImageJ hyperstack.
+
+    Args:
+        path: the destination.
+        frames: the label images, which are consumed one at a time.
+        count: the number of frames.
+        like: gives their shape and pixel size.
+        interval: between frames in seconds, if known.
+        most: the largest id.
+
+    Raises:
+        UserError: if ``most`` is past ``LARGEST_IMAGEJ_ID``.
+    """
     if most > LARGEST_IMAGEJ_ID:
         raise UserError(f"A label stack holds ids up to {LARGEST_IMAGEJ_ID:,}, and this one needs {most:,}.")
     dtype = np.uint16 if most <= np.iinfo(np.uint16).max else np.float32
@@ -171,7 +199,12 @@ def write_film(
 
 
 def write_image(path: Path, picture: Picture) -> None:
-    """Write an image's pixels so that they are read back with the same axes."""
+    """Write an image as a TIFF that reads back with the same axes.
+
+    Args:
+        path: the destination.
+        picture: the image. Its geometry is not written.
+    """
     pixels, axes = picture.pixels, "ZYX"[-len(picture.shape) :]
     pixels, axes = (np.moveaxis(pixels, 0, -1), f"{axes}S") if picture.rgb else (pixels, f"C{axes}")
     tifffile.imwrite(path, pixels, photometric="rgb" if picture.rgb else "minisblack", metadata={"axes": axes})

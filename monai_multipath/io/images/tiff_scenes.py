@@ -1,4 +1,4 @@
-"""The separate images, or scenes, in a TIFF file, found from its header. A file only ever gives its own pixels."""
+"""Finding the separate images, or scenes, in a TIFF file's header. Pixels are never taken from another file."""
 
 import itertools
 import math
@@ -42,10 +42,14 @@ MICRO_MANAGER_INDEX = struct.pack("<I", 54773648)
 
 
 class TiffScenes:
-    """A TIFF file's scenes."""
+    """A TIFF file's scenes.
+
+    Args:
+        path: the file.
+    """
 
     def __init__(self, path: Path) -> None:
-        with open_tiff(path) as self._tiff:
+        with _open_tiff(path) as self._tiff:
             self._scenes = list_scenes(self._tiff)
             is_linked = "BinaryOnly" in self._tiff.pages.first.description
             companion = _companion(self._tiff, _ome_header(self._tiff)) if is_linked else None
@@ -56,22 +60,42 @@ class TiffScenes:
         return len(self._scenes)
 
     def scene(self, index: int) -> Scene:
+        """Describe a scene.
+
+        Args:
+            index: counted from 0.
+
+        Returns:
+            The scene.
+        """
         return self._scenes[index]
 
     def open(self) -> None:
+        """Open the file, unless it is open."""
         self._tiff.filehandle.open()
 
     def close(self) -> None:
+        """Close the file."""
         self._tiff.close()
 
 
-def open_tiff(path: Path) -> TiffFile:
-    """Open a file with tifffile's readers for sets of files turned off: they fetch other files' pixels."""
+def _open_tiff(path: Path) -> TiffFile:
+    """Open a file without tifffile's OME and Micro-Manager readers, which would fetch other files' pixels."""
     return TiffFile(path, is_ome=False, is_mmstack=False)
 
 
 def list_scenes(tiff: TiffFile) -> list[Scene]:
-    """List the file's images, without thumbnails and the lower levels of pyramids."""
+    """List a TIFF file's images.
+
+    Args:
+        tiff: the open file.
+
+    Returns:
+        Its scenes, without thumbnails and the lower levels of pyramids.
+
+    Raises:
+        UserError: if it is damaged or lacks planes.
+    """
     if not tiff.pages:
         raise UserError("it is damaged or cut short")
     scenes = _micro_manager_scenes(tiff) or _ome_scenes(tiff) or _plain_scenes(tiff)
@@ -231,7 +255,7 @@ def _linked_header(path: Path) -> Element | None:
         return None
     if path.suffix.lower() in (".ome", ".xml"):
         return ElementTree.parse(path).getroot()
-    with open_tiff(path) as tiff:
+    with _open_tiff(path) as tiff:
         return _ome_header(tiff)
 
 

@@ -1,4 +1,4 @@
-"""Writing CSV files in which names stay text."""
+"""Writing CSV files in which a spreadsheet keeps names as text."""
 
 import csv
 import io
@@ -17,7 +17,14 @@ def _cell(value: Any) -> Any:
 
 
 def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
-    """Write rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Args:
+        rows: the cells. Floats keep seven significant digits, and NaN is an empty cell.
+
+    Returns:
+        The lines in UTF-8.
+    """
     text = io.StringIO()
     for row in rows:
         cells = [_cell(value) for value in row]
@@ -28,6 +35,14 @@ def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def table_bytes(rows: Sequence[Mapping[str, Any]], first: Sequence[str] = ()) -> bytes:
-    """Write rows as CSV under a header of all their keys, starting with ``first``."""
+    """Write a table with a header as CSV.
+
+    Args:
+        rows: the cells by column. The header has every key that occurs.
+        first: the columns to put first.
+
+    Returns:
+        The file in UTF-8.
+    """
     columns = list(dict.fromkeys([*first, *(column for row in rows for column in row)]))
     return csv_bytes([columns, *([row.get(column, "") for column in columns] for row in rows)])

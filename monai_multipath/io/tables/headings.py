@@ -1,4 +1,4 @@
-"""Matching a table's headings to the columns that we read, with nothing in a heading left unread."""
+"""Matching a table's headings to known columns. A unit or other qualifier in a heading is never ignored."""
 
 import itertools
 import re
@@ -13,16 +13,19 @@ from .workbook_reader import Line
 HEADER_WITHIN = 50
 # East Asian keyboards type numbers and units in these forms. Names keep them, to match their files'.
 FULL_WIDTH = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
-# Notes that leave a column's meaning as it is, as patterns for what `split_heading` returns.
+# Qualifiers that leave a column's meaning as it is, as patterns for what `split_heading` returns.
 PIXELS = r"px|pix|pixels?"
 NAME = r"id|name|no|number|code|label|file|filename|path|jpe?g|png|tiff?"
 COUNT = r"n|#|manual|total|(cfus?|colonies|cells|nuclei)?((/|per)(plate|dish|image))?"
 
 
 class Notes(NamedTuple):
-    """A pattern of the notes that a column's heading may have, and what to ask for in place of any other.
+    """The qualifiers, such as units, that a column's heading may have.
 
-    A note that fits ``unrelated`` makes it another column, as "CFU/mL" is beside "CFU".
+    Attributes:
+        pattern: a regular expression for the accepted ones, as :func:`split_heading` returns them.
+        wanted: what an error asks for in place of any other.
+        unrelated: a regular expression for those that make it another column, as "CFU/mL" is beside "CFU".
     """
 
     pattern: str
@@ -39,12 +42,17 @@ USUAL_NOTES = {
 }
 
 _UNITS = rf"{PIXELS}|[nμumc]m|microns?|inch(?:es)?|[nμum]l|mcl|(?:micro|milli)[a-z]+|percent|pct|log(?:10)?"
-# A note starts at a bracket, or at a unit that stands as a word of its own, as in "width_um" and "Volume in mL".
+# A qualifier starts at a bracket, or at a unit that stands as a word of its own, as in "width_um" and "Volume in mL".
 _NOTE = re.compile(rf"[(\[{{%]|(?<=[\W_])(?:in[ _])?(?:{_UNITS})(?![^\W_])")
 
 
 class Column(NamedTuple):
-    """Where a column is, and what is wrong with its heading, if anything."""
+    """A column that was found.
+
+    Attributes:
+        place: its index, from 0.
+        problem: what is wrong with its heading, or an empty text.
+    """
 
     place: int
     problem: str
@@ -52,14 +60,27 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Header:
-    """A table's line of headings, and our columns in it."""
+    """A table's header line.
+
+    Attributes:
+        line: its number, from 1.
+        cells: the headings.
+        columns: the known columns in it, by their canonical names.
+    """
 
     line: int
     cells: list[str]
     columns: dict[str, Column]
 
     def check(self, where: str) -> None:
-        """Refuse a heading that is repeated or not wholly understood."""
+        """Refuse a heading that is repeated or not wholly understood.
+
+        Args:
+            where: what precedes the line's number in the message.
+
+        Raises:
+            UserError: for the first such heading.
+        """
         for column in self.columns.values():
             if column.problem:
                 raise UserError(f"{where} {self.line}: {column.problem}.")
@@ -67,14 +88,21 @@ class Header:
 
 @dataclass(frozen=True)
 class HeaderSearch:
-    """Looks for a header. The fields are those of ``read_table``."""
+    """A search for a table's header. The attributes are the arguments of ``read_table``."""
 
     columns: Mapping[str, Sequence[str]]
     enough: Callable[[set[str]], bool]
     notes: Mapping[str, Notes]
 
     def find(self, lines: Iterable[Line]) -> Header | None:
-        """Return the first of the opening lines that has enough of the columns, each under its best spelling."""
+        """Find the header among the first ``HEADER_WITHIN`` lines.
+
+        Args:
+            lines: each line's number and cells.
+
+        Returns:
+            The first line with enough of the columns, each under its best spelling, or ``None``.
+        """
         for number, written in itertools.islice(lines, HEADER_WITHIN):
             cells = [tidy(cell) for cell in written]
             headings, found = list(map(split_heading, cells)), {}
@@ -108,14 +136,28 @@ class HeaderSearch:
 
 
 def tidy(cell: str) -> str:
-    """Remove a cell's invisible characters and extra spaces, and give accents and minus signs one form."""
+    """Normalise a cell's text.
+
+    Args:
+        cell: as it was read.
+
+    Returns:
+        The text without invisible characters and extra spaces, and with one form of accents and minus signs.
+    """
     if cell.isascii() and "\0" not in cell:
         return " ".join(cell.split())
     return " ".join(re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", cell)).replace("−", "-").split())
 
 
 def split_heading(heading: str) -> tuple[str, str]:
-    """Split a heading into its name and its note, in lower case: "Volume (in mL)" gives "volume" and "ml"."""
+    """Split a heading into its name and its qualifier.
+
+    Args:
+        heading: such as "Volume (in mL)".
+
+    Returns:
+        Both in lower case and without punctuation, such as "volume" and "ml".
+    """
     text = unicodedata.normalize("NFKC", heading).lower().replace("−", "-").replace("–", "-")
     start = found.start() if (found := _NOTE.search(text)) else len(text)
     note = re.sub(r"^[(\[{ ]*in[ _]", "", text[start:])

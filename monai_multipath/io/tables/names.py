@@ -22,12 +22,23 @@ def _folded(name: str) -> str:
 
 
 def stem_of(name: str) -> str:
-    """Reduce a file's name to the part that names are compared by."""
+    """Reduce a file name to the form in which names are compared.
+
+    Args:
+        name: with or without folders.
+
+    Returns:
+        The name in lower case, with forward slashes, and without the suffix of an image or a label.
+    """
     return _SUFFIX.sub("", _folded(name))
 
 
 class NameIndex:
-    """Finds images by a name with or without its suffix and folders. The most exact spelling wins."""
+    """Looks up images by a name with or without its suffix and folders. The most exact spelling wins.
+
+    Args:
+        names: the images' full names.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
         self._whole: dict[str, list[str]] = defaultdict(list)
@@ -39,7 +50,14 @@ class NameIndex:
                 self._bare[spelling].append(name)
 
     def find(self, name: str) -> list[str]:
-        """Find the image that a name means: none, the one, or several if it is ambiguous."""
+        """Look up an image.
+
+        Args:
+            name: as a user typed it.
+
+        Returns:
+            The full names that fit: none, one, or several if it is ambiguous.
+        """
         for spelling in (name, _folded(name), stem_of(name)):
             parts = spelling.split("/")
             for start in range(len(parts)):
@@ -50,7 +68,14 @@ class NameIndex:
         return []
 
     def find_for_label(self, name: str) -> list[str]:
-        """Find the image of a label, whose name may have an ending such as ``_mask``."""
+        """Look up the image of a label file.
+
+        Args:
+            name: the label's, which may have an ending such as ``_mask``.
+
+        Returns:
+            The full names that fit.
+        """
         return next(filter(None, map(self.find, (name, *_image_stems(stem_of(name))))), [])
 
 
@@ -61,7 +86,15 @@ def _image_stems(label_stem: str) -> list[str]:
 
 
 def companions(names: Iterable[str], images: Iterable[str]) -> list[str]:
-    """Those of ``names`` that belong to an image in their own folder, as ``a_masks.tif`` and ``a.txt`` to ``a.tif``."""
+    """Find the files that belong to an image in their own folder, as ``a_masks.tif`` and ``a.txt`` to ``a.tif``.
+
+    Args:
+        names: the candidates.
+        images: the images' names.
+
+    Returns:
+        The candidates that belong to one.
+    """
     image_names = set(images)
     known = {spelling for name in image_names for spelling in (_folded(name), stem_of(name))}
     found = []
@@ -75,7 +108,18 @@ def companions(names: Iterable[str], images: Iterable[str]) -> list[str]:
 
 
 def full_names(given: Iterable[str], names: Iterable[str]) -> set[str]:
-    """Look up the images that a user listed."""
+    """Look up the images that a user listed.
+
+    Args:
+        given: the names as typed.
+        names: the images' full names.
+
+    Returns:
+        The full names of the listed images.
+
+    Raises:
+        UserError: if a name fits no image, or several.
+    """
     index = NameIndex(names)
     found = {name: index.find(name) for name in given}
     for name, matches in found.items():

@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save them, in CSV files and Excel workbooks."""
+"""Reading tables from CSV files and Excel workbooks, as people type and spreadsheets save them."""
 
 import csv
 import io
@@ -29,18 +29,41 @@ DITTO |= {"↑", "↓", "^", "ditto", "dito", "do.", "idem", "same", "as above",
 
 @dataclass(frozen=True)
 class Row:
-    """One line's cells by column, with what is needed to name it in a message."""
+    """One line of a table.
+
+    Attributes:
+        where: the file and line, for messages.
+        cells: the text by canonical column name.
+        decimal_mark: the table's, a point or a comma.
+    """
 
     where: str
     cells: dict[str, str]
     decimal_mark: str
 
     def error(self, problem: str) -> UserError:
-        """Make an error that names this row."""
+        """Make an error about this row.
+
+        Args:
+            problem: the end of a sentence.
+
+        Returns:
+            The error, which names the file and line.
+        """
         return UserError(f"{self.where}: {problem}.")
 
     def number(self, column: str) -> float:
-        """Read a cell as a number, with a decimal point or comma and any separators of thousands."""
+        """Parse a cell as a number, with a decimal point or comma and any thousands separators.
+
+        Args:
+            column: its canonical name.
+
+        Returns:
+            The finite value.
+
+        Raises:
+            UserError: if the column is missing, or the cell is no number or is ambiguous, as "1,234" can be.
+        """
         if column not in self.cells:
             raise self.error(f"the table needs a column '{column}' too")
         text = re.sub(r"(?<=\d)[ '’](?=\d{3})", "", self.cells[column].translate(FULL_WIDTH))
@@ -62,7 +85,7 @@ class Table:
     """The rows under a header."""
 
     headings: dict[str, str]
-    """Our name for each column that was found, and its heading in the file."""
+    """The heading in the file of each column that was found, by its canonical name."""
     rows: list[Row]
     unused: dict[str, set[str]] = field(default_factory=dict)
     """The values in each other column that has any, by its heading in quotes or else its number."""
@@ -70,7 +93,14 @@ class Table:
     """The columns and lines that were left out."""
 
     def require_one_spelling(self, column: str) -> None:
-        """Refuse names that differ only in case or spacing, such as "Milk 1" and "milk1", which may be one or two."""
+        """Refuse names that differ only in case or spacing, such as "Milk 1" and "milk1".
+
+        Args:
+            column: its canonical name.
+
+        Raises:
+            UserError: for the first such pair, which may be meant as one name or as two.
+        """
         first: dict[tuple[str, ...], str] = {}
         for row in self.rows:
             name = row.cells[column]
@@ -82,7 +112,17 @@ class Table:
 
 
 def read_text(path: Path) -> str:
-    """Read a file in UTF-8, in UTF-16 with its byte-order mark, or else in Windows-1252."""
+    """Read a text file in UTF-8, in UTF-16 with a byte-order mark, or else in a legacy Western encoding.
+
+    Args:
+        path: the file.
+
+    Returns:
+        Its text, without a byte-order mark.
+
+    Raises:
+        UserError: if it is larger than ``SIZE_LIMIT``.
+    """
     from ftfy import guess_bytes  # Slow to import, and most jobs read no table.
 
     if path.stat().st_size > SIZE_LIMIT:
@@ -99,16 +139,23 @@ def read_table(
 ) -> Table:
     """Read the rows under the first line whose headings are ``enough``.
 
-    A heading with a note that is not understood, such as the unit in "X (µm)", is refused. A merged cell applies to all
-    its rows, and a ditto mark repeats the cell above. A struck-out line is left out, and a hidden one is refused.
+    A heading with a qualifier that is not understood, such as the unit in "X (µm)", is refused. A merged cell applies
+    to all its rows, and a ditto mark repeats the cell above. A struck-out line is left out, and a hidden one is
+    refused.
 
     Args:
         path: a CSV file or an Excel workbook.
-        columns: our name for each column and its spellings, in lower case and without punctuation, best first.
-        enough: whether a set of our names makes a usable table.
+        columns: each column's canonical name and its spellings, in lower case and without punctuation, best first.
+        enough: whether a set of canonical names makes a usable table.
         needs: what to tell the user if no line does.
-        notes: for some columns, the notes that the caller reads from ``Table.headings``. The others may
-            have only notes that change nothing, such as "(px)".
+        notes: for some columns, the qualifiers that the caller reads from ``Table.headings``. The others may have only
+            qualifiers that change nothing, such as "(px)".
+
+    Returns:
+        The table.
+
+    Raises:
+        UserError: if there is no header, or the file is damaged or ambiguous.
     """
     table = find_table(path, HeaderSearch(columns, enough, notes or {}).find)
     if table is None:

@@ -27,12 +27,13 @@ Place = tuple[int, int]
 
 @dataclass
 class Worksheet:
-    """A sheet's numbered rows, without the empty ones, and what its formatting says about them.
+    """A sheet's cells, and what its formatting says about them.
 
     Attributes:
-        merged: the cells that repeat the one above them, since they are merged with it.
+        lines: the number and cells of each row that is not empty.
+        merged: the cells that repeat another one, since they are merged with it.
         struck: the cells that are struck out.
-        hidden_lines: by hand or by a filter.
+        hidden_lines: the rows that are hidden, by hand or by a filter.
         hidden_places: the hidden columns.
     """
 
@@ -44,7 +45,18 @@ class Worksheet:
 
 
 def read_workbook(path: Path, is_grid: bool = False) -> dict[str, Worksheet]:
-    """Return each visible sheet by its name. A formula gives its saved result."""
+    """Read a workbook's visible sheets. A formula gives its saved result.
+
+    Args:
+        path: an ``.xlsx`` or ``.xlsm`` file.
+        is_grid: repeat a merged cell across its columns, and not only down its rows.
+
+    Returns:
+        The sheets by name.
+
+    Raises:
+        UserError: if the file is damaged, has a password or is too large.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > UNPACKED_LIMIT:

@@ -1,4 +1,4 @@
-"""Tables as an Excel workbook in which names stay text."""
+"""Writing Excel workbooks in which names stay text."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +14,12 @@ WIDEST_COLUMN = 45
 
 
 def write_workbook(path: Path, tables: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
-    """Write each table as a sheet of its name."""
+    """Write tables as the sheets of a workbook.
+
+    Args:
+        path: the destination.
+        tables: each sheet's rows by its name. All rows of a sheet have the same keys.
+    """
     book = Workbook(write_only=True)
     for title, rows in tables.items():
         sheet, columns = book.create_sheet(title), list(rows[0]) if rows else []
