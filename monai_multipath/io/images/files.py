@@ -21,7 +21,7 @@ from .headers import opened
 from .photos import read_photo
 from .picture import Picture, check_size
 from .scenes import SceneFile, affine_of, chosen_scene, read_scene, scene_names
-from .tiff import read_tiff, write_film, write_tiff
+from .tiff import read_tiff, write_hyperstack, write_tiff
 from .tiff_scenes import TiffScenes
 from .wells import wells_of_scenes
 
@@ -174,7 +174,7 @@ def frames_in(source: ImageSource, depth_is_time: bool = False) -> list[ImageSou
             scene = chosen_scene(file, source.scene)
     except Exception:
         return [source]
-    if source.frame is not None or scene.frame_axis is None or not (scene.is_film or depth_is_time):
+    if source.frame is not None or scene.frame_axis is None or not (scene.is_time_series or depth_is_time):
         return [source]
     return [replace(source, frame=frame) for frame in range(1, scene.shape[scene.frame_axis] + 1)]
 
@@ -393,4 +393,4 @@ def write_label_stack(
         most: the largest id. Past 65,535, ids are stored as floats, as ImageJ needs.
     """
     with atomic_path(path) as temporary:
-        write_film(temporary, frames, count, like, interval, most)
+        write_hyperstack(temporary, frames, count, like, interval, most)

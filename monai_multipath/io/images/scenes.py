@@ -72,7 +72,7 @@ class Scene:
     is_preview: bool = False
 
     @property
-    def is_film(self) -> bool:
+    def is_time_series(self) -> bool:
         """Whether it has more than one time point."""
         return any(axis == "T" and size > 1 for axis, size in zip(self.axes, self.shape, strict=True))
 
@@ -80,7 +80,7 @@ class Scene:
     def frame_axis(self) -> int | None:
         """The axis along which frames are counted: time or, without it, the only axis of a stack."""
         stacked = _stacked(self.axes, self.shape)
-        if self.is_film:
+        if self.is_time_series:
             stacked = [index for index in stacked if self.axes[index] == "T"]
         return stacked[0] if len(stacked) == 1 else None
 
@@ -98,7 +98,7 @@ class Scene:
         """
         part, axis = [range(size) for size in self.shape], self.frame_axis
         count = 1 if axis is None else self.shape[axis]
-        if frame is None and self.is_film:
+        if frame is None and self.is_time_series:
             raise UserError(
                 f"it is a time series of {counted(count, 'frame')}, and a single image is needed here; "
                 "save each frame to its own file"
@@ -118,7 +118,7 @@ class Scene:
         Returns:
             The seconds since the first frame, or ``None`` if the file does not say.
         """
-        if frame is None or not self.is_film:
+        if frame is None or not self.is_time_series:
             return None
         first, this = self.time_at(0), self.time_at(frame - 1)
         return None if first is None or this is None or not math.isfinite(this - first) else float(this - first)

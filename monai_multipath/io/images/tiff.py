@@ -150,7 +150,7 @@ def write_tiff(path: Path, labels: np.ndarray, like: Picture) -> None:
     tifffile.imwrite(path, labels, ome=labels.dtype != np.uint64, metadata=metadata, **LABEL_OPTIONS)
 
 
-def write_film(
+def write_hyperstack(
     path: Path, frames: Iterable[np.ndarray], count: int, like: Picture, interval: float | None, most: int
 ) -> None:
     """Stream label images into an ImageJ hyperstack.

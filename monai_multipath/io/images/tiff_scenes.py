@@ -220,7 +220,9 @@ def _ome_scenes(tiff: TiffFile) -> list[Scene]:
                 name = wells.get(image.get("ID")) or DEFAULT_NAME.sub("", image.get("Name", ""))
                 scenes.append(replace(scene, name=name))
     for axis, name in (("Z", "depth"), ("T", "time")):
-        if header.find(f".//{{*}}ModuloAlong{axis}") is not None and (axis == "Z" or any(s.is_film for s in scenes)):
+        if header.find(f".//{{*}}ModuloAlong{axis}") is not None and (
+            axis == "Z" or any(s.is_time_series for s in scenes)
+        ):
             raise UserError(
                 f"its {name} holds a further axis, such as lifetime or angle; save each image to its own file"
             )
