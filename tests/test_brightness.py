@@ -10,10 +10,9 @@ from scipy import ndimage
 from monai_multipath import api
 from monai_multipath.core.settings import Normalisation
 from monai_multipath.io.images.picture import Picture
-from monai_multipath.preprocessing.artefacts import REPLACED, remove_artefacts
+from monai_multipath.preprocessing.artefacts import REPLACED, remove_artefacts, within_padding
 from monai_multipath.preprocessing.channels import select_channels
 from monai_multipath.preprocessing.intensity import levels_of, offset_and_unit, photo_range
-from monai_multipath.preprocessing.margins import within_padding
 
 SHAPE = (256, 320)
 ROWS, COLUMNS = np.indices(SHAPE)

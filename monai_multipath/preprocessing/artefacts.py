@@ -1,6 +1,7 @@
-"""Replacing hot and dead pixels with a conditional median.
+"""Replacing hot and dead pixels with a conditional median, and cropping padding.
 
-Scale bars, text and specks stay in the image: normalisation discounts them, and training teaches the network to.
+Scale bars, text, specks and slanted margins stay in the image: normalisation discounts them, and augmentation
+teaches the network to ignore them.
 """
 
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from .intensity import noise_of, percentiles
 
 REPLACED = Note("dropped", "replaced hot or dead pixels by the median of their neighbours")
 _SMALLEST_SIDE = 16
+_SMALLEST_CONTENT = 32  # Pixels along each axis, inside the padding.
 _SAMPLE_SIZE = 20_000
 _WINDOW = np.argwhere(np.ones((5, 5))) - 2
 
@@ -24,7 +26,7 @@ class Noted(NamedTuple):
     notes: list[Note]
 
 
-def remove_artefacts(pixels: np.ndarray, specks: bool = False) -> Noted:
+def remove_artefacts(pixels: np.ndarray) -> Noted:
     """Replace hot and dead pixels by the median of the 5 x 5 pixels around them.
 
     A pixel is replaced if it lies outside the bulk of its channel's values, and is one of at most four that stand out
@@ -32,7 +34,6 @@ def remove_artefacts(pixels: np.ndarray, specks: bool = False) -> Noted:
 
     Args:
         pixels: (channels, rows, columns) or (channels, slices, rows, columns).
-        specks: has no effect.
 
     Returns:
         A corrected copy with a note, or ``pixels`` itself if there is nothing to correct.
@@ -92,3 +93,34 @@ def _outliers(
     if is_stuck.sum() < max(5, 0.25 * len(own)):  # A fine texture has a few such pixels, which do no harm.
         is_stuck &= own - median > extreme
     return places[:, is_stuck], sign * median[is_stuck]
+
+
+def within_padding(pixels: np.ndarray) -> tuple[slice, ...]:
+    """Find the image inside any upright padding of one colour, so that it gives the same result as without it.
+
+    Args:
+        pixels: channels first. A volume is not cropped.
+
+    Returns:
+        A slice for each spatial axis.
+    """
+    whole = tuple(slice(0, side) for side in pixels.shape[1:])
+    if len(whole) != 2:
+        return whole
+    sides = [pixels, pixels[:, ::-1], pixels.swapaxes(1, 2), pixels.swapaxes(1, 2)[:, ::-1]]
+    widths = [_filled_lines(side) for side in sides]
+    rows, columns = slice(widths[0], whole[0].stop - widths[1]), slice(widths[2], whole[1].stop - widths[3])
+    if not any(widths) or min(pixels[0, rows, columns].shape) < _SMALLEST_CONTENT:
+        return whole
+    for index, (side, along) in enumerate(zip(sides, (columns, columns, rows, rows), strict=True)):
+        # Padding ends along a whole line of texture, and a flat background only where the first object touches it.
+        line = side[:, widths[index], along]
+        if (line == side[:, 0, :1]).all(axis=0).mean() > 0.5 or (line[:, 1:] != line[:, :-1]).any(axis=0).mean() < 0.05:
+            widths[index] = 0
+    return slice(widths[0], whole[0].stop - widths[1]), slice(widths[2], whole[1].stop - widths[3])
+
+
+def _filled_lines(pixels: np.ndarray) -> int:
+    """Count the rows from the top that have only the corner's colour."""
+    rows = range(pixels.shape[1])
+    return next((row for row in rows if (pixels[:, row] != pixels[:, 0, :1]).any()), len(rows))

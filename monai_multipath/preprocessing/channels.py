@@ -74,17 +74,17 @@ def channels_for_model(
     if (len(pixels), wanted) != (3, 1):
         hint = f"; pick one{' or two' * any_stains} with --channel{_listed(picture)}" if wanted in (1, 3) else ""
         raise UserError(f"it has {len(pixels)} channels and the model takes {wanted}{hint}")
-    # A coloured scale bar is no stain, and once averaged it is no longer the brightest thing in the image.
-    pixels, painted = remove_artefacts(pixels)
+    # Hot pixels are in one channel each, and would pass for signal there.
+    pixels, replaced = remove_artefacts(pixels)
     if blend:
-        return Noted(_grey(pixels), notes + painted)
-    smooth, lit = _signals(pixels)
-    averaged = [Note("assumed", "segmented the average of the three channels"), *painted]
+        return Noted(_grey(pixels), notes + replaced)
+    smooth, lit = _signals(_without_ink(pixels))
+    averaged = [Note("assumed", "segmented the average of the three channels"), *replaced]
     if _is_bright_field(smooth, picture.rgb):
         return Noted(_grey(pixels), averaged)
     if lit.sum() == 1:
         only = channels_named(picture, [int(lit.argmax()) + 1])
-        return Noted(pixels[lit], [Note("assumed", f"segmented {only}, since the others are empty"), *painted])
+        return Noted(pixels[lit], [Note("assumed", f"segmented {only}, since the others are empty"), *replaced])
     if not lit.any() or _least_correlation(smooth[lit]) > SAME_STAIN:
         return Noted(_grey(pixels), averaged)
     raise UserError(
@@ -168,6 +168,16 @@ def _listed(picture: Picture) -> str:
 
 def _grey(pixels: np.ndarray) -> np.ndarray:
     return pixels.mean(axis=0, keepdims=True, dtype=np.float32)
+
+
+def _without_ink(pixels: np.ndarray) -> np.ndarray:
+    """Subsample, and blank a small area at the highest value, so that a coloured scale bar passes for no stain."""
+    small = thinned(pixels, SAMPLE_SIZE)
+    is_ink = (small == small.max()).any(axis=0)
+    if not 2e-4 < is_ink.mean() < 0.03:
+        return small
+    background = np.median(small, axis=tuple(range(1, small.ndim)), keepdims=True).astype(small.dtype)
+    return np.where(ndimage.maximum_filter(is_ink, 3), background, small)
 
 
 def _signals(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -47,6 +47,32 @@ def levels_of(pixels: np.ndarray) -> Levels:
                 headroom = 1.5 if ratio < 4 else 1
                 low = max(low, middle - headroom * (middle - other_low))
                 high = min(high, middle + headroom * (other_high - middle))
+    levels = Levels(low, high, noise)
+    return _without_fill(pixels, ordered, levels) if pixels.ndim > 2 else levels
+
+
+def _without_fill(pixels: np.ndarray, ordered: np.ndarray, levels: Levels) -> Levels:
+    """Discount a margin, a scale bar or a speck: a sharp-edged area at the lowest or highest value, far from the rest.
+
+    Saturated objects still count if they fade out, fill much of the image, or are all that it shows.
+    """
+    low, high, noise = levels
+    middle, corners = percentiles(ordered, 50)[0], pixels[..., [0, 0, -1, -1], [0, -1, 0, -1]]
+    for fill, most in ((ordered[0], 0.5), (ordered[-1], 0.5 if ordered[-1] in corners else 0.03)):
+        if not 2e-4 < np.mean(ordered == fill) < most:
+            continue
+        small = thinned(pixels, SAMPLE_SIZE // len(pixels)).astype(np.float32)
+        is_fill = (np.abs(small - fill) <= 0.2 * abs(middle - fill)).any(axis=0)
+        edge, beside, near = (ndimage.maximum_filter(is_fill, size, axes=(-2, -1)) for size in (3, 5, 9))
+        if not 0 < near.mean() < 0.75:
+            continue
+        rest = np.sort(small[:, ~near], axis=None)
+        background = percentiles(rest, 50)[0]
+        rest_low, rest_high = _extremes(rest, background, noise)
+        span, around = rest_high - rest_low, np.median(small[:, beside & ~edge])
+        if span > STANDS_OUT * noise and abs(around - background) < span / 4:
+            low = rest_low if fill < middle and rest_low - low > span / 2 else low
+            high = rest_high if fill > middle and high - rest_high > span / 2 else high
     return Levels(low, high, noise)
 
 

@@ -10,11 +10,10 @@ from ..core.settings import Component
 from ..core.steps import steps_of
 from ..utils.errors import UserError
 from ..utils.slabs import SAMPLE_SIZE, thinned
-from .artefacts import remove_artefacts
+from .artefacts import remove_artefacts, within_padding
 from .channels import channels_for_model
 from .grid import Grid
 from .intensity import normalised, offset_and_unit, photo_range
-from .margins import within_padding
 from .preparing import Content, Part, Photo
 from .stacks import projected, require_slices_first
 
