@@ -1,7 +1,8 @@
 """How far hot pixels, specks, a scale bar and margins move the shipped models' counts on real images.
 
 Objects that an artefact covers are left out of both counts, and anything found on the artefact itself is an error.
-A slight crop of the clean image shows how far a count moves with any change at all.
+A slight crop of the clean image shows how far a count moves with any change at all. With ``--scale fixed``,
+every version of an image gets the diameter that was found in the clean one.
 """
 
 from collections.abc import Callable
@@ -63,12 +64,14 @@ def counts_beside(clean: np.ndarray, found: np.ndarray, hidden: np.ndarray) -> t
     return int(clean.max()) - len(np.unique(clean[is_touched])), int((~replaces).sum())
 
 
-given = arguments(__doc__, *KINDS)
+given = arguments(__doc__, *KINDS, scale=("found", "fixed"))
 for kind in given.parts:
     model, patterns = KINDS[kind]
-    predictor, random, counts = Predictor(model), np.random.default_rng(0), dict[str, list[tuple[int, int]]]()
+    random, counts = np.random.default_rng(0), dict[str, list[tuple[int, int]]]()
     for path in (path for pattern in patterns for path in sorted(given.data.glob(pattern))[:IMAGES_A_SET]):
-        picture = read_image(path)
+        picture, predictor = read_image(path), Predictor(model)
+        if given.scale == "fixed":
+            predictor = Predictor(model, diameter=predictor(picture).scale_diameter)
         pixels, clean = picture.pixels, predictor(picture).labels
         white = np.iinfo(pixels.dtype).max
         stark = 0 if np.median(pixels) > white / 2 else white
