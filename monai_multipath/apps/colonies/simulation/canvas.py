@@ -7,7 +7,14 @@ from ..detection.dish import DISH_MM
 
 
 class Canvas(Field):
-    """Pixels from 0 to 1 as (rows, columns, RGB). Training draws only a window, so each crop is a new plate."""
+    """Pixels from 0 to 1 as (rows, columns, RGB). Training draws only a window, so each crop is a new plate.
+
+    Args:
+        random: the source of every choice.
+        side: of the square window, in pixels.
+        dish_pixels: the dish's diameter.
+        centre: the dish's row and column, which may lie outside the window.
+    """
 
     def __init__(self, random: np.random.Generator, side: int, dish_pixels: float, centre: np.ndarray) -> None:
         super().__init__(random, side)
@@ -29,18 +36,42 @@ class Canvas(Field):
         self.faintest, self.smallest = 0.5, np.inf
 
     def upright(self, down: np.ndarray, across: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Offsets as they would be if the camera were not tilted."""
+        """Undo the camera's tilt.
+
+        Args:
+            down: offsets along the rows.
+            across: offsets along the columns.
+
+        Returns:
+            Both offsets as seen from straight above.
+        """
         (a, b), (c, d) = self.unsquash
         return a * down + b * across, c * down + d * across
 
     def how_many(self, per_window: float) -> int:
-        """Draw a count whose mean is ``per_window`` for every 15 mm square."""
+        """Sample a number of items for this window.
+
+        Args:
+            per_window: their mean number in a square of 15 mm.
+
+        Returns:
+            A Poisson count.
+        """
         return int(self.random.poisson(per_window * (self.side / self.mm / 15) ** 2))
 
     def paint(self, colour: np.ndarray | float, cover: np.ndarray) -> None:
-        """Lay a colour over the pixels, each by its ``cover`` from 0 to 1."""
+        """Lay a colour over the pixels.
+
+        Args:
+            colour: a grey value, an RGB colour, or one for each pixel.
+            cover: each pixel's opacity, from 0 to 1.
+        """
         self.pixels += (np.asarray(colour, np.float32) - self.pixels) * cover.clip(0, 1)[..., None]
 
     def shade(self, change: np.ndarray) -> None:
-        """Brighten or darken each pixel by a share."""
+        """Brighten or darken the pixels.
+
+        Args:
+            change: each pixel's relative change of brightness.
+        """
         self.pixels *= (1 + change)[..., None]

@@ -50,7 +50,11 @@ def _type_sheet(random: np.random.Generator, size: int, dotted: bool) -> np.ndar
 
 
 def add_print(canvas: Canvas) -> None:
-    """Lines of type, solid or from a dot-matrix printer, seen from either side."""
+    """Paint lines of type, solid or from a dot-matrix printer, seen from either side.
+
+    Args:
+        canvas: the window to paint on.
+    """
     random, dotted = canvas.random, canvas.chance(0.75)
     sheet = _type_sheet(random, int(random.integers(8, 12)) if dotted else 28, dotted)
     pitch = canvas.mm * (canvas.between(0.2, 0.45) if dotted else canvas.between(1.8, 7) / 28)
@@ -81,7 +85,11 @@ def _strokes(canvas: Canvas, count: int, length_mm: float, width: float, curl: f
 
 
 def add_pen(canvas: Canvas) -> None:
-    """Handwriting; sharp on the lid, blurred through the agar."""
+    """Paint handwriting, which is sharp on the lid and blurred through the agar.
+
+    Args:
+        canvas: the window to paint on.
+    """
     width = canvas.between(0.25, 1.6) * canvas.mm
     _stain(
         canvas,
@@ -90,7 +98,11 @@ def add_pen(canvas: Canvas) -> None:
 
 
 def add_grid(canvas: Canvas) -> None:
-    """Draw the ruled lines of a counting stage or a membrane filter."""
+    """Draw the ruled lines of a counting stage or a membrane filter.
+
+    Args:
+        canvas: the window to paint on.
+    """
     pitch, angle = canvas.between(3, 10) * canvas.mm, canvas.random.uniform(0, np.pi)
     turned = (canvas.rows + 1j * canvas.columns) * np.exp(1j * angle)
     distance = np.minimum(*(np.abs(part % pitch - pitch / 2) for part in (turned.real, turned.imag)))
@@ -98,14 +110,22 @@ def add_grid(canvas: Canvas) -> None:
 
 
 def add_scratches(canvas: Canvas) -> None:
-    """Draw scratches and hairs."""
+    """Draw scratches and hairs.
+
+    Args:
+        canvas: the window to paint on.
+    """
     count, curl = 1 + canvas.how_many(canvas.between(0.3, 4)), canvas.between(0.01, 0.7)
     cover = _strokes(canvas, count, canvas.between(1, 20), canvas.between(0.5, 2), curl, 0.5)
     canvas.paint(float(canvas.chance(0.7)), cover * canvas.between(0.05, 0.7))
 
 
 def add_crumbs(canvas: Canvas) -> None:
-    """Dust is too small, and crumbs too angular, to be colonies."""
+    """Paint specks that are too small, and crumbs that are too angular, to be colonies.
+
+    Args:
+        canvas: the window to paint on.
+    """
     random = canvas.random
 
     def draw(pen: ImageDraw.ImageDraw) -> None:
@@ -124,7 +144,11 @@ def add_crumbs(canvas: Canvas) -> None:
 
 
 def add_dust(canvas: Canvas) -> None:
-    """Grains and bits of fibre, of all shapes and strengths, in the sizes of pinpoint colonies."""
+    """Paint grains and bits of fibre in the sizes of pinpoint colonies.
+
+    Args:
+        canvas: the window to paint on.
+    """
     random, typical = canvas.random, canvas.between(0.15, 0.45) * canvas.mm
 
     def draw(pen: ImageDraw.ImageDraw) -> None:
@@ -140,7 +164,11 @@ def add_dust(canvas: Canvas) -> None:
 
 
 def add_nicks(canvas: Canvas) -> None:
-    """Short scuffs and fibres, or a scratch that catches the light only here and there."""
+    """Paint short scuffs and fibres, or a scratch that catches the light only here and there.
+
+    Args:
+        canvas: the window to paint on.
+    """
     broken = canvas.chance(0.4)
     count = 1 + canvas.how_many(canvas.between(0.5, 3 if broken else 15))
     length = canvas.between(4, 25) if broken else canvas.between(0.7, 2.5)
@@ -150,7 +178,11 @@ def add_nicks(canvas: Canvas) -> None:
 
 
 def add_grain(canvas: Canvas) -> None:
-    """Flecks, precipitate or an orange peel all over the agar, always fainter than the colonies."""
+    """Paint flecks or precipitate all over the agar, always fainter than the colonies.
+
+    Args:
+        canvas: the window to paint on.
+    """
     grain = canvas.clouds(canvas.between(1.5, 5) * canvas.coarseness**0.7)
     if canvas.chance(0.5):
         grain = (grain - canvas.random.uniform(0.3, 1.6)).clip(0) * canvas.random.choice([-1.5, 1.5])
@@ -158,7 +190,11 @@ def add_grain(canvas: Canvas) -> None:
 
 
 def add_sheen(canvas: Canvas) -> None:
-    """Light that grazes the plastic: wide, soft patches, often finely streaked."""
+    """Paint light that grazes the plastic: wide, soft patches, often finely streaked.
+
+    Args:
+        canvas: the window to paint on.
+    """
     patches = soft_step(
         canvas.clouds(canvas.between(6, 25) * canvas.mm, canvas.between(1, 4)), canvas.between(0.4, 1.5)
     )
@@ -169,7 +205,11 @@ def add_sheen(canvas: Canvas) -> None:
 
 
 def add_room(canvas: Canvas) -> None:
-    """Mirror the room in the lid: shapes, bars and ragged streaks, laid over whatever grew."""
+    """Mirror the room in the lid: shapes, bars and ragged streaks, laid over whatever grew.
+
+    Args:
+        canvas: the window to paint on.
+    """
     random = canvas.random
 
     def draw(pen: ImageDraw.ImageDraw) -> None:
@@ -187,7 +227,12 @@ def add_room(canvas: Canvas) -> None:
 
 
 def add_mirror_images(canvas: Canvas, growth: np.ndarray) -> None:
-    """Repeat ``growth``, the change that colonies made, faintly: in the wall, and off the dish's floor or lid."""
+    """Repeat the colonies faintly, as the wall and the dish's floor or lid reflect them.
+
+    Args:
+        canvas: the window to paint on.
+        growth: the change that colonies made to the pixels.
+    """
     random = canvas.random
     if canvas.chance(0.25) and canvas.smallest < 14:
         shift = canvas.smallest * canvas.between(0.8, 4) * np.array([np.sin(canvas.light), np.cos(canvas.light), 0])
@@ -204,7 +249,12 @@ def add_mirror_images(canvas: Canvas, growth: np.ndarray) -> None:
 
 
 def add_bubbles(canvas: Canvas, condensation: bool) -> None:
-    """Clear inside, with a thin edge that is bright on one side and dark on the other."""
+    """Paint bubbles: clear inside, with a thin edge that is bright on one side and dark on the other.
+
+    Args:
+        canvas: the window to paint on.
+        condensation: paint many small droplets on the lid instead.
+    """
     random = canvas.random
     count = canvas.how_many(canvas.between(20, 150)) if condensation else 1 + canvas.how_many(0.8)
     typical = canvas.between(0.12, 0.5 if condensation else 2.2) * canvas.mm
@@ -234,7 +284,11 @@ def add_bubbles(canvas: Canvas, condensation: bool) -> None:
 
 
 def add_reflection(canvas: Canvas) -> None:
-    """Mirror a window, the phone or a label: a wide patch with straight edges."""
+    """Mirror a window, the phone or a label: a wide patch with straight edges.
+
+    Args:
+        canvas: the window to paint on.
+    """
     corner, angle = canvas.somewhere(), canvas.random.uniform(0, 2 * np.pi)
     turned = (canvas.rows - corner[0] + 1j * (canvas.columns - corner[1])) * np.exp(1j * angle)
     length, width = (canvas.between(low, 50) * canvas.mm for low in (15, 3))
@@ -243,7 +297,11 @@ def add_reflection(canvas: Canvas) -> None:
 
 
 def add_overlay(canvas: Canvas) -> None:
-    """Burn in a scale bar, or the edge of a filled margin, in pure black or white."""
+    """Burn in a scale bar, or the edge of a filled margin, in pure black or white.
+
+    Args:
+        canvas: the window to paint on.
+    """
     down, across = (canvas.rows - canvas.somewhere()[0], canvas.columns - canvas.somewhere()[1])
     if canvas.chance(0.3):
         angle = canvas.random.uniform(0, 7)
@@ -255,7 +313,11 @@ def add_overlay(canvas: Canvas) -> None:
 
 
 def add_glare(canvas: Canvas) -> None:
-    """Mirror a lamp in the agar: burnt out in the middle, frayed at the edge."""
+    """Mirror a lamp in the agar: burnt out in the middle, frayed at the edge.
+
+    Args:
+        canvas: the window to paint on.
+    """
     centre, angle = canvas.somewhere(), canvas.random.uniform(0, np.pi)
     turned = (canvas.rows - centre[0] + 1j * (canvas.columns - centre[1])) * np.exp(1j * angle)
     width = canvas.between(0.5, 6) * canvas.mm

@@ -1,4 +1,4 @@
-"""Growth: drawn colonies and lawns."""
+"""Growth: synthetic colonies and lawns."""
 
 import numpy as np
 from scipy import ndimage
@@ -57,7 +57,17 @@ def scatter(
 
 
 def colony_colour(canvas: Canvas, agar: np.ndarray, radius: float, stark: bool = False) -> np.ndarray:
-    """Draw a colour from barely visible to stark. Small colonies need more contrast to be seen at all."""
+    """Choose a colour from barely visible to stark. Small colonies need more contrast to be seen at all.
+
+    Args:
+        canvas: the window, which keeps the least contrast and radius so far.
+        agar: the agar's RGB colour.
+        radius: the usual colony's, in pixels.
+        stark: choose only colours that are plain to see.
+
+    Returns:
+        An RGB colour.
+    """
     random = canvas.random
     if canvas.chance(0.4):
         towards = USUAL_COLOURS[random.integers(5 if canvas.chance(0.7) else len(USUAL_COLOURS))] - agar
@@ -77,7 +87,15 @@ def colony_colour(canvas: Canvas, agar: np.ndarray, radius: float, stark: bool =
 def grow_species(
     canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: np.ndarray, agar: np.ndarray
 ) -> None:
-    """Paint colonies that share one look, and label them."""
+    """Paint colonies that share one look, and label them.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        colonies: each colony's row, column and radius in pixels.
+        colour: RGB, from 0 to 1.
+        agar: the agar's RGB colour.
+    """
     random, chance = canvas.random, canvas.chance
     radius = float(np.median(colonies[:, 2]))
     ragged = random.uniform(0.03, 0.12) if chance(0.3) else 0.015
@@ -147,7 +165,14 @@ def _two_colours(
 
 
 def grow_matt(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: np.ndarray) -> None:
-    """Colonies as a light box or a scanner shows them: without relief, and flowing together without a seam."""
+    """Paint colonies as a light box or a scanner shows them: flat, and flowing together without a seam.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        colonies: each colony's row, column and radius in pixels.
+        colour: RGB, from 0 to 1.
+    """
     random, radius = canvas.random, float(np.median(colonies[:, 2]))
     ids, down, across, size = territories(canvas, colonies, canvas.between(0.005, 0.03))
     out = np.sqrt(down**2 + across**2)
@@ -171,9 +196,16 @@ def add_labels(labels: np.ndarray, ids: np.ndarray, inside: np.ndarray) -> None:
 
 
 def territories(canvas: Canvas, colonies: np.ndarray, ragged: float, oblong: bool = False) -> tuple[np.ndarray, ...]:
-    """Find each pixel's nearest colony, the offset from its centre in radii, and its radius.
+    """Assign each pixel to its nearest colony.
 
-    ``oblong`` colonies are lenses, as those inside a poured plate are.
+    Args:
+        canvas: the window.
+        colonies: each colony's row, column and radius in pixels.
+        ragged: the spread of the waves in an outline, as a share of its radius.
+        oblong: make lenses, like the colonies inside a poured plate.
+
+    Returns:
+        For each pixel: the colony's id, the offsets down and across from its centre in radii, and its radius.
     """
     shape = canvas.radius.shape
     ids, nearest = np.zeros(shape, np.int32), np.full(shape, 9, np.float32)
@@ -209,7 +241,14 @@ def _glints(canvas: Canvas, down: np.ndarray, across: np.ndarray, size: np.ndarr
 
 
 def grow_lawn(canvas: Canvas, labels: np.ndarray, colour: np.ndarray, label: int) -> None:
-    """Confluent growth: a grainy sheet with scalloped edges and gaps."""
+    """Paint confluent growth: a grainy sheet with scalloped edges and gaps.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        colour: RGB, from 0 to 1.
+        label: the value that its pixels get.
+    """
     random, grain = canvas.random, canvas.between(4.5, 14)
     field = canvas.clouds(canvas.between(5, 25) * canvas.mm) + random.uniform(0.05, 0.5) * canvas.clouds(grain)
     cover = soft_step(field + random.uniform(-0.2, 1.6), 0.05) * soft_step(canvas.agar_edge - canvas.radius, 0.003)
@@ -219,7 +258,13 @@ def grow_lawn(canvas: Canvas, labels: np.ndarray, colour: np.ndarray, label: int
 
 
 def grow_streaks(canvas: Canvas, labels: np.ndarray, agar: np.ndarray) -> None:
-    """Growth along the strokes of a loop: colonies so close that they run together."""
+    """Paint growth along the strokes of a loop, whose colonies are too close to count.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        agar: the agar's RGB colour.
+    """
     random, radius = canvas.random, canvas.between(0.25, 1.2) * canvas.mm
     heading, places = random.uniform(0, 7), []
     for _ in range(random.integers(1, 4)):

@@ -17,7 +17,15 @@ MOST_PER_PLATE = 24
 
 
 def cut_out_colonies(photo: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
-    """Squares round lone colonies of an 8-bit RGB photo, ``REACH`` radii each way, less their agar's colour."""
+    """Cut lone colonies out of a labelled photo.
+
+    Args:
+        photo: 8-bit RGB, channels first.
+        labels: its colonies.
+
+    Returns:
+        Squares that reach ``REACH`` radii each way, less their agar's colour.
+    """
     sizes, centres, _ = moments(labels)
     radii = np.sqrt(sizes / np.pi)
     if len(sizes) < 2:
@@ -40,7 +48,15 @@ def cut_out_colonies(photo: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
 def paste_cut_outs(
     canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, cut_outs: Sequence[np.ndarray], agar: np.ndarray
 ) -> None:
-    """Paste colonies that are neighbours in ``cut_outs``, and so mostly of one plate, in a new colour."""
+    """Paste colonies that are neighbours in ``cut_outs``, and so mostly of one plate, in a new colour.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        colonies: each colony's row, column and radius in pixels.
+        cut_outs: real colonies, from :func:`cut_out_colonies`.
+        agar: the agar's RGB colour.
+    """
     random = canvas.random
     ids, down, across, _ = territories(canvas, colonies, 0)
     first = int(random.integers(len(cut_outs)))

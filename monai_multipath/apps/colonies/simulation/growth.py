@@ -1,7 +1,4 @@
-"""Growth other than ordinary colonies: dyed spots, plaques, stained cell colonies, spreading colonies and drops.
-
-Each function paints its objects on a medium of a given median colour, and adds them to ``labels``.
-"""
+"""Growth other than ordinary colonies: dyed spots, plaques, stained cell colonies, spreading colonies and drops."""
 
 import numpy as np
 from PIL import ImageFont
@@ -23,7 +20,13 @@ MOST_OBJECTS = 1800
 
 
 def grow_dyed(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
-    """Paint flat spots of one to three dyes, each of which seeps into a halo that is not part of the colony."""
+    """Paint flat spots of one to three dyes, each of which seeps into a halo that is not part of the colony.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        medium: the medium's median RGB colour.
+    """
     random, radius = canvas.random, canvas.between(2.5 * canvas.coarseness, 28)
     colonies = _scattered(canvas, radius, 0.2, spread=random.uniform(0.15, 0.55))
     ids, down, across, size = territories(canvas, colonies, canvas.between(0.015, 0.12), oblong=canvas.chance(0.15))
@@ -52,7 +55,13 @@ def grow_dyed(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
 
 
 def clear_plaques(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
-    """Clear plaques in a lawn. They flow together without a seam, and many have a turbid halo or a bull's eye."""
+    """Clear plaques in a lawn. They flow together without a seam, and many have a turbid halo or a bull's eye.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        medium: the medium's median RGB colour.
+    """
     random, radius = canvas.random, canvas.between(2.5 * canvas.coarseness, 45)
     has_ring = radius > 9 and canvas.chance(0.45)
     colonies = _scattered(canvas, radius, 0.5, spread=random.uniform(0.05, 0.4), closeness=0.6 if has_ring else 1)
@@ -78,7 +87,13 @@ def clear_plaques(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> Non
 
 
 def clear_stained_plaques(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
-    """Tear ragged holes in a stained monolayer, some with a darker border of dying cells."""
+    """Tear ragged holes in a stained monolayer, some with a darker border of dying cells.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        medium: the medium's median RGB colour.
+    """
     cover, radius = _ragged_patches(canvas, labels)
     border = ndimage.gaussian_filter(cover, 1 + radius / 5) * (1 - cover)
     canvas.shade(-canvas.random.uniform(0, 0.7) * canvas.chance(0.4) * border)
@@ -86,7 +101,13 @@ def clear_stained_plaques(canvas: Canvas, labels: np.ndarray, medium: np.ndarray
 
 
 def grow_stained(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
-    """Paint the stained colonies of a clonogenic assay, among single cells that do not count."""
+    """Paint the stained colonies of a clonogenic assay, among single cells that do not count.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        medium: the medium's median RGB colour.
+    """
     random, (cover, radius) = canvas.random, _ragged_patches(canvas, labels)
     cells = (canvas.clouds(canvas.between(1.5, 2.5)) - random.uniform(1.8, 3.5)).clip(0, 0.5) * min(1, radius / 12)
     stain = (STAINS[random.integers(len(STAINS))] + random.normal(0, 0.04, 3)).clip(0.05, 0.95).astype(np.float32)
@@ -94,7 +115,13 @@ def grow_stained(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None
 
 
 def grow_spreading(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
-    """Paint large, thin colonies that run into each other, where each keeps a denser centre or a ring."""
+    """Paint large, thin colonies that run into each other, where each keeps a denser centre or a ring.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        medium: the medium's median RGB colour.
+    """
     random, radius = canvas.random, canvas.between(14, 60)
     has_centre = canvas.chance(0.75)
     colonies = _scattered(canvas, radius, 0.8, random.uniform(0.08, 0.35), closeness=0.65 if has_centre else 0.9)
@@ -123,7 +150,13 @@ def grow_spreading(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> No
 
 
 def grow_drop(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
-    """Paint a drop whose colonies have run together into a patch with a scalloped edge, which cannot be counted."""
+    """Paint a drop whose colonies have run together into a patch with a scalloped edge, which cannot be counted.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        medium: the medium's median RGB colour.
+    """
     random, radius, reach = canvas.random, canvas.between(3, 8), canvas.between(2.5, 6) * canvas.mm
     count, centre = round(canvas.between(4, 8) * reach / radius), complex(*canvas.somewhere())
     places = centre + (reach + radius * random.normal(0, 0.4, count)) * np.exp(7j * random.random(count))
@@ -136,7 +169,13 @@ def grow_drop(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
 
 
 def place_disc(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
-    """Put an antibiotic's lettered paper disc on a lawn, in its clear zone. Like a drop, it is seen but not counted."""
+    """Put an antibiotic's lettered paper disc on a lawn, in its clear zone. Like a drop, it is seen but not counted.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        medium: the medium's median RGB colour.
+    """
     random, radius, (row, column) = canvas.random, canvas.between(2.2, 3.6) * canvas.mm, canvas.somewhere()
     row, column = np.clip([row, column], 0.6 * radius, canvas.side - 0.6 * radius)
     out = np.hypot(canvas.rows - row, canvas.columns - column) / radius

@@ -1,7 +1,4 @@
-"""Media other than plain agar: dry pads, films, membrane filters, bacterial lawns and stained monolayers.
-
-Each function paints a medium over the whole canvas and returns its median colour.
-"""
+"""Media other than plain agar: dry pads, films, membrane filters, bacterial lawns and stained monolayers."""
 
 import numpy as np
 
@@ -16,7 +13,14 @@ STAINS = np.array([(0.4, 0.2, 0.65), (0.3, 0.25, 0.7), (0.55, 0.25, 0.6), (0.2, 
 
 
 def lay_pad(canvas: Canvas) -> np.ndarray:
-    """Paint a pad of woven or felted fabric, as on a dry-medium plate."""
+    """Paint a pad of woven or felted fabric, as on a dry-medium plate.
+
+    Args:
+        canvas: the window to paint on.
+
+    Returns:
+        The medium's median RGB colour.
+    """
     random, colour = canvas.random, _fill(canvas, PADS)
     fibres = canvas.clouds(canvas.between(1.5, 5), canvas.between(1, 4))
     if canvas.chance(0.75):
@@ -36,7 +40,14 @@ def lay_pad(canvas: Canvas) -> np.ndarray:
 
 
 def lay_gridded(canvas: Canvas) -> np.ndarray:
-    """Paint a membrane filter or a film, with its printed grid."""
+    """Paint a membrane filter or a film, with its printed grid.
+
+    Args:
+        canvas: the window to paint on.
+
+    Returns:
+        The medium's median RGB colour.
+    """
     colour = _fill(canvas, FILMS if canvas.chance(0.45) else PADS)
     canvas.texture = canvas.between(0.003, 0.02) * canvas.clouds(canvas.between(1.5, 6))
     canvas.shade(canvas.texture)
@@ -47,7 +58,14 @@ def lay_gridded(canvas: Canvas) -> np.ndarray:
 
 
 def lay_lawn(canvas: Canvas) -> np.ndarray:
-    """Paint a bacterial lawn in soft agar: turbid, finely grained, and often swirled or streaked."""
+    """Paint a bacterial lawn in soft agar: turbid, finely grained, and often swirled or streaked.
+
+    Args:
+        canvas: the window to paint on.
+
+    Returns:
+        The medium's median RGB colour.
+    """
     colour = pour_agar(canvas)
     canvas.pixels[:] = colour = colour + (colour.mean() * 0.6 + 0.2 - colour) * canvas.random.uniform(0.3, 0.9)
     canvas.texture = canvas.between(0.003, 0.03) * canvas.clouds(canvas.between(1.5, 5))
@@ -57,14 +75,28 @@ def lay_lawn(canvas: Canvas) -> np.ndarray:
 
 
 def lay_plastic(canvas: Canvas) -> np.ndarray:
-    """Paint the floor of a well, faintly tinted by a stain that was washed off."""
+    """Paint the floor of a well, faintly tinted by a stain that was washed off.
+
+    Args:
+        canvas: the window to paint on.
+
+    Returns:
+        The medium's median RGB colour.
+    """
     colour = _fill(canvas, PADS[[0, 3, 4]])
     canvas.shade(canvas.between(0.003, 0.03) * canvas.clouds(canvas.between(8, 80)))
     return colour
 
 
 def lay_monolayer(canvas: Canvas) -> np.ndarray:
-    """Paint a stained sheet of cells."""
+    """Paint a stained sheet of cells.
+
+    Args:
+        canvas: the window to paint on.
+
+    Returns:
+        The medium's median RGB colour.
+    """
     stain = (STAINS[canvas.random.integers(len(STAINS))] + canvas.random.normal(0, 0.04, 3)).clip(0.05, 0.95)
     depth, light = canvas.between(0.4, 1.6), canvas.random.uniform(0.7, 1)
     canvas.texture = canvas.between(0.015, 0.1) * canvas.clouds(canvas.between(1.5, 5))

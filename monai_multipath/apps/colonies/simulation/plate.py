@@ -36,7 +36,13 @@ OVER_COLONIES: Chances = {
 
 
 class Assay(NamedTuple):
-    """A medium, what grows on it if not ordinary colonies, and its share of the training windows."""
+    """One kind of plate.
+
+    Attributes:
+        medium: paints the medium and returns its colour.
+        growth: paints and labels what grows, or ``None`` for ordinary colonies.
+        share: of the training windows.
+    """
 
     medium: Callable[[Canvas], np.ndarray]
     growth: Callable[[Canvas, np.ndarray, np.ndarray], None] | None
@@ -61,7 +67,14 @@ GROWTH_ON_PHOTOS = (growth.grow_spreading, growth.grow_dyed, growth.clear_plaque
 
 
 class RealPlate(NamedTuple):
-    """A labelled colour photo at the scale of the drawn plates, each pixel's radius, and the agar's colour."""
+    """A labelled real photo at the scale of the synthetic plates.
+
+    Attributes:
+        photo: 8-bit RGB.
+        labels: each colony's id.
+        radius: each pixel's distance from the centre, which is 1 on the rim.
+        agar: the agar's RGB colour.
+    """
 
     photo: Image.Image
     labels: Image.Image
@@ -70,14 +83,21 @@ class RealPlate(NamedTuple):
 
 
 class SimulatedPlate(NamedTuple):
-    """An 8-bit (3, rows, columns) photo, its labels, each pixel's radius (1 on the rim) and the median colour."""
+    """A synthetic photo with its exact labels.
+
+    Attributes:
+        pixels: 8-bit RGB, channels first.
+        labels: each colony's id, or ``UNRESOLVED`` on what cannot be counted.
+        radius: each pixel's distance from the centre, which is 1 on the rim.
+        median: the whole plate's median colour.
+        decoys: where clutter looks most like a small colony.
+    """
 
     pixels: np.ndarray
     labels: np.ndarray
     radius: np.ndarray
     median: np.ndarray
     decoys: np.ndarray
-    """Where clutter looks most like a small colony."""
 
 
 def simulate_plate(
@@ -89,13 +109,13 @@ def simulate_plate(
     stark: bool = False,
     assay: Assay | None = None,
 ) -> SimulatedPlate:
-    """Draw a plate.
+    """Simulate a plate.
 
     Args:
         random: the source of every choice.
         dish_pixels: the dish's diameter.
         window: draw only a square of this side, somewhere on the dish.
-        cut_outs: real colonies to use beside drawn ones.
+        cut_outs: real colonies to use beside synthetic ones.
         clean: 20 to 1,000 small round colonies of one kind, and no clutter.
         stark: colonies are plain to see, and on a whole plate touch only by chance.
         assay: one of ``ASSAYS``. By default a window with clutter shows any, and all else a spread plate.
@@ -137,7 +157,18 @@ def simulate_plate(
 def simulate_on_photo(
     random: np.random.Generator, real: RealPlate, dish_pixels: int, window: int, cut_outs: Sequence[np.ndarray] = ()
 ) -> SimulatedPlate:
-    """Take a window of a real plate, with its rim, pen and dust; give it other colours; and draw more on it."""
+    """Take a window of a real plate, with its rim, pen and dust, recolour it, and paint more on it.
+
+    Args:
+        random: the source of every choice.
+        real: the plate.
+        dish_pixels: the dish's diameter.
+        window: its side in pixels.
+        cut_outs: real colonies, from :func:`cut_out_colonies`.
+
+    Returns:
+        The photo with the labels of its real and synthetic colonies.
+    """
     canvas = Canvas(random, window, dish_pixels, np.zeros(2))
     size = np.array(real.photo.size)
     side = min(window * canvas.between(0.6, 1.5), size.min())
@@ -227,7 +258,14 @@ def _grow(
 
 
 def photograph(canvas: Canvas) -> np.ndarray:
-    """Add a camera's blur, noise, sharpening and compression, and return 8-bit (3, rows, columns) pixels."""
+    """Add a camera's blur, noise, sharpening and compression.
+
+    Args:
+        canvas: the finished window.
+
+    Returns:
+        8-bit RGB pixels, channels first.
+    """
     random = canvas.random
     pixels = ndimage.gaussian_filter(
         canvas.pixels, canvas.between(0.3, 1.5 if canvas.chance(0.3) else 0.7), axes=(0, 1), truncate=3

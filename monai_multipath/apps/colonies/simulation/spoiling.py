@@ -1,4 +1,4 @@
-"""A real or drawn plate as a less careful photo would show it: dusty, written on, smaller and noisier."""
+"""A real or synthetic plate as a less careful photo would show it: dusty, written on, smaller and noisier."""
 
 import numpy as np
 from PIL import Image
@@ -17,9 +17,17 @@ FRAME = 1.12  # The photo's side, in diameters of the dish.
 def spoil(
     random: np.random.Generator, pixels: np.ndarray, dish: Dish | None, marks: np.ndarray, faint: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Photograph an 8-bit colour plate anew. With ``faint``, its colonies fade and large pale ones may join them.
+    """Make a worse photo of a plate.
 
-    Returns the photo, and the extents of any colonies that were added, followed by where ``marks`` now lie.
+    Args:
+        random: the source of every choice.
+        pixels: 8-bit RGB, channels first.
+        dish: where the dish lies, if there is one.
+        marks: the colonies' boxes.
+        faint: fade the colonies, and perhaps add large pale ones.
+
+    Returns:
+        The photo, and the boxes of any added colonies followed by the moved ``marks``.
     """
     width = dish.diameter if dish else min(pixels.shape[1:]) / FRAME
     centre = dish.centre[::-1] if dish else np.array(pixels.shape[:0:-1]) / 2

@@ -16,7 +16,14 @@ AGARS = np.array(
 
 
 def pour_agar(canvas: Canvas) -> np.ndarray:
-    """Fill the canvas with agar of a common or a random colour, and return that colour."""
+    """Fill the canvas with agar of a common or a random colour.
+
+    Args:
+        canvas: the window to paint on.
+
+    Returns:
+        The medium's median RGB colour.
+    """
     random = canvas.random
     if canvas.chance(0.8):
         agar = AGARS[random.integers(len(AGARS))] * canvas.between(0.7, 1.2) + random.normal(0, 0.03, 3)
@@ -28,7 +35,11 @@ def pour_agar(canvas: Canvas) -> np.ndarray:
 
 
 def light_unevenly(canvas: Canvas) -> None:
-    """Shade the plate in patches and towards its rim."""
+    """Shade the plate in patches and towards its rim.
+
+    Args:
+        canvas: the window to paint on.
+    """
     canvas.shade(
         canvas.between(0.01, 0.13) * canvas.clouds(40 * canvas.mm)
         + canvas.random.normal(0, 0.1) * (canvas.radius.clip(0, 1) ** 3 - 0.3)
@@ -45,7 +56,11 @@ def light_unevenly(canvas: Canvas) -> None:
 
 
 def show_backdrop(canvas: Canvas) -> None:
-    """Paper, cloth or a speckled bench, seen through clear agar. It is finer than any lawn."""
+    """Paint paper, cloth or a speckled bench, seen through clear agar. It is finer than any lawn.
+
+    Args:
+        canvas: the window to paint on.
+    """
     grain = canvas.clouds(canvas.between(1, 3.5))
     sparkle = grain.clip(0) ** 2 / 2 if canvas.chance(0.3) else grain
     tint = canvas.random.uniform(0.5, 1, 3).astype(np.float32)
@@ -53,7 +68,12 @@ def show_backdrop(canvas: Canvas) -> None:
 
 
 def add_rim(canvas: Canvas, inner: bool) -> None:
-    """Concentric lines whose brightness varies round the dish. Inner ones lie under colonies."""
+    """Paint concentric lines whose brightness varies round the dish.
+
+    Args:
+        canvas: the window to paint on.
+        inner: paint those that lie under the colonies, and not the wall's.
+    """
     random = canvas.random
     low, high = (canvas.agar_edge - 0.09, canvas.agar_edge) if inner else (canvas.agar_edge, 1)
     near = (canvas.radius > low - 0.08) & (canvas.radius < high + 0.08)
@@ -77,7 +97,11 @@ def add_rim(canvas: Canvas, inner: bool) -> None:
 
 
 def add_mouldings(canvas: Canvas) -> None:
-    """Stacking ribs, lugs and mould marks near the wall. Their round, glinting ends look like colonies."""
+    """Paint ribs, lugs and mould marks near the wall, whose round, glinting ends look like colonies.
+
+    Args:
+        canvas: the window to paint on.
+    """
     random = canvas.random
     place = random.uniform(canvas.agar_edge - 0.1, 1)
     near = np.abs(canvas.radius - place) < 0.04
@@ -99,7 +123,11 @@ def add_mouldings(canvas: Canvas) -> None:
 
 
 def add_bench(canvas: Canvas) -> None:
-    """Paint the bench round the dish."""
+    """Paint the bench round the dish.
+
+    Args:
+        canvas: the window to paint on.
+    """
     if canvas.radius.max() > 0.99:
         colour = canvas.random.choice([0.04, 0.2, 0.5, 0.85]) + canvas.random.normal(0, 0.04, 3)
         texture = 1 + canvas.between(0.01, 0.3) * canvas.clouds(canvas.between(2, 20))
