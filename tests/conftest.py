@@ -6,14 +6,12 @@ import socket
 import pytest
 import torch
 from hypothesis import settings
-from pillow_heif import register_heif_opener
 from support import write_cells
 
 from monai_multipath import api
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
-register_heif_opener()
 torch.set_num_threads(1)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore Ctrl-C, which tests send.

@@ -11,7 +11,7 @@ import roifile
 import tifffile
 from monai.bundle import run
 from PIL import Image
-from support import QUICK, cells, cli, do, rows, save, write_cells
+from support import QUICK, REAL_PLATE, cells, cli, do, rows, save, write_cells
 
 from monai_multipath import api
 from monai_multipath.apps.review import Review
@@ -34,7 +34,7 @@ def messy_folder(folder):
         save(folder / name, IMAGE)
     save(folder / "a.jpg", colour, quality=98)
     save(folder / "turned.JPEG", np.rot90(IMAGE), exif=turned, quality=98)
-    save(folder / "phone.jpg", colour, format="HEIF", quality=95)
+    (folder / "phone.jpg").write_bytes((REAL_PLATE.parents[1] / "heic/cells.heic").read_bytes())
     save(folder / "cmyk.jpg", colour.convert("CMYK"), quality=98)
     for mode in ("RGBA", "LA", "P"):
         save(folder / f"{mode}.png", Image.fromarray(IMAGE).convert(mode))

@@ -34,7 +34,7 @@ def predict(images: Paths, model: Paths, out: PathLike, **options: Any) -> list[
     """
     chosen = PredictOptions.checked(**options | {"dataset_dir": images, "model": model, "output_dir": out})
     ranks.join_process_group()
-    items = list_images(chosen.dataset_dir)
+    items = list_images(chosen.dataset_dir, chosen.pattern)
     return run_job(PredictionJob(items, Predictor.from_options(chosen.model or (), chosen), chosen))
 
 
@@ -70,16 +70,17 @@ def segment(image: np.ndarray | Picture, model: Paths = "nuclei", **options: Any
     return Predictor.checked(model=model, **options)(image)
 
 
-def list_images(inputs: Sequence[Path] | None) -> list[Item]:
+def list_images(inputs: Sequence[Path] | None, pattern: str | None = None) -> list[Item]:
     """List the images to predict.
 
     Args:
         inputs: files and folders; by default the sample.
+        pattern: how the files are named, if not as a known microscope names them; ``none`` reads each file alone.
 
     Returns:
-        Items with a ``name`` and an ``image``. The first also has the ``notes`` on the files that were passed over.
+        Items with a ``name`` and an ``image``. The first also has the ``notes`` on how files were grouped or skipped.
     """
-    images, notes = list_inputs(inputs or [SAMPLE / "images"])
+    images, notes = list_inputs(inputs or [SAMPLE / "images"], pattern)
     items: list[Item] = [{"name": name, "image": source} for name, source in images.items()]
     items[0]["notes"] = notes
     return items

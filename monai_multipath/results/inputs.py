@@ -7,6 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..io.images.files import ImageSource, files_of, read_image, suffix_of
+from ..io.images.files import FileSet, ImageSource, files_of, read_image, suffix_of
 from ..io.images.picture import Picture
 from ..utils.errors import UserError
 from .current import CurrentResults
@@ -33,14 +34,24 @@ class Input(NamedTuple):
     Attributes:
         name: among the job's inputs.
         frames: of a time series; or else the image alone.
-        path: by which the record finds its file.
-        sha256: of that file; empty if it cannot be opened.
+        paths: for each frame, the real path by which the record finds its file, or its first file.
+        digests: for each frame, the SHA-256 of its files; empty if one cannot be opened.
     """
 
     name: str
     frames: Sequence[ImageSource]
-    path: str
-    sha256: str
+    paths: Sequence[str]
+    digests: Sequence[str]
+
+    @property
+    def path(self) -> str:
+        """The first frame's path."""
+        return self.paths[0]
+
+    @property
+    def sha256(self) -> str:
+        """The first frame's hash, by which a series of files is still known once it has grown."""
+        return self.digests[0]
 
     @property
     def scene(self) -> int | None:
@@ -57,10 +68,15 @@ def hashed(images: Mapping[str, Sequence[ImageSource]]) -> list[Input]:
     Returns:
         The images with their real paths and hashes.
     """
-    paths = list(dict.fromkeys(frames[0].path for frames in images.values()))
+    files = {name: [tuple(frame.paths) for frame in frames] for name, frames in images.items()}
+    unique = list(dict.fromkeys(itertools.chain(*files.values())))
     with ThreadPoolExecutor(4) as pool:
-        digests = dict(zip(paths, pool.map(hash_of_input, paths), strict=True))
-    return [Input(name, each, os.path.realpath(each[0].path), digests[each[0].path]) for name, each in images.items()]
+        digests = dict(zip(unique, pool.map(lambda paths: hash_of_input(*paths), unique), strict=True))
+    real = {paths: os.path.realpath(paths[0]) for paths in unique}
+    return [
+        Input(name, frames, [real[paths] for paths in files[name]], [digests[paths] for paths in files[name]])
+        for name, frames in images.items()
+    ]
 
 
 def planned_entries(
@@ -81,7 +97,8 @@ def planned_entries(
         By each input's name, an entry for each frame.
     """
     entries = current.stored.values()
-    known = {entry.image: entry for entry in sorted(entries, key=lambda entry: bool(entry.method))}
+    identifying = (entry for entry in entries if not is_in_series(entry) or entry.frame == 1)
+    known = {entry.image: entry for entry in sorted(identifying, key=lambda entry: bool(entry.method))}
     found = _recognised(inputs, known, current, preview)
     renamed = {each.name for each in inputs if may_rename and each.name in found and _has_moved(each, found[each.name])}
     freed = {found[name].image for name in renamed}
@@ -100,20 +117,53 @@ def planned_entries(
             holders[name] = each.path
         free = (key for key in _numbered(name, "") if key not in keys and corrected.get(key) in (None, each.sha256))
         keys.add(key := _image_key(entry) if entry else next(free))
-        place: dict[str, Any] = {"given_name": given_name, "path": each.path, "scene": each.scene}
+        place: dict[str, Any] = {"given_name": given_name, "scene": each.scene}
         planned[each.name] = [
             Entry(
                 name=frame_name(name, source.frame),
                 key=(own := frame_name(key, source.frame)),
                 position=positions[own] if own in positions else next(later),
                 frame=source.frame,
-                sha256=each.sha256,
+                path=path,
+                sha256=sha256,
+                file_set=_with_real_paths(source.file_sets[0]) if source.file_sets else None,
+                plate=source.plate,
+                well=source.well,
+                site=source.site,
                 error=NOT_YET,
                 **place,
             )
-            for source in each.frames
+            for source, path, sha256 in zip(each.frames, each.paths, each.digests, strict=True)
         ]
     return planned
+
+
+def is_in_series(entry: Entry) -> bool:
+    """Recognise a frame of a time series whose frames are separate files.
+
+    Args:
+        entry: any entry.
+
+    Returns:
+        Whether it is one, and so has a path and a hash of its own.
+    """
+    return bool(entry.file_set and entry.file_set.is_frame)
+
+
+def _with_real_paths(file_set: FileSet) -> FileSet:
+    return replace(file_set, files=tuple(tuple(map(os.path.realpath, files)) for files in file_set.files))
+
+
+def files_of_entry(entry: Entry) -> list[Path]:
+    """List the files that an entry was made from.
+
+    Args:
+        entry: the entry of an image or a frame.
+
+    Returns:
+        Their paths at that time.
+    """
+    return entry.file_set.paths if entry.file_set else [Path(entry.path)]
 
 
 def _image_key(entry: Entry) -> str:
@@ -161,7 +211,7 @@ def _recognised(
 def _has_moved(each: Input, entry: Entry) -> bool:
     """Whether an image has another name, and is no mere copy of a file that is still there."""
     is_elsewhere = each.name not in (entry.image, entry.given_name) and entry.path not in ("", each.path)
-    return is_elsewhere and _content_at(Path(entry.path)) != entry.sha256
+    return is_elsewhere and _content_at(*files_of_entry(entry)) != entry.sha256
 
 
 def _names_for(each: Input, holders: Mapping[str, str]) -> Iterator[str]:
@@ -206,23 +256,49 @@ def original_of(entry: Entry, results: Path) -> ImageSource | None:
     Returns:
         The image's source, or ``None``.
     """
-    paths = places_of_file(entry, results) if entry.sha256 else []
-    found = next((path for path in paths if _content_at(path) == entry.sha256), None)
-    return ImageSource(found, entry.scene, entry.frame) if found else None
+    place: dict[str, Any] = {"plate": entry.plate, "well": entry.well, "site": entry.site}
+    paths = [Path(entry.path)] if entry.file_set else places_of_file(entry, results)
+    sets = (entry.file_set,) if entry.file_set else ()
+    sources = (ImageSource(path, entry.scene, entry.frame, sets, **place) for path in paths)
+    return next((source for source in sources if entry.sha256 and _content_at(*source.paths) == entry.sha256), None)
 
 
-def _content_at(path: Path) -> str:
+def originals_of(entries: Iterable[Entry], current: CurrentResults, results: Path) -> dict[str, ImageSource]:
+    """Find the inputs from which a job makes some entries again.
+
+    Args:
+        entries: of images, or of any frames of time series.
+        current: the folder's results.
+        results: the results folder.
+
+    Returns:
+        Each image or whole time series by its name, unless its files have changed or gone.
+    """
+    series, found = defaultdict(list), {}
+    for entry in sorted(current.stored.values(), key=lambda entry: entry.frame or 0):
+        if is_in_series(entry):
+            series[entry.image].append(entry)
+    for name, entry in {entry.image: entry for entry in entries}.items():
+        frames = series.get(name, [entry])
+        sources = list(filter(None, (original_of(frame, results) for frame in frames)))
+        if len(sources) == len(frames):
+            sets = tuple(each for source in sources for each in source.file_sets)
+            found[name] = replace(sources[0], frame=None, file_sets=sets)
+    return found
+
+
+def _content_at(*paths: Path) -> str:
     try:
-        stamp = tuple((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files_of(path)))
+        stats = [os.stat(file) for path in paths for file in files_of(path)]
     except OSError:
         return ""
-    return _remembered_hash(path, stamp)
+    return _remembered_hash(paths, tuple((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats))
 
 
 @lru_cache(16)
-def _remembered_hash(path: Path, stamp: object) -> str:
+def _remembered_hash(paths: tuple[Path, ...], stamp: object) -> str:
     """Each frame of a time series asks for the hash of the same large file."""
-    return hash_of_input(path)
+    return hash_of_input(*paths)
 
 
 def _looks_like(source: ImageSource, view: Mapping[str, str], preview: Preview) -> bool:

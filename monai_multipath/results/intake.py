@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..core.notes import Note
@@ -11,7 +12,7 @@ from ..utils.errors import UserError
 from ..utils.files import shortened_path
 from .current import CurrentResults
 from .folder import ResultsFolder
-from .inputs import Input, Preview, places_of_file, planned_entries
+from .inputs import Input, Preview, files_of_entry, is_in_series, places_of_file, planned_entries
 from .record import Entry, Method, Shared
 from .tables import THRESHOLD
 
@@ -19,6 +20,7 @@ JobEdits = Sequence[tuple[str, dict[str, Any]]]
 """The actions and values that an application adds to the journal for a job."""
 FilesOf = Callable[[Entry], Mapping[str, str]]
 """Names an entry's files in the results folder, by their kind."""
+_PLACE = ("name", "given_name", "path", "file_set", "plate", "well", "site")
 
 
 class Intake:
@@ -48,7 +50,8 @@ class Intake:
             files_of: names an entry's files.
 
         Raises:
-            UserError: if the folder would hold results of two methods, or two images would share a file.
+            UserError: if the folder would hold results of two methods or count a file twice, or two images would
+                share a file.
         """
         covered = {entry.image for entry in self._own.values()}
         others = [entry for entry in self.current.listed() if entry.key not in self._own]
@@ -60,11 +63,25 @@ class Intake:
                     f"{self.current.record.path.parent} holds results that this job does not cover, such as "
                     f"{entry.name}, and {'; '.join(changes)}. Choose another folder, or give all of its images again."
                 )
+        self._refuse_regrouping(others, covered)
         everything = [*others, *self._own.values()]
         files = Counter(path.casefold() for entry in everything for path in files_of(entry).values())
         for entry in self._own.values():
             if shared_files := [path for path in files_of(entry).values() if files[path.casefold()] > 1]:
                 raise UserError(f"Two images would share {shared_files[0]}; rename one.")
+
+    def _refuse_regrouping(self, others: Sequence[Entry], covered: Collection[str]) -> None:
+        """Files that are grouped anew would be counted twice, and part of a series would replace all of it."""
+        owners = {file: entry for entry in self._own.values() for file in files_of_entry(entry)}
+        for entry in (entry for entry in others if entry.method):
+            files = files_of_entry(entry)
+            is_cut_off = entry.image in covered and is_in_series(entry) and (entry.frame or 0) > 1 and files[0].exists()
+            if is_cut_off or any(_grouping(owners[file]) != _grouping(entry) for file in files if file in owners):
+                raise UserError(
+                    f"{self.current.record.path.parent} holds a result for {entry.name}, from files that this job "
+                    "groups in another way. Choose another folder, or give the files and the pattern as before; "
+                    "--pattern none reads each file alone."
+                )
 
     def store(
         self, folder: ResultsFolder, files_of: FilesOf, passed_over: Iterable[Note], edits: JobEdits = ()
@@ -106,7 +123,7 @@ class Intake:
             planned = self._own.get(stored.key)
             if not planned or not stored.method or stored.sha256 != planned.sha256:
                 continue
-            place = planned.model_dump(include={"name", "given_name", "path"})
+            place = {field: getattr(planned, field) for field in _PLACE}
             if stored.name != planned.name:
                 names = files_of(planned.model_copy(update={"files": stored.files}))
                 own = {file: names[file.partition("/")[0]] for file in stored.files}
@@ -117,6 +134,11 @@ class Intake:
         folder.rename(moves)
         for stored, place in changes:
             self.current.record.amend(stored, **place)
+
+
+def _grouping(entry: Entry) -> tuple[list[Path], int | None]:
+    """Describe an entry's files, and their place in a series of files."""
+    return files_of_entry(entry), entry.frame if is_in_series(entry) else 1
 
 
 def _overruled(earlier: Method, method: Method, set_in_page: set[str]) -> dict[str, None]:
@@ -144,10 +166,10 @@ def sweep(current: CurrentResults, folder: ResultsFolder, own: Iterable[Entry], 
     """
     planned = {entry.key: entry for entry in own}
     replaced = {e.image for e in current.stored.values() if e.key in planned and e.method and not e.error}
-    contents, gone = {entry.path: entry.sha256 for entry in planned.values()}, []
+    contents, gone = {file: entry.sha256 for entry in planned.values() for file in files_of_entry(entry)}, []
     for entry in (entry for entry in current.stored.values() if entry.key not in planned):
         is_there = any(map(os.path.lexists, places_of_file(entry, folder.path)))
-        is_there &= contents.get(entry.path, entry.sha256) == entry.sha256
+        is_there &= contents.get(Path(entry.path), entry.sha256) == entry.sha256
         if entry.image in replaced or (entry.path and not (entry.method or is_there or entry.key in needed)):
             gone.append(entry.key)
             current.record.remove(entry.key)

@@ -89,7 +89,8 @@ def write_examples(
     elif labels.ndim > int(str(model["spatial_dims"])):
         windows = [(index,) for index in _slices_to_teach(labels)]
     # A data set names whole files.
-    is_part = windows != [()] or source.scene or source.frame or options.get("channel") or options.get("stack")
+    is_own_file = not (source.scene or source.frame or source.file_sets)
+    is_part = windows != [()] or not is_own_file or options.get("channel") or options.get("stack")
     picture = _as_segmented(read_image(source), options, model) if is_part or labels.ndim == 3 else None
     if picture and len(windows[0]) == 1:  # A data set may not hold the same pixels twice.
         windows = list({picture.pixels[:, *window].tobytes(): window for window in windows}.values())

@@ -15,7 +15,7 @@ from ...core.options import MeasureOptions, PredictorOptions
 from ...inference.detections import PredictedPart
 from ...inference.predictor import Predictor
 from ...io.annotations.polygons import Patch
-from ...io.images.files import read_image
+from ...io.images.files import FileSet, read_image
 from ...io.images.picture import Picture
 from ...measure.segmentation import Segmentation
 from ...preprocessing.stacks import projected
@@ -168,6 +168,7 @@ class Originals:
 
     def _read_file(self, file: "_File") -> Picture | None:
         entry = Entry(name="", position=0, path=file.path, sha256=file.sha256, scene=file.scene, frame=file.frame)
+        entry = entry.model_copy(update={"file_set": file.file_set})
         source = original_of(entry, self.results)
         return projected(read_image(source), file.stack) if source else None
 
@@ -192,12 +193,14 @@ class _File(NamedTuple):
     frame: int | None
     stack: Any
     channels: tuple[int, ...]
+    file_set: FileSet | None
 
     @classmethod
     def of(cls, entry: Entry) -> Self:
         """Take it from an entry."""
         stack = entry.method and entry.method.options.get("stack")
-        return cls(entry.path, entry.sha256, entry.scene, entry.frame, stack, tuple(entry.channels or ()))
+        channels = tuple(entry.channels or ())
+        return cls(entry.path, entry.sha256, entry.scene, entry.frame, stack, channels, entry.file_set)
 
 
 def _load(models: tuple[str, ...], options: str) -> Predictor:

@@ -7,7 +7,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -18,7 +17,7 @@ from ...api.prediction_job import shared_of
 from ...core.options import PredictOptions
 from ...core.settings import RECORD_FILE
 from ...results.folder import require_inside
-from ...results.inputs import original_of
+from ...results.inputs import original_of, originals_of
 from ...results.jobs import run_job
 from ...results.record import Entry
 from ...results.reviewed import LEARNED_FOLDER, models_of
@@ -287,8 +286,8 @@ class Work:
             return self.review.current.listed()
 
     def _items(self, entries: list[Entry]) -> list[dict[str, Any]]:
-        sources = {name: original_of(e, self.review.path) for name, e in {e.image: e for e in entries}.items()}
-        return [{"name": name, "image": replace(source, frame=None)} for name, source in sources.items() if source]
+        sources = originals_of(entries, self.review.current, self.review.path)
+        return [{"name": name, "image": source} for name, source in sources.items()]
 
     def _count(self, model: str | None, settings: dict[str, Any]) -> None:
         """Count all images with a ``model``, or without one those that wait."""

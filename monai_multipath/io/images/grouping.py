@@ -55,7 +55,9 @@ def group_files(names: Mapping[Path, str], pattern: str | None = None) -> tuple[
     usual = _usual_channels(images)
     by_path = {file.path: files for files in [*images, *([file] for file in twins)] for file in files}
     alone = {file.path for file in twins}
-    claims = Counter([*names.values(), *(files[0].parsed.name for files in images if len(files) > 1)])
+    claims = Counter(
+        [*names.values(), *(files[0].parsed.name for files in images if files[0].name != files[0].parsed.name)]
+    )
 
     sources: dict[str, ImageSource] = {}
     for path, name in names.items():
@@ -65,7 +67,7 @@ def group_files(names: Mapping[Path, str], pattern: str | None = None) -> tuple[
         elif path == files[0].path:
             parsed = files[0].parsed
             sets = () if path in alone else _file_sets(files, usual[parsed.acquisition])
-            name = parsed.name if len(files) > 1 and claims[parsed.name] == 1 else name
+            name = parsed.name if sets and claims[parsed.name] == 1 else name
             own = {name: ImageSource(sets[0].paths[0], file_sets=sets)} if sets else named_sources(path, name)
             sources |= {each: _placed(source, parsed) for each, source in own.items()}
 
