@@ -28,7 +28,7 @@ TRAINING_SETS = {
     "nuclei": ("dsb2018", "bbbc039", "cells/tnbc"),
     "cells": ("cells/bbbc030", "cells/usiigaci", "cells/ecoli_fluo"),
 }
-SMALL_IMAGES, INT8_IMAGES, PRECISIONS = 100, 6, ("float32", "auto")
+SMALL_IMAGES, INT8_IMAGES, PRECISIONS = 100, 50, ("float32", "auto")
 
 
 def same_answers(data: Path, scratch: Path) -> None:
