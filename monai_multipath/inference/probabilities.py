@@ -1,0 +1,40 @@
+"""The network's probabilities on the image's own grid."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..preprocessing.grid import resize
+from .detections import PredictedPart
+
+
+class Probabilities:
+    """Gathers the probabilities of an image's parts as they pass by.
+
+    Args:
+        classes: how many the model has, with the background.
+
+    Attributes:
+        planes: each class but the background, and then the image's axes. What the model did not see is 0.
+    """
+
+    def __init__(self, classes: int) -> None:
+        self.classes, self.planes = classes, np.zeros(0, np.float32)
+
+    def of(self, parts: Iterable[PredictedPart]) -> Iterator[PredictedPart]:
+        """Note each part's probabilities.
+
+        Args:
+            parts: all of one image's.
+
+        Yields:
+            The same parts.
+        """
+        for part in parts:
+            grid, shape = part.prepared.grid, part.prepared.picture.shape
+            if not self.planes.size:
+                self.planes = np.zeros((self.classes - 1, *shape), np.float32)
+            where = (*[part.prepared.number] * (len(shape) > len(grid.shape)), *grid.window)
+            for target, plane in zip(self.planes, part.maps[1:], strict=False):
+                np.maximum(target[where], resize(grid.unturned(plane), grid.window_shape).clip(0, 1), out=target[where])
+            yield part
