@@ -6,6 +6,8 @@ type ReviewElements = Record<"add-images" | "count-again" | "discard" | "divide-
   Record<"next-doubt" | "redo" | "redo-samples" | "reopen" | "sort" | "sort-all", HTMLButtonElement> &
   Record<"start-learning" | "stop-learning" | "threshold-all" | "threshold-reset" | "undo", HTMLButtonElement> &
   Record<"undo-samples" | "zoom-in" | "zoom-out", HTMLButtonElement> &
+  Record<"add-conditions" | "redo-conditions" | "undo-conditions", HTMLButtonElement> &
+  Record<"more-filters", HTMLDetailsElement> &
   Record<"histogram", HTMLCanvasElement> &
   Record<"activity" | "again" | "beside" | "channel-pictures" | "colours" | "count" | "divide-bar", HTMLElement> &
   Record<"done-text" | "doubt-text" | "doubts" | "downloads" | "earlier" | "first-settings", HTMLElement> &
@@ -14,16 +16,18 @@ type ReviewElements = Record<"add-images" | "count-again" | "discard" | "divide-
   Record<"open-count" | "panel" | "present-model" | "problems" | "ready" | "regions" | "rows", HTMLElement> &
   Record<"sample-notes" | "samples" | "share" | "side" | "slice-bar" | "stage" | "start" | "steps", HTMLElement> &
   Record<"tabs" | "things" | "thresholding" | "tools" | "total" | "under" | "verdict" | "where", HTMLElement> &
-  Record<"whole-plate", HTMLElement> &
+  Record<"condition-notes" | "conditions" | "measures" | "plots" | "tracking" | "whole-plate", HTMLElement> &
+  Record<"with-conditions", HTMLElement> &
   Record<"filters" | "positive", HTMLFieldSetElement> &
   Record<"rule-form" | "settings", HTMLFormElement> &
   Record<"colour" | "confidence" | "fewest" | "files" | "grid-columns" | "grid-rows", HTMLInputElement> &
   Record<"minutes" | "most" | "only-open" | "outlines" | "search" | "sectors" | "size", HTMLInputElement> &
+  Record<"edge" | "largest" | "roundness" | "track", HTMLInputElement> &
   Record<"slice" | "threshold" | "threshold-slider" | "too-numerous", HTMLInputElement> &
-  Record<"confidence-text" | "size-text" | "slice-text", HTMLOutputElement> &
+  Record<"confidence-text" | "largest-text" | "roundness-text" | "size-text" | "slice-text", HTMLOutputElement> &
   Record<"channel" | "control" | "dish" | "division" | "folders" | "kind" | "order", HTMLSelectElement> &
-  Record<"other-model" | "rule", HTMLSelectElement> &
-  Record<"plates" | "results", HTMLTableElement>;
+  Record<"negative-control" | "other-model" | "rule", HTMLSelectElement> &
+  Record<"means" | "plates" | "results", HTMLTableElement>;
 
 /** In apps/reports/templates/page.html. */
 type ReportElements = Record<"close" | "next" | "previous", HTMLButtonElement> &

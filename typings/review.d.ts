@@ -43,6 +43,10 @@ interface Folder extends UndoTitles {
   /** What to do about each flag. */
   advice: Record<string, string>;
   samples: Record<string, string>[];
+  /** The table of means, the conditions' names and the negative control. */
+  conditions: { rows: Record<string, string>[]; names: string[]; control: string; hasWells: boolean };
+  /** Whether the objects of time series are tracked. */
+  track: boolean;
   rules: Record<string, { title: string; countable: number[] }>;
   rule: string;
   countable: number[] | null;
@@ -62,6 +66,10 @@ interface ImageSummary {
   range: (number | null)[];
   flags: string[];
   notes: string[];
+  /** Such as the covered share, by their titles. */
+  measures: Record<string, string>;
+  /** Changes when a frame's tracks do, so that the editor loads them. */
+  trackedAt: string;
   /** Counts by colour group. */
   groups: Record<string, number>;
   tooNumerous: boolean;
@@ -128,8 +136,17 @@ interface EditableView extends CommonView {
   regions: (TextLabel & { path: string })[];
   divisions: Record<string, Division>;
   exclusions: Point[][];
-  leastDiameter: number;
-  leastConfidence: number;
+  overlays: { title: string; colour: string; path: string }[];
+  filter: Filter;
+}
+
+/** `ObjectFilter`. A value of 0 sets no limit. */
+interface Filter {
+  least_diameter: number;
+  largest_diameter: number;
+  least_roundness: number;
+  least_confidence: number;
+  exclude_edge: boolean;
 }
 
 interface ObjectRow {
@@ -140,6 +157,10 @@ interface ObjectRow {
   /** The major axis in pixels, which bounds the outline's distance from the centre. */
   reach: number;
   diameter: number;
+  roundness: number;
+  onEdge: boolean;
+  track?: number | null;
+  parent?: number | null;
   confidence: number;
   /** An index into the palette. */
   colour: number;
@@ -175,7 +196,7 @@ interface Division {
 }
 
 interface Channel {
-  number: number;
+  number: number | "dab";
   name: string;
   threshold: number | null;
   /** Whether positive objects are darker than the threshold. */

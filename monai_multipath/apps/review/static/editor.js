@@ -6,6 +6,7 @@ import {
   askFolder,
   attempt,
   byId,
+  changeFolder,
   enqueue,
   isStale,
   make,
@@ -46,6 +47,22 @@ const HINTS = {
   name: () => `Choose the ${hasClasses() ? "class" : "name"} above. Then click an object, or drag round several.`,
 };
 
+/** @type {Filter} */
+const NO_FILTER = {
+  least_diameter: 0,
+  largest_diameter: 0,
+  least_roundness: 0,
+  least_confidence: 0,
+  exclude_edge: false,
+};
+/** The limit that each slider sets. */
+const SLIDERS = /** @type {const} */ ([
+  ["size", "least_diameter"],
+  ["largest", "largest_diameter"],
+  ["roundness", "least_roundness"],
+  ["confidence", "least_confidence"],
+]);
+
 const viewer = new Viewer(byId("stage"));
 const toolButtons = [...byId("tools").querySelectorAll("button")].filter((button) => button.dataset.tool);
 /** @type {{onchange(state: EditorState): void}} The panel beside the editor sets this. */
@@ -73,7 +90,9 @@ let picked = null;
 let removing = new Set();
 /** @type {Set<Point>} Additions that the server has not answered yet. */
 let adding = new Set();
-let filters = { least_diameter: 0, unit: "px", least_confidence: 0 };
+/** @type {Shape[]} The covered area, nuclei and foci. */
+let overlays = [];
+let filters = { ...NO_FILTER };
 let tool = "click";
 let byKeyboard = false;
 let pendingChanges = 0;
@@ -94,6 +113,7 @@ export function say(text = "", refused = false) {
 export function close() {
   summary = view = doubt = slice = picked = null;
   [objects, removing, adding, byKeyboard] = [[], new Set(), new Set(), false];
+  overlays = [];
   viewer.show(1, 1, []);
   positive.setChannels(null);
 }
@@ -205,19 +225,27 @@ function setView(key, answer) {
   regionPaths = answer.objects ? answer.regions.map(({ path }) => new Path2D(path)) : [];
   positive.setChannels(answer);
   if (answer.objects) showDivision(answer);
-  const { leastDiameter = 0, leastConfidence = 0, unit = "px" } = editable() ?? {};
-  filters = { least_diameter: leastDiameter, unit, least_confidence: leastConfidence };
+  overlays = answer.objects ? answer.overlays.map(({ path, colour }) => ({ path: new Path2D(path), colour })) : [];
+  filters = { ...(answer.objects ? answer.filter : NO_FILTER) };
   const sizes = objects.map((object) => object.diameter).sort((a, b) => a - b);
-  byId("size").max = String(Math.max(leastDiameter, 1.5 * (sizes[Math.floor(0.9 * sizes.length)] ?? 1)));
-  byId("size").value = String(leastDiameter);
-  byId("confidence").value = String(leastConfidence);
+  byId("size").max = String(Math.max(filters.least_diameter, 1.5 * (sizes[Math.floor(0.9 * sizes.length)] ?? 1)));
+  byId("largest").max = String(1.1 * Math.max(filters.largest_diameter, sizes.at(-1) ?? 1));
+  for (const [id, name] of SLIDERS) byId(id).value = String(filters[name]);
+  if (!filters.largest_diameter) byId("largest").value = byId("largest").max;
+  byId("edge").checked = Boolean(filters.exclude_edge);
+  byId("more-filters").open ||= Boolean(filters.largest_diameter || filters.least_roundness || filters.exclude_edge);
   for (const step of UNDO_STEPS) byId(step).title = undoTitle(step, answer);
   redraw();
 }
 
 /** @param {EditorObject} object */
 const passesFilters = (object) =>
-  object.confirmed || (object.diameter >= filters.least_diameter && object.confidence >= filters.least_confidence);
+  object.confirmed ||
+  (object.diameter >= filters.least_diameter &&
+    object.diameter <= (filters.largest_diameter || Infinity) &&
+    object.roundness >= filters.least_roundness &&
+    object.confidence >= filters.least_confidence &&
+    !(filters.exclude_edge && object.onEdge));
 /** @param {EditorObject} object */
 const isKept = (object) => object.inPlace && passesFilters(object) && !removing.has(object.id);
 /** @param {EditorObject} object */
@@ -227,8 +255,7 @@ const doubts = () => objects.filter((object) => object.doubtful && isCounted(obj
 /** Return whether a slider has moved or a click is on its way. Only then does the page count for itself. */
 function isAheadOfServer() {
   if (!view?.objects) return false;
-  const isFiltering =
-    filters.least_diameter !== view.leastDiameter || filters.least_confidence !== view.leastConfidence;
+  const isFiltering = JSON.stringify(filters) !== JSON.stringify(view.filter);
   return isFiltering || removing.size + adding.size > 0;
 }
 
@@ -285,11 +312,40 @@ function showControls() {
   byId("divide-bar").hidden = tool !== "divide" || !canEdit;
   byId("name-bar").hidden = tool !== "name" || !canName || hasClasses();
   for (const step of UNDO_STEPS) byId(step).disabled = !view?.[step];
-  const { least_diameter: diameter, least_confidence: confidence, unit } = filters;
+  const { least_diameter, largest_diameter, least_roundness, least_confidence } = canEdit ? filters : NO_FILTER;
+  /** @param {number} diameter */
+  const length = (diameter) => (diameter ? `${diameter} ${editable()?.unit.replace("um", "µm")}` : "any");
   byId("filters").disabled = !canEdit;
-  byId("size-text").value =
-    canEdit && diameter ? `${Number(diameter.toPrecision(2))} ${unit.replace("um", "µm")}` : "any";
-  byId("confidence-text").value = canEdit && confidence ? `${Math.round(100 * confidence)}%` : "any";
+  byId("size-text").value = length(least_diameter);
+  byId("largest-text").value = length(largest_diameter);
+  byId("roundness-text").value = String(least_roundness || "any");
+  byId("confidence-text").value = least_confidence ? `${Math.round(100 * least_confidence)}%` : "any";
+  byId("tracking").hidden = !summary?.film;
+  byId("track").checked = state.folder.track;
+}
+
+/** @param {Record<string, string>} measures */
+function showMeasures(measures) {
+  byId("measures").replaceChildren(
+    ...Object.entries(measures).map(([title, value]) => make("span", {}, `${title}: `, make("b", {}, value))),
+    ...(editable()?.overlays ?? []).map(({ colour, title }) => make("span", {}, swatch(colour), title)),
+  );
+}
+
+/**
+ * Name each object's track, and after it the track that it comes from.
+ * @param {EditorObject[]} shown
+ */
+function trackLabels(shown) {
+  const size = Math.max(viewer.width, viewer.height) / 60;
+  return shown
+    .filter(({ track }) => track)
+    .map(({ track, parent, x, y, reach }) => ({
+      text: parent ? `${track} (${parent})` : String(track),
+      x,
+      y,
+      size: Math.min(size, reach / 2),
+    }));
 }
 
 function redraw() {
@@ -301,10 +357,12 @@ function redraw() {
     colour: outlineColour(object, groups),
     dashed: !isCounted(object) || (view?.stack && object.doubtful),
   }));
-  viewer.labels = editable()?.regions.filter(({ text }) => text) ?? [];
+  viewer.shapes.unshift(...overlays);
+  viewer.labels = [...(editable()?.regions.filter(({ text }) => text) ?? []), ...trackLabels(shown)];
   viewer.draws = tool !== "click" && Boolean(editable());
   viewer.paint();
   showGroups(groups, summary.groups);
+  showMeasures(summary.measures);
   showControls();
   positive.showPositive((index) => !editable() || isCounted(objects[index]));
   const left = doubts();
@@ -554,18 +612,21 @@ viewer.onpaint = (context) => {
   );
 };
 
+/** Return the channel to show alone, or 0. A section's DAB is judged on the section itself. */
+const shownChannel = () => Number(positive.chosen()?.number) || 0;
+
 /** Fetch the part in view at the screen's resolution, since the stored picture is small. */
 function loadDetail() {
   const [stored] = viewer.layers;
   const sharpness = viewer.zoom * devicePixelRatio;
-  const channel = positive.chosen()?.number;
+  const channel = shownChannel();
   if (!editable() || !stored) return;
   if (!channel && stored.image.naturalWidth >= viewer.width * Math.min(1, sharpness)) return;
   const box = viewer.box.map((value, index) => (index < 2 ? Math.floor(value) : Math.ceil(value)));
   const side = Math.ceil(Math.max(box[2] - box[0], box[3] - box[1]) * sharpness);
   const image = new Image();
   image.onload = () => {
-    if (viewer.layers[0] === stored && channel === positive.chosen()?.number) viewer.layers = [stored, { image, box }];
+    if (viewer.layers[0] === stored && channel === shownChannel()) viewer.layers = [stored, { image, box }];
     viewer.paint();
   };
   image.src = photoAddress(`side=${side}&box=${box.join("&box=")}${channel ? `&channel=${channel}` : ""}`);
@@ -593,14 +654,24 @@ function sortByExamples() {
 
 for (const button of toolButtons) button.onclick = () => chooseTool(button);
 for (const action of UNDO_STEPS) byId(action).onclick = () => change({ action });
-for (const id of /** @type {const} */ (["size", "confidence"])) {
+const filterChange = () => ({ action: "filter", ...filters, unit: editable()?.unit });
+for (const [id, name] of SLIDERS) {
   byId(id).oninput = () => {
-    filters[id === "size" ? "least_diameter" : "least_confidence"] = Number(byId(id).valueAsNumber.toPrecision(2));
+    const isLifted = id === "largest" && byId(id).valueAsNumber > 0.99 * Number(byId(id).max);
+    filters[name] = isLifted ? 0 : Number(byId(id).valueAsNumber.toPrecision(2));
     redraw();
   };
-  byId(id).onchange = () => change({ action: "filter", ...filters });
+  byId(id).onchange = () => change(filterChange());
 }
-byId("filter-all").onclick = () => change({ action: "filter", ...filters, image: "" });
+byId("edge").onchange = () => {
+  filters.exclude_edge = byId("edge").checked;
+  change(filterChange());
+};
+byId("filter-all").onclick = () => change({ ...filterChange(), image: "" });
+byId("track").onchange = () => {
+  state.folder.track = byId("track").checked;
+  changeFolder({ action: "track", on: state.folder.track });
+};
 byId("divide-bar").onchange = ({ target }) => {
   if (target !== byId("dish")) change({ action: "divide", regions: chosenRegions(), region: chosenDish() });
   else if (view?.objects) {

@@ -1,11 +1,12 @@
 // Starts the page, uploads dropped files, and polls the server to keep every tab up to date.
+import { showConditions } from "./conditions.js";
 import { closeImage, showImages } from "./images.js";
 import { showLearning, showProgress } from "./learning.js";
 import { showSamples } from "./samples.js";
 import { chosenModel, chosenSettings, showSettings } from "./settings.js";
 import { ask, askFolder, byId, counted, EMPTY_FOLDER, make, messageOf, setOptions, state, tell } from "./shared.js";
 
-/** @typedef {"images" | "samples" | "learn" | "again"} Tab */
+/** @typedef {"images" | "samples" | "conditions" | "learn" | "again"} Tab */
 /** @typedef {{file: File, within: string}} Upload A file, and its path within the dropped folder. */
 
 const POLL_MILLISECONDS = 1000;
@@ -31,7 +32,8 @@ function show() {
     byId(name).hidden = isEmpty || name !== tab;
   }
   showSettings();
-  if (!isEmpty && tab !== "again") ({ images: showImages, samples: showSamples, learn: showLearning })[tab]();
+  if (!isEmpty && tab !== "again")
+    ({ images: showImages, samples: showSamples, conditions: showConditions, learn: showLearning })[tab]();
 }
 
 /** @param {Status} status */

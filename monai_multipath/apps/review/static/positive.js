@@ -28,7 +28,10 @@ export function setChannels(view) {
   byId("positive").hidden = !channels.length;
   if (!channels.length) return;
   const where = view?.inRing ? ", in the ring" : "";
-  const titles = channels.map(({ number, name }) => [number, `Channel ${number}${name && `: ${name}`}${where}`]);
+  const titles = channels.map(({ number, name }) => [
+    number,
+    (number === "dab" ? "DAB" : `Channel ${number}${name && `: ${name}`}`) + where,
+  ]);
   setOptions(byId("channel"), { 0: "Choose a channel", ...Object.fromEntries(titles) }, byId("channel").value);
 }
 

@@ -9,6 +9,7 @@ import {
   setChildren,
   setOptions,
   state,
+  tableRow,
   UNDO_STEPS,
   undoTitle,
 } from "./shared.js";
@@ -19,8 +20,6 @@ const lines = new Map();
 /** @type {Set<HTMLTableRowElement>} */
 const unsaved = new Set();
 
-/** @type {(tag: "th" | "td", cells: string[]) => HTMLElement} */
-const tableRow = (tag, cells) => make("tr", {}, ...cells.map((cell) => make(tag, {}, cell)));
 /** @type {(image: ImageSummary, region: string) => string} */
 const plateName = (image, region) => (region ? `${image.name} [${region}]` : image.name);
 

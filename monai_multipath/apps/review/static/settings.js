@@ -2,7 +2,7 @@
 import { askFolder, attempt, byId, isStale, make, setOptions, state } from "./shared.js";
 
 /** The settings whose value is a list of words. */
-const LISTS = ["channel", "colours"];
+const LISTS = ["channel", "colours", "foci"];
 const form = byId("settings");
 const fields = /** @type {(HTMLInputElement | HTMLSelectElement)[]} */ ([...form.querySelectorAll("[name]")]);
 

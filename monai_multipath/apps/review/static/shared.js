@@ -16,6 +16,8 @@ export const EMPTY_FOLDER = {
   settings: {},
   advice: {},
   samples: [],
+  conditions: { rows: [], names: [], control: "", hasWells: false },
+  track: false,
   rules: {},
   rule: "",
   countable: null,
@@ -57,6 +59,9 @@ export function make(tag, properties = {}, ...children) {
   element.append(...children);
   return element;
 }
+
+/** @type {(tag: "th" | "td", cells: string[]) => HTMLElement} */
+export const tableRow = (tag, cells) => make("tr", {}, ...cells.map((cell) => make(tag, {}, cell)));
 
 /** @param {string} colour */
 export function swatch(colour) {
