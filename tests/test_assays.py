@@ -49,7 +49,9 @@ def test_the_covered_share_follows_a_persons_corrections_but_no_filter(tmp_path)
     labels = discs(SHAPE, PLACES[:2], 6)
     image, out, one = save(tmp_path / "0.png", image_of(labels)), tmp_path / "out", (labels == 1).mean()
     left, right = predict(image, out, regions="1x2", least_diameter=50)
-    assert (left["count"], right["covered_share"]) == (0, 0) and left["covered_share"] == pytest.approx(4 * one, rel=0.1)
+    assert (left["count"], right["covered_share"]) == (0, 0) and left["covered_share"] == pytest.approx(
+        4 * one, rel=0.1
+    )
     assert api.segment(image_of(labels), TINY_MODEL).covered_share == pytest.approx(2 * one, rel=0.1)
     review = Review(out)
     do(review, "remove", ids=[1, 2])
@@ -181,7 +183,8 @@ def test_cells_are_paired_with_their_nuclei_also_where_a_person_draws_one(tmp_pa
     write_channels(tmp_path / "0.tif", image_of(cells), image_of(nuclei), (40 * cells + 80 * nuclei).astype(np.uint8))
     (row,) = predict(tmp_path / "0.tif", out, channel=1, nuclei=2, diameter=36)
     assert row["count"] == 6 and row["mean_nucleus_ratio_3"] == pytest.approx(3, rel=0.1)
-    assert do(review := Review(out), "draw", "0.tif", points=square(27, 27, 52, 52)) == 6
+    review = Review(out)
+    assert do(review, "draw", "0.tif", points=square(27, 27, 52, 52)) == 6
     review.export()
     drawn = rows(out / "objects.csv")[-1]
     assert (drawn["pixels"], drawn["nuclei"]) == ("625", "1")
@@ -206,7 +209,9 @@ def test_foci_are_found_and_neither_noise_nor_a_rim_is_one():
 
 def test_foci_are_counted_in_each_object_and_follow_a_cut_without_the_image(tmp_path):
     labels, out = discs((156, 208), [(40, 40), (100, 150)], 18), tmp_path / "out"
-    write_channels(tmp_path / "0.tif", image_of(labels).astype(np.uint16), spotted(labels, [(32, 32), (46, 32), (40, 50)]))
+    write_channels(
+        tmp_path / "0.tif", image_of(labels).astype(np.uint16), spotted(labels, [(32, 32), (46, 32), (40, 50)])
+    )
     assert predict(tmp_path / "0.tif", out, channel=1, foci=2, diameter=36)[0]["mean_foci_2"] == 1.5
     (tmp_path / "0.tif").unlink()
     do(review := Review(out), "split", "0.tif", points=[(41, 15), (41, 65)])

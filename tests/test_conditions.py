@@ -171,4 +171,7 @@ def test_a_time_series_has_a_row_for_each_frame_and_wells_must_be_known(tmp_path
         predict(images, out, conditions=sheet)
     sheet.write_text("image,condition\none,c\ntwo,c\n")
     predict(images, out, conditions=sheet)
-    assert [(r["frame"], r["count"], r["n"]) for r in rows(out / "conditions.csv")] == [("1", "2", "2"), ("2", "4", "2")]
+    assert [(r["frame"], r["count"], r["n"]) for r in rows(out / "conditions.csv")] == [
+        ("1", "2", "2"),
+        ("2", "4", "2"),
+    ]

@@ -82,6 +82,13 @@ def test_tracks_follow_corrections_and_can_be_switched_off(out):
 
 
 def test_tracks_need_a_time_series(tmp_path):
-    command = "predict", save(tmp_path / "a.png", image_of(np.zeros(SHAPE))), "--model", TINY_MODEL, "--out", tmp_path / "o"
+    command = (
+        "predict",
+        save(tmp_path / "a.png", image_of(np.zeros(SHAPE))),
+        "--model",
+        TINY_MODEL,
+        "--out",
+        tmp_path / "o",
+    )
     assert "need a time series" in cli(*command, "--track")
     assert "give --track" in cli(*command, "--track-distance", 5)

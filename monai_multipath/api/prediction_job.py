@@ -13,16 +13,18 @@ from ..apps.colonies.cfu.binding import job_edits
 from ..apps.colonies.corrected import CorrectedPlate
 from ..apps.colonies.results import PlateResults
 from ..apps.reports import predictions as page
-from ..apps.reports.outputs import write_outputs
+from ..apps.reports.outputs import CONDITION_FILES, write_outputs
 from ..core.options import PredictOptions
 from ..inference.detections import PredictedPart
 from ..inference.predictor import Predictor
+from ..inference.probabilities import Probabilities, write_probabilities
 from ..io.annotations.writers import write_geojson, write_rois
 from ..io.images.files import ImageSource, frames_in, label_file_name, write_labels
 from ..io.images.folders import find_images
 from ..measure.shapes import table_columns
 from ..migrations.results import migrate, needs_migration
 from ..results import tables
+from ..results.assays import assay_edits
 from ..results.corrected import Corrected
 from ..results.folder import TABLES, ResultsFolder
 from ..results.geometry import Geometry
@@ -31,7 +33,7 @@ from ..results.intake import Intake, sweep
 from ..results.jobs import Item, method_of
 from ..results.journal import Journal
 from ..results.record import Entry, Record, Shared, frame_name, now
-from ..results.remeasuring import measured_anew
+from ..results.remeasuring import details_of, measured_anew
 from ..utils import ranks
 from ..utils.errors import UserError
 from ..utils.files import shortened_path
@@ -124,9 +126,10 @@ class PredictionJob:
             parts: the image's parts, with their maps.
         """
         planned, settings = self._planned[item["name"]], self.predictor.settings
-        result, picture = self.predictor.gather(parts)
-        labels, objects, paths = result.labels, result.objects, self._paths(planned)
-        if labels.ndim == 3 and len(paths) > 1:
+        paths, probabilities = self._paths(planned), Probabilities(settings.classes)
+        result, picture = self.predictor.gather(probabilities.of(parts) if "probabilities" in paths else parts)
+        labels, objects = result.labels, result.objects
+        if labels.ndim == 3 and paths.keys() & {"rois", "geojson"}:
             raise UserError(f"Cannot use {planned.name}: ROIs and GeoJSON are for 2D; try --stack max.")
         if self.shared.classes:
             values = tables.stored_class_values(settings)
@@ -138,15 +141,17 @@ class PredictionJob:
         details = {
             "objects": listed,
             "view": page.view_of(result, picture, settings, images, with_outlines=not geometry or labels.ndim == 3),
-            "layout": result.layout.model_dump(),
+            **details_of(result),
             "channel_names": picture.channel_names,
-            "dark_stains": result.dark_stains,
             "frame_axis": axis,
             "geometry": geometry and geometry.model_dump(),
         }
         where = picture.orientation, planned.frame, axis
         with self.folder.writing(paths["labels"]) as path:
             write_labels(path, labels, picture, item["image"].path)
+        if "probabilities" in paths:
+            with self.folder.writing(paths["probabilities"]) as path:
+                write_probabilities(path, probabilities.planes)
         if "rois" in paths:
             with self.folder.writing(paths["rois"]) as path:
                 write_rois(path, result.labels, *where)
@@ -154,7 +159,9 @@ class PredictionJob:
             with self.folder.writing(paths["geojson"]) as path:
                 write_geojson(path, result.labels, listed, result.unit, self.shared.classes, *where)
         row = tables.image_row(planned, result, picture.seconds, self.shared.count_columns)
-        row, regions = tables.total_rows(row, objects, self.shared.count_columns, result.layout)
+        row, regions = tables.total_rows(
+            row, objects, self.shared.count_columns, result.layout, coverage=result.coverage
+        )
         files, stored = list(paths.values()), self._entries[planned.key]
         for name in sorted(set(stored.files) - set(files)):
             if self._is_same_result(stored, planned):
@@ -213,7 +220,8 @@ class PredictionJob:
     def _plan(self) -> tuple[Shared, dict[str, Entry]]:
         """Check all that could stop the job, before any result changes. Returns the state that every rank needs."""
         folder, options, films = self.folder, self.options, defaultdict(list)
-        tables_written = [*TABLES, *["samples.csv"] * bool(options.plates)]
+        tables_written = [*TABLES, *["samples.csv"] * bool(options.plates), *["tracks/any"] * bool(options.track)]
+        tables_written += CONDITION_FILES if options.conditions else ()
         folder.refuse_strangers([*tables_written, *self._paths(Entry(name="any", position=0)).values()])
         if needs_migration(folder, self.record):
             migrate(folder, self.record, self.shared)
@@ -224,7 +232,10 @@ class PredictionJob:
             current.refresh()
             intake = Intake(current, inputs, self.shared, preview)
             intake.refuse_mixing(self._paths)
-            edits = job_edits(intake, current.lines(self.shared), options)
+            edits = assay_edits(intake, options, bool(options.regions or self.predictor.settings.dish_pixels))
+            if options.control in current.experiment(*(values for _, values in edits)).names:
+                options = replace(options, control=options.control if options.plates else None)
+            edits += job_edits(intake, current.lines(self.shared), options)
             notes = [note for item in self.items for note in item.get("notes", ())]
             shared = intake.store(folder, self._paths, notes, edits)
         return shared, {frame_name(film, e.frame): e for film, frames in intake.planned.items() for e in frames}
@@ -248,6 +259,8 @@ class PredictionJob:
         }
         files |= {"rois": f"{name}.zip"} if self.options.rois or "rois" in kinds else {}
         files |= {"geojson": f"{name}.geojson"} if self.options.geojson or "geojson" in kinds else {}
+        if self.options.probabilities or "probabilities" in kinds:
+            files["probabilities"] = f"{name}.tif"
         return {kind: shortened_path(f"{kind}/{file}") for kind, file in files.items()}
 
     def _write_tables(self) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ Data = Annotated[list[Path], Argument(help="Folders of labelled images, or datal
 Out = Annotated[Path, Option(help="The folder to write to.")]
 Models = Annotated[list[Path], Option("--model", help="A run's folder, cells, nuclei or colonies; repeat to average.")]
 PLACES = ("dataset_dir", "output_dir")
+_FOR_CELLS = ("diameter", "ring", "positive", "positive_in", "dab", "nuclei", "foci", "focus_diameter", "focus_height")
 
 
 def _api(with_torch: bool = True) -> Any:
@@ -35,7 +36,7 @@ def _api(with_torch: bool = True) -> Any:
     return api
 
 
-@with_options(PredictOptions, leave_out=(*PLACES, "diameter", "ring", "positive", "positive_in"))
+@with_options(PredictOptions, leave_out=(*PLACES, *_FOR_CELLS))
 def count(
     photos: Annotated[list[Path], Argument(help="Photos or scans of plates, and folders of them.")],
     out: Out,
@@ -45,7 +46,7 @@ def count(
     _api(with_torch=False).count(photos, out, **options)
 
 
-@with_options(PredictOptions, leave_out=(*PLACES, "plates", "countable", "rule", "control"))
+@with_options(PredictOptions, leave_out=(*PLACES, "plates", "countable", "rule"))
 def predict(
     images: Annotated[list[Path], Argument(help="Images and folders of images.")],
     model: Models,

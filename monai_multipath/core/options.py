@@ -39,7 +39,10 @@ PAPER_ROWS = (
     "MultiPathUNet-no-dropout",
     "MultiPathUNet-dropout",
 )
-MEASURING = ("channel", "stack", "pixel_size", "z_step", "dish_mm", "plate_mm", "ring", "positive_in", "colours")
+MEASURING = (
+    "channel", "stack", "pixel_size", "z_step", "dish_mm", "plate_mm", "ring", "positive_in", "colours",
+    "dab", "nuclei", "foci", "focus_diameter", "focus_height",
+)  # fmt: skip
 """The options that change what is measured of an outline."""
 
 
@@ -152,7 +155,7 @@ class PredictorOptions(DeviceOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class MeasureOptions(Options):
-    """How the objects that were found are sorted into regions and kinds."""
+    """How the objects that were found are measured, and sorted into regions and kinds."""
 
     regions: str | None = option(
         None, "Count apart: halves, sectors:6, a grid such as 4x6, a file of ROIs or GeoJSON, or whole."
@@ -161,8 +164,13 @@ class MeasureOptions(Options):
     ring: Annotated[float, Interval(ge=1, le=200)] | None = option(
         None, "The width in pixels of the ring round each object; by default a quarter of their diameter."
     )
-    positive: list[str] | None = option(None, "A channel's threshold, such as 2=500; may be repeated.")
+    positive: list[str] | None = option(None, "A channel's threshold, such as 2=500 or dab=0.3; may be repeated.")
     positive_in: Literal["object", "ring"] | None = option(None, "Where it must be bright; by default the object.")
+    dab: bool | None = option(None, "Separate haematoxylin and DAB, for the positive share and the H-score.")
+    nuclei: Count | None = option(None, "Pair each cell with its nucleus, which this channel shows.")
+    foci: list[Count] | None = option(None, "Count the bright spots in each object in this channel; may be repeated.")
+    focus_diameter: Annotated[float, Interval(ge=2, le=100)] | None = option(None, "In pixels; 5 by default.")
+    focus_height: Positive | None = option(None, "The least by which a focus outshines its surroundings.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,15 +191,30 @@ class PredictOptions(MeasureOptions, PredictorOptions, JobOptions):
     )
     rois: bool = option(False, "Also write ImageJ ROIs.")
     geojson: bool = option(False, "Also write QuPath GeoJSON.")
+    probabilities: bool = option(False, "Also write the network's probabilities, at each image's size.")
+    least_diameter: Annotated[float, Ge(0)] | None = option(None, "Leave out smaller objects; in the tables' unit.")
+    largest_diameter: Annotated[float, Ge(0)] | None = option(None, "Leave out larger objects; 0 lifts the limit.")
+    least_roundness: Share | None = option(None, "Leave out objects whose minor over major axis is less.")
+    least_confidence: Share | None = option(None, "Leave out objects of a lower confidence.")
+    exclude_edge: bool | None = option(
+        None, "Leave out the objects that the image's edge cuts.", "--exclude-edge/--include-edge"
+    )
+    track: bool | None = option(None, "Link objects through frames and divisions.", "--track/--no-track")
+    track_distance: Positive | None = option(
+        None, "The farthest move between frames, in the tables' unit; by default 1.5 diameters."
+    )
+    conditions: Path | None = option(None, "A sheet of wells or images and their condition, or a plate map.")
     plates: Path | None = option(None, "A sheet of image, sample, dilution and volume, for CFU/mL.")
     countable: tuple[Count, Count] | None = option(None, "The countable range; by default the rule's.")
     rule: RuleName | None = option(None, "For CFU/mL: pooled (the default), ISO 7218:2007 or the FDA's BAM of 2001.")
-    control: str | None = option(None, "The sample against which log reductions are given.")
+    control: str | None = option(None, "The negative control among the conditions, or the sample for log reductions.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.countable and self.countable[0] > self.countable[1]:
             raise UserError("The countable range is the lowest count, then the highest.")
+        if self.largest_diameter and (self.least_diameter or 0) > self.largest_diameter:
+            raise UserError("The least diameter is above the largest, so nothing would count.")
 
 
 @dataclass(frozen=True, kw_only=True)

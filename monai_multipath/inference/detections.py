@@ -10,6 +10,7 @@ from ..core.notes import Note
 from ..core.options import PredictorOptions
 from ..core.settings import Settings, Thresholds
 from ..io.images.picture import Picture
+from ..measure.coverage import covered_mask, sampling_step
 from ..measure.regions import Layout
 from ..objects.boundary import RIM_TOLERANCE, Boundary
 from ..objects.geometry import moments
@@ -93,6 +94,23 @@ class Assembly:
     objects: Objects
     layout: Layout
     notes: Sequence[Note]
+
+
+def covered_area(part: PredictedPart, settings: Settings) -> np.ndarray:
+    """Find what cells or growth cover in a 2D part, without separating them.
+
+    Args:
+        part: the network's input and output.
+        settings: the model's settings.
+
+    Returns:
+        A mask of the grid's window, at a resolution that is enough for shares.
+    """
+    # A model that was trained on the user's own images has no reason to be undecided.
+    width = settings.object_diameter if settings.any_stains and settings.target == "cells" else None
+    step = min(sampling_step(part.maps.shape[1:]), max(1, int(width // 4)) if width else part.maps.size)
+    foreground = 1 - part.maps[0, step // 2 :: step, step // 2 :: step].astype(np.float32)
+    return covered_mask(foreground, settings.thresholds.foreground, width and width / step)
 
 
 def label_components(found: Detections) -> Detections:

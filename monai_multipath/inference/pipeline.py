@@ -21,6 +21,7 @@ from ..core.options import PredictorOptions
 from ..core.settings import Settings, Thresholds
 from ..core.steps import from_app, steps_of
 from ..io.images.picture import Picture
+from ..measure.coverage import Coverage
 from ..measure.regions import Layout
 from ..measure.segmentation import Measurer, Segmentation
 from ..objects.boundary import Boundary
@@ -37,6 +38,7 @@ from .detections import (
     Detections,
     PartResult,
     PredictedPart,
+    covered_area,
     label_components,
     restore_objects,
     separate_objects,
@@ -214,8 +216,11 @@ def assemble(
     Returns:
         The image's result, and the image that it measures, which may be a projection.
     """
-    results = []
+    results, coverage = [], None
     for part in parts:
+        if len(part.prepared.picture.shape) == 2:
+            coverage = coverage or Coverage.blank(part.prepared.picture.shape)
+            coverage.fill(covered_area(part, settings), part.prepared.grid.window)
         prepared, found = part.prepared, run_stage(FLAG_STEPS, settings, detect(part, settings))
         flags = flags_among(found.notes)
         results.append(PartResult(found.objects, prepared.grid.window, prepared.boundary, found.sizes.sum(), flags))
@@ -241,7 +246,7 @@ def assemble(
     assembly = run_stage(ASSEMBLY_STEPS, settings, assembly)
     measured = measurer(assembly.objects, picture, assembly.layout, channels, options)
     notes = list(dict.fromkeys([*doubts(flags), *assembly.notes, *measured.notes]))
-    return replace(measured, notes=notes, scale_diameter=diameter), picture
+    return replace(measured, notes=notes, scale_diameter=diameter, coverage=coverage), picture
 
 
 @contextmanager

@@ -106,7 +106,11 @@ class Predictor(MeasureOptions, PredictorOptions):
     @cached_property
     def measurer(self) -> Measurer:
         """What measures the objects, and sorts them into regions and kinds."""
-        return Measurer(self)
+        return Measurer(self, lambda picture: self._nucleus_predictor(picture))
+
+    @cached_property
+    def _nucleus_predictor(self) -> "Predictor":
+        return Predictor("nuclei", device=self.device, precision=self.precision, flips=self.flips, tile=self.tile)
 
     def __call__(self, image: ImageLike) -> Segmentation:
         """Segment an array whose channels, if any, come first or last; a file; or a tuple of one file a channel."""

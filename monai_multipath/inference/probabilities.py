@@ -1,8 +1,10 @@
 """The network's probabilities on the image's own grid."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
+import tifffile
 
 from ..preprocessing.grid import resize
 from .detections import PredictedPart
@@ -19,7 +21,8 @@ class Probabilities:
     """
 
     def __init__(self, classes: int) -> None:
-        self.classes, self.planes = classes, np.zeros(0, np.float32)
+        self.classes = classes
+        self.planes: np.ndarray = np.zeros(0, np.float32)
 
     def of(self, parts: Iterable[PredictedPart]) -> Iterator[PredictedPart]:
         """Note each part's probabilities.
@@ -38,3 +41,14 @@ class Probabilities:
             for target, plane in zip(self.planes, part.maps[1:], strict=False):
                 np.maximum(target[where], resize(grid.unturned(plane), grid.window_shape).clip(0, 1), out=target[where])
             yield part
+
+
+def write_probabilities(path: Path, planes: np.ndarray) -> None:
+    """Write probabilities as a 32-bit TIFF.
+
+    Args:
+        path: the file.
+        planes: classes, and then the image's axes. A single class gives a file of just the image's shape.
+    """
+    axes = "C" * (len(planes) > 1) + "ZYX"[1 - planes.ndim :]
+    tifffile.imwrite(path, planes if len(planes) > 1 else planes[0], photometric="minisblack", metadata={"axes": axes})

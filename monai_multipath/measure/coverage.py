@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import ndimage
 
-from ..io.annotations.polygons import Patch, rasterise
+from ..io.annotations.polygons import rasterise
 from ..objects.runs import ROW, START, STOP, labels_from, packed, runs_of, unpacked
 from .regions import Layout, Region
 
@@ -146,7 +146,9 @@ class Coverage:
             numbers *= in_parts
         for outline in left_out:
             self._paint(numbers, outline, 0)
-        covered, areas = (np.bincount(each, minlength=len(regions) + 1)[1:] for each in (numbers[self.mask], numbers.ravel()))
+        covered, areas = (
+            np.bincount(each, minlength=len(regions) + 1)[1:] for each in (numbers[self.mask], numbers.ravel())
+        )
         pairs = [(covered.sum(), areas.sum()), *zip(covered, areas, strict=True)]
         return [round(float(part / whole), 4) if whole else None for part, whole in pairs]
 

@@ -11,6 +11,9 @@ from ..preprocessing.intensity import SAMPLE_SIZE, thinned
 from ..utils.errors import UserError
 from ..utils.slabs import slabs
 
+Channel = int | str
+"""A channel's number, counted from 1, or the name of a stain that was separated from a section's colours."""
+DAB = "dab"
 STATISTICS = ("mean", "min", "max")
 RING_SHARE, THINNEST_RING = 0.25, 2  # Of the usual diameter, and in pixels.
 MOST_GAPS = 0.9  # Of the background. With more of one exact value, that is the background.
@@ -20,7 +23,7 @@ LEAST_EXPLAINED, LEAST_RATIO = 0.72, 2
 RARE_KIND = 5  # Or if a few lie this many standard deviations beyond the others, as mitoses do.
 
 
-def mean_column(channel: int, in_ring: bool = False) -> str:
+def mean_column(channel: Channel, in_ring: bool = False) -> str:
     """Name the column of a channel's mean.
 
     Args:
@@ -128,7 +131,32 @@ def ring_intensities(
     return {mean_column(channel, in_ring=True): mean for channel, mean in enumerate(means, start=1)}
 
 
-def parse_thresholds(texts: Sequence[str]) -> dict[int, float]:
+def ratio(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
+    """Divide two columns.
+
+    Args:
+        numerators: one value for each object.
+        denominators: likewise.
+
+    Returns:
+        The quotients, with NaN where the denominator is not above 0.
+    """
+    return numerators / np.where(denominators > 0, denominators, np.nan)
+
+
+def channel_of(text: str) -> Channel:
+    """Read the end of a column's name.
+
+    Args:
+        text: such as ``2`` or ``dab``.
+
+    Returns:
+        The channel.
+    """
+    return int(text) if text.isdigit() else text
+
+
+def parse_thresholds(texts: Sequence[str]) -> dict[Channel, float]:
     """Read the thresholds above which objects are positive.
 
     Args:
@@ -142,10 +170,10 @@ def parse_thresholds(texts: Sequence[str]) -> dict[int, float]:
     """
     thresholds = {}
     for text in texts:
-        found = re.fullmatch(r"\s*([1-9]\d{0,2})\s*=\s*(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*", text)
-        if not found or int(found[1]) in thresholds:
+        found = re.fullmatch(r"\s*([1-9]\d{0,2}|dab)\s*=\s*(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*", text.lower())
+        if not found or channel_of(found[1]) in thresholds:
             raise UserError(f"Give each channel's threshold once, as in --positive 2=500, not as '{text}'.")
-        thresholds[int(found[1])] = float(found[2])
+        thresholds[channel_of(found[1])] = float(found[2])
     return thresholds
 
 
@@ -187,7 +215,7 @@ def _unstained(lifted: np.ndarray) -> int:
 
 
 def positives(
-    table: Mapping[str, Any], thresholds: Mapping[int, float], in_ring: bool, dark_stains: Collection[int] = ()
+    table: Mapping[str, Any], thresholds: Mapping[Channel, float], in_ring: bool, dark_stains: Collection[int] = ()
 ) -> dict[str, np.ndarray]:
     """Tell which objects are positive in each channel that has a threshold.
 
@@ -205,4 +233,6 @@ def positives(
         if (column := mean_column(channel, in_ring)) in table:
             means = np.asarray(table[column], float)
             found[f"positive_{channel}"] = (means < threshold if channel in dark_stains else means > threshold) * 1
+            if channel == DAB:  # 1+, 2+ and 3+ begin at once, twice and three times the threshold.
+                found["dab_grade"] = (means[:, None] > threshold * np.arange(1, 4)).sum(axis=1)
     return found

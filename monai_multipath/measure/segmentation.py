@@ -1,13 +1,13 @@
 """What was found in one image, and the measuring and sorting that turn its objects into that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from ..core.notes import Note, flags_among
+from ..core.notes import Note, doubts, flags_among
 from ..core.options import MeasureOptions, PredictorOptions
 from ..io.annotations.files import read_marks
 from ..io.annotations.shapes import Marks
@@ -18,7 +18,10 @@ from ..preprocessing.channels import channels_named, has_stains, is_bright_field
 from ..preprocessing.intensity import SAMPLE_SIZE, photo_range, thinned
 from ..utils.errors import UserError, counted
 from .colours import Colours, check_names, group_colours, sample_colours
+from .coverage import Coverage
 from .intensities import (
+    DAB,
+    Channel,
     automatic_threshold,
     background_of,
     gap_colour,
@@ -27,11 +30,14 @@ from .intensities import (
     positives,
     usual_ring,
 )
+from .nested import FOCUS_DIAMETER, Contents, find_foci
 from .regions import Division, Layout
 from .shapes import ObjectTable, measure_objects, places_of
+from .stains import DAB_THRESHOLD
 
 BRIGHT_FIELD = Note("assumed", "took the image for bright field, so objects below a threshold are positive")
 MOST_DRAWN = 96
+_STAIN_COLOURS = ["blue", "brown"]
 REGION_FILES = (".zip", ".roi", ".geojson")
 
 
@@ -52,6 +58,9 @@ class Segmentation:
         thresholds: by channel, the brightness above which an object is positive.
         channels: those that were segmented, counted from 1, if not all.
         dark_stains: the channels in which stain absorbs light, so that an object below the threshold is positive.
+        backgrounds: 26 quantiles of the background in each channel for which the image sought a threshold.
+        contents: the nuclei and foci, if they were asked for.
+        coverage: the area that cells or growth cover, in a 2D image.
     """
 
     labels: np.ndarray
@@ -63,9 +72,12 @@ class Segmentation:
     count_range: tuple[int, int] | None = None
     scale_diameter: float | None = None
     ring: float | None = None
-    thresholds: dict[int, float] = field(default_factory=dict)
+    thresholds: dict[Channel, float] = field(default_factory=dict)
     channels: list[int] | None = None
     dark_stains: list[int] = field(default_factory=list)
+    backgrounds: dict[int, list[float]] = field(default_factory=dict)
+    contents: Contents = field(default_factory=Contents)
+    coverage: Coverage | None = None
 
     @property
     def flags(self) -> list[str]:
@@ -82,6 +94,12 @@ class Segmentation:
         """The number of objects in each region, in reading order. An image's only region has an empty name."""
         regions, found = self.layout.divide(places_of(self.objects))
         return {region.name: int((found == index).sum()) for index, region in enumerate(regions)}
+
+    @property
+    def covered_share(self) -> float | None:
+        """The share of a 2D image or its regions that cells or growth cover, whether or not they were separated."""
+        regions = self.layout.divide(places_of(self.objects))[0]
+        return self.coverage.shares(self.layout, regions)[0] if self.coverage else None
 
     @property
     def classes(self) -> np.ndarray:
@@ -143,6 +161,10 @@ def _threshold_notes(picture: Picture, found: dict[int, float | None]) -> list[N
     return notes
 
 
+def _quantiles(sample: np.ndarray) -> list[float]:
+    return np.sort(sample)[np.linspace(0, len(sample) - 1, 26).astype(int)].tolist() if len(sample) else []
+
+
 def _one_ring(rings: Sequence[np.ndarray]) -> np.ndarray:
     """Join an area's holes and pieces to its first ring, by bridges that enclose nothing."""
     return np.vstack([rings[0], *(part for ring in rings[1:] for part in (rings[0][:1], ring, ring[:1], rings[0][:1]))])
@@ -154,13 +176,19 @@ class Measurer:
 
     Args:
         options: the user's.
+        find_nuclei: segments the one channel of an image, for the option ``nuclei``.
     """
 
     options: MeasureOptions
+    find_nuclei: Callable[[Picture], Segmentation]
 
     def __post_init__(self) -> None:
         check_names(self.options.colours or ())
-        parse_thresholds(self.options.positive or ())
+        if DAB in parse_thresholds(self.options.positive or ()) and not self.options.dab:
+            raise UserError("A threshold for DAB needs the stains apart; give --dab too.")
+        for name in ("focus_diameter", "focus_height"):
+            if getattr(self.options, name) and not self.options.foci:
+                raise UserError(f"No foci are counted; give --foci with their channel, or leave {name} out.")
         self.drawn  # noqa: B018
 
     @cached_property
@@ -224,8 +252,10 @@ class Measurer:
         layout = layout.model_copy(update={"division": self.division(picture)})
         spacing, unit, notes = layout.spacing(picture, scale)
         options, given = self.options, parse_thresholds(self.options.positive or ())
-        if given and max(given) > len(picture.pixels):
-            raise UserError(f"There is no channel {max(given)} to be positive in.")
+        asked = {"to be positive in": given, "with nuclei": [options.nuclei], "with foci": options.foci or ()}
+        for purpose, numbers in asked.items():
+            if missing := [c for c in numbers if isinstance(c, int) and c > len(picture.pixels)]:
+                raise UserError(f"There is no channel {max(missing)} {purpose}.")
         small, background = _without_gaps(objects.labels, picture)
         is_stained = not layout.sorts_by_colour and has_stains(small)
         ring, in_ring = options.ring, options.positive_in == "ring"
@@ -233,6 +263,9 @@ class Measurer:
             sizes = np.bincount(objects.labels[objects.labels > 0])[1:] * np.prod(np.divide(spacing, min(spacing)))
             ring = usual_ring(ball_diameter(sizes, objects.labels.ndim))
         table = measure_objects(objects, picture, spacing, channels, ring)
+        contents, of_contents = self._contents(objects.labels, picture, spacing, layout)
+        table |= contents.measure(objects.labels, picture.pixels, spacing, ring)
+        notes += of_contents
         every = list(range(1, len(picture.pixels) + 1))
         dark_stains = every if _absorbs(small, table, background) else []
         # Unasked, only the stains beside the one that outlines the objects are judged.
@@ -240,13 +273,14 @@ class Measurer:
         found = {
             c: automatic_threshold(table[mean_column(c, in_ring)], background[c - 1], c in dark_stains)
             for c in judged
-            if c not in given
+            if c not in given and not contents.light
         }
-        thresholds = {channel: value for channel, value in found.items() if value is not None} | given
+        thresholds: dict[Channel, float] = {channel: value for channel, value in found.items() if value is not None}
+        thresholds |= {DAB: DAB_THRESHOLD, **given} if contents.light else given
         table |= positives(table, thresholds, in_ring, dark_stains)
         table |= self._colours(objects.labels, picture, table, layout) | region_column(layout, places_of(table))
         notes += _threshold_notes(picture, found) if len(objects) else []
-        if thresholds and dark_stains:
+        if thresholds.keys() & dark_stains:
             notes.append(BRIGHT_FIELD)
         if self.drawn and (unused := len(self.drawn.dots) + len(self.drawn.polygons) * _is_analysis(self.drawn)):
             notes.append(
@@ -264,7 +298,30 @@ class Measurer:
             thresholds=thresholds,
             channels=channels,
             dark_stains=dark_stains,
+            backgrounds={c: _quantiles(background[c - 1]) for c in found},
+            contents=contents,
         )
+
+    def _contents(
+        self, labels: np.ndarray, picture: Picture, spacing: tuple[float, ...], layout: Layout
+    ) -> tuple[Contents, list[Note]]:
+        """Find what the options ask for within the objects."""
+        options, nuclei, light, notes = self.options, None, None, []
+        if options.nuclei:
+            alone = replace(picture, pixels=picture.pixels[options.nuclei - 1][None], rgb=False, channel_names=())
+            found = self.find_nuclei(replace(alone, notes=(), depth_is_stated=True))
+            nuclei, notes = found.labels, doubts(f"the nuclei: {flag}" for flag in found.flags)
+        diameter = options.focus_diameter or FOCUS_DIAMETER
+        foci = {
+            c: find_foci(picture.pixels[c - 1], labels, diameter, options.focus_height, spacing)
+            for c in options.foci or ()
+        }
+        # Among cells, brown and blue are DAB and haematoxylin, whose darkest shades no colour's name tells apart.
+        if options.dab or (sorted(options.colours or ()) == _STAIN_COLOURS and not layout.sorts_by_colour):
+            if len(picture.pixels) != 3 or picture.is_grey:
+                raise UserError("Only a colour image can be separated into haematoxylin and DAB.")
+            light = photo_range(picture.pixels)
+        return Contents(nuclei, foci, light), notes
 
     def _colours(self, labels: np.ndarray, picture: Picture, table: ObjectTable, layout: Layout) -> ObjectTable:
         """Group by colour if the layout or the options ask for it, apart for each part or walled sector."""
@@ -275,6 +332,8 @@ class Measurer:
         colours = sample_colours(labels, picture.pixels, table, *photo_range(picture.pixels))
         if not (layout.sorts_by_colour or self.options.colours):
             return {"colour": colours.codes()}
+        if "positive_dab" in table and sorted(self.options.colours or ()) == _STAIN_COLOURS:
+            return {"colour": colours.codes(), "colour_group": np.take(_STAIN_COLOURS, table["positive_dab"])}
         groups = np.empty(len(colours.own), object)
         areas = layout.model_copy(update={"division": None}).divide(places_of(table))[1]
         for area in np.unique(areas):

@@ -9,7 +9,7 @@ from ..io.annotations.writers import LENGTHS
 from ..io.images.picture import Picture, ball_diameter
 from ..objects.geometry import moments
 from ..postprocessing.separating import Objects
-from .intensities import channel_intensities, mean_column, ring_intensities
+from .intensities import channel_intensities, mean_column, ratio, ring_intensities
 
 ObjectTable = dict[str, np.ndarray]
 
@@ -94,6 +94,8 @@ def measure_objects(
     at_edge = np.concatenate([labels.take(end, axis).ravel() for axis in range(dims) for end in (0, -1)])
     ids, intensities = np.arange(1, len(objects) + 1), channel_intensities(labels, picture.pixels, not picture.rgb)
     segmented = [intensities[mean_column(channel)] for channel in channels or range(1, len(picture.pixels) + 1)]
+    rings = ring_intensities(labels, picture.pixels, ring, spacing) if ring else {}
+    ratios = {f"ring_ratio_{c}": ratio(intensities[mean_column(c)], means) for c, means in enumerate(rings.values(), 1)}
     return {
         "object": ids,
         "class": objects.classes,
@@ -108,5 +110,6 @@ def measure_objects(
         "touches_edge": np.isin(ids, at_edge).astype(int),
         "confidence": objects.confidence,
         **intensities,
-        **(ring_intensities(labels, picture.pixels, ring, spacing) if ring else {}),
+        **rings,
+        **ratios,
     }

@@ -48,7 +48,9 @@ def measure_stains(
         Columns of ``objects.csv``, such as ``mean_intensity_dab``.
     """
     densities, sizes = optical_densities(pixels, *light), sums_by_label(labels)[1:]
-    table = {mean_column(s): sums_by_label(labels, plane)[1:] / sizes for s, plane in zip(STAINS, densities, strict=True)}
+    table = {
+        mean_column(s): sums_by_label(labels, plane)[1:] / sizes for s, plane in zip(STAINS, densities, strict=True)
+    }
     if ring:
         rings = ring_intensities(labels, densities, ring, spacing).values()
         table |= {mean_column(stain, in_ring=True): means for stain, means in zip(STAINS, rings, strict=True)}

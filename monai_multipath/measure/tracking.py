@@ -105,9 +105,11 @@ class Tracker:
 
         def begin(index: int, parent: int = 0) -> Track:
             self._count += 1
-            return Track(self._count, parent, self._frame, self._frame, *[positions[index]] * 2, sizes[index])
+            return Track(
+                self._count, parent, self._frame, self._frame, positions[index], positions[index], sizes[index]
+            )
 
-        tracks = {}
+        tracks: dict[int, Track] = {}
         for track, found in _links(self._present, positions, sizes, reach, may_divide=True):
             shares = sizes[found] / track.size
             if len(found) == 2 and _are_daughters(shares):
@@ -128,14 +130,18 @@ def _are_daughters(shares: np.ndarray) -> bool:
     return bool(shares.max() < min(LARGEST_DAUGHTER, shares.min() / SMALLEST_SISTER) and shares.sum() > LEAST_DAUGHTERS)
 
 
-def _links(tracks: list[Track], positions: np.ndarray, sizes: np.ndarray, reach: float, may_divide: bool) -> list[tuple[Track, list[int]]]:
+def _links(
+    tracks: list[Track], positions: np.ndarray, sizes: np.ndarray, reach: float, may_divide: bool
+) -> list[tuple[Track, list[int]]]:
     """Pair tracks with the indices of the one or two positions that follow them."""
     if not tracks or not len(positions):
         return []
     from laptrack import LapTrack  # Slow to import.
 
     # With fixed costs for ending and starting, every link within reach is made, however few there are.
-    costs = dict.fromkeys(("track_start_cost", "track_end_cost", "segment_start_cost", "segment_end_cost"), reach**2)
+    costs: Any = dict.fromkeys(
+        ("track_start_cost", "track_end_cost", "segment_start_cost", "segment_end_cost"), reach**2
+    )
     tracker = LapTrack(
         cutoff=reach**2,
         splitting_cutoff=may_divide and reach**2,
@@ -143,7 +149,7 @@ def _links(tracks: list[Track], positions: np.ndarray, sizes: np.ndarray, reach:
         no_splitting_cost=reach**2,
         **costs,
     )
-    frames = [([track.position for track in tracks], [track.size for track in tracks]), (positions, sizes)]
+    frames: Any = [([track.position for track in tracks], [track.size for track in tracks]), (positions, sizes)]
     graph = tracker.predict([np.column_stack([at, SIZE_WEIGHT * reach * np.log2(size)]) for at, size in frames])
     following = (sorted(index for _, index in graph.successors((0, place))) for place in range(len(tracks)))
     return [(track, found) for track, found in zip(tracks, following, strict=True) if found]

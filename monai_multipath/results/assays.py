@@ -44,9 +44,13 @@ def assay_edits(intake: Intake, options: PredictOptions, has_regions: bool) -> l
         edits.append((CONDITIONS, sheet_edit(options.conditions, current, entries, given, has_regions)))
     experiment = current.experiment(*(values for _, values in edits))
     if options.control in experiment.names:
-        edits.append((CONDITIONS, {"negative_control": options.control} if options.control != experiment.control else {}))
+        edits.append(
+            (CONDITIONS, {"negative_control": options.control} if options.control != experiment.control else {})
+        )
     elif options.control and experiment.sheets and not options.plates:
-        raise UserError(f"The control '{options.control}' is none of the conditions{suggest(options.control, experiment.names)}")
+        raise UserError(
+            f"The control '{options.control}' is none of the conditions{suggest(options.control, experiment.names)}"
+        )
     standing = current.settings()
     limits = {name: value for name in FILTER_NAMES if (value := getattr(options, name)) is not None}
     tracking = {name: value for name in (TRACK, "track_distance") if (value := getattr(options, name)) is not None}
@@ -115,7 +119,7 @@ def _thresholds(
     current: CurrentResults, regions: Mapping[str, set[str]], channels: Sequence[int], is_control: bool
 ) -> dict[str, float | None]:
     """Each channel's threshold from the objects in some ``regions`` of each image, of which "" is all of it."""
-    means, backgrounds, dark = defaultdict(list), defaultdict(list), set[int]()
+    means, backgrounds, dark = defaultdict(list), defaultdict[int, list[float]](list), set[int]()
     for name, own in regions.items():
         result = current.corrected(name)
         chosen = result.counted & (result.region_numbers >= 0)

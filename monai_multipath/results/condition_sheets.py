@@ -1,7 +1,6 @@
 """The sheet that says which condition each well or image belongs to."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -74,7 +73,7 @@ class ConditionSheet(Strict):
     name: str
     lines: list[ConditionLine]
     images: list[str]
-    notes: list[Note] = []
+    notes: list[Note]
 
 
 def find_conditions(path: Path) -> Table | None:
@@ -125,7 +124,11 @@ def read_conditions(path: Path, entries: Sequence[Entry], given: Mapping[str, En
         cells = dict.fromkeys(_COLUMNS, "") | row.cells
         well = _well(row, cells["well"] or cells["row"] + region_name(cells["column"]))
         if name := cells["image"] or cells["plate"] * (not well):
-            place = Place(images[_only(row, name, index.find(name) or others.find(name))].key, region_name(cells["region"]), well=well)
+            place = Place(
+                images[_only(row, name, index.find(name) or others.find(name))].key,
+                region_name(cells["region"]),
+                well=well,
+            )
         elif well:
             place = Place(plate=cells["plate"] and _plate(row, cells["plate"], plates), well=well)
         else:

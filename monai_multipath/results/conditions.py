@@ -10,7 +10,6 @@ from ..core.notes import Note, named
 from ..io.images.wells import well_name
 from ..utils.errors import counted
 from .condition_sheets import ConditionLine, ConditionSheet, Place, plate_of, well_of
-from .journal import Edit
 from .record import Entry
 from .tables import THRESHOLD
 
@@ -190,7 +189,9 @@ def condition_tables(observed: Sequence[tuple[Observation, Row]], order: Sequenc
         _merged(own, [*first, "replicate", "kind", "plate", "well"], averaged, by_count=True)
         for own in _grouped(sites, [*first, "replicate", "source"])
     ]
-    replicates = [_merged(own, [*first, "replicate", "kind"], averaged) for own in _grouped(wells, [*first, "replicate"])]
+    replicates = [
+        _merged(own, [*first, "replicate", "kind"], averaged) for own in _grouped(wells, [*first, "replicate"])
+    ]
     groups = _grouped(replicates, first)
     partial = {c for c in measures for row in replicates if row["images"] and row[c] is None}
     conditions = []

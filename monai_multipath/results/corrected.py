@@ -10,7 +10,10 @@ from skimage import measure
 from ..core.notes import Note
 from ..core.options import PredictorOptions
 from ..measure.colours import like_examples
-from ..measure.intensities import mean_column, positives
+from ..measure.coverage import Coverage
+from ..measure.filters import ObjectFilter
+from ..measure.intensities import Channel, channel_of, mean_column, parse_thresholds, positives
+from ..measure.nested import Contents
 from ..measure.regions import Layout
 from ..measure.segmentation import region_column
 from ..measure.shapes import ObjectTable, places_of
@@ -19,10 +22,13 @@ from ..utils.errors import counted
 from .geometry import Geometry
 from .journal import Edit, Shape
 from .record import Entry, flags_in
-from .tables import RANGE, THRESHOLD, filter_in_words, total_rows
+from .tables import RANGE, THRESHOLD, in_order, total_rows
 
 Replay = tuple[Entry, Mapping[str, Any], Sequence[Edit]]
 """The arguments of :class:`Corrected`."""
+SIZE_LIMITS = ("least_diameter", "largest_diameter")
+"""The limits of a filter that an edit holds with their unit. An empty unit stands for each image's own."""
+EXPERIMENT_THRESHOLDS = "experiment_thresholds"
 SETTLED_BY_REVIEW = ("uncertain count", "many doubtful objects")
 
 
@@ -112,11 +118,26 @@ class Corrected:
         """The unit of the lengths."""
         return str(self.entry.row["unit"])
 
-    @property
-    def least_diameter(self) -> float:
-        """A size that was set for all images applies to those that have its unit."""
-        size, unit = self.values.get("least_diameter", (0, ""))
-        return size if unit == self.unit else 0
+    @cached_property
+    def filter(self) -> ObjectFilter:
+        """Which objects count. A size that was set for all images applies to those that have its unit."""
+        sizes = {name: self.values.get(name, (0, "")) for name in SIZE_LIMITS}
+        return ObjectFilter.of(self.values | {n: size * (unit in ("", self.unit)) for n, (size, unit) in sizes.items()})
+
+    @cached_property
+    def contents(self) -> Contents:
+        """The image's nuclei and foci."""
+        return Contents.load(self.details.get("contents", {}), self.geometry.shape) if self.geometry else Contents()
+
+    @cached_property
+    def coverage(self) -> Coverage | None:
+        """The covered area, without the objects that a person removed and with those that they added."""
+        coverage = Coverage.load(self.details["coverage"]) if self.details.get("coverage") else None
+        if not (coverage and self.geometry) or (self._stays.all() and not self.shapes):
+            return coverage
+        own = unpacked(self.geometry.runs)
+        stays = self._stays[own[:, ID] - 1]
+        return coverage.corrected(own[~stays], own[stays], self.runs[stays.sum() :])
 
     @property
     def in_ring(self) -> bool:
@@ -124,25 +145,40 @@ class Corrected:
         return self.options.get("positive_in") == "ring"
 
     @property
-    def thresholds(self) -> dict[int, float]:
-        """By channel, the brightness beyond which an object is positive."""
-        own: Any = {int(k.removeprefix(THRESHOLD)): v for k, v in self.entry.row.items() if k.startswith(THRESHOLD)}
-        return dict(sorted((own | self._chosen_thresholds).items()))
+    def thresholds(self) -> dict[Channel, float]:
+        """By channel, the brightness beyond which an object is positive: a person's, the experiment's or its own."""
+        ranked = _thresholds_in(self.entry.row) | self._experiment_thresholds | self._chosen_thresholds
+        return in_order({channel: value for channel, value in ranked.items() if value is not None})
 
     @property
-    def _chosen_thresholds(self) -> dict[int, float]:
-        chosen = {int(k.removeprefix(THRESHOLD)): v for k, v in self.values.items() if k.startswith(THRESHOLD)}
-        measured = self.details["objects"]
-        return {
-            n: value for n, value in chosen.items() if value is not None and mean_column(n, self.in_ring) in measured
-        }
+    def _chosen_thresholds(self) -> dict[Channel, float]:
+        return {c: value for c, value in _thresholds_in(self.values).items() if value is not None and self._has(c)}
+
+    @property
+    def _experiment_thresholds(self) -> dict[Channel, float | None]:
+        """``None`` stands where the experiment has found none, so that no image uses its own."""
+        settled, given = self.values.get(EXPERIMENT_THRESHOLDS, {}), parse_thresholds(self.options.get("positive", ()))
+        found = {channel_of(channel): value for channel, value in settled.get("channels", {}).items()}
+        return {channel: value for channel, value in found.items() if channel not in given and self._has(channel)}
+
+    def _has(self, channel: Channel) -> bool:
+        return mean_column(channel, self.in_ring) in self.details["objects"]
 
     @property
     def notes(self) -> list[Note]:
-        """The result's notes, but for those on thresholds that a person has set since."""
-        chosen = self._chosen_thresholds.keys()
-        kept = [n for n in self.entry.notes if not n.threshold_channels or not chosen >= set(n.threshold_channels)]
-        return kept + [Note("assumed", f"a person set the threshold for channel {channel}") for channel in chosen]
+        """The result's notes, with those on thresholds as they stand."""
+        chosen, shared = self._chosen_thresholds.keys(), self._experiment_thresholds
+        settled = chosen | shared.keys()
+        notes = [n for n in self.entry.notes if not n.threshold_channels or not settled >= set(n.threshold_channels)]
+        for channel in (channel for channel in shared if channel not in chosen):
+            source = self.values[EXPERIMENT_THRESHOLDS]["source"]
+            if shared[channel] is None:
+                notes.append(
+                    Note("dropped", f"no positive share for channel {channel}: no threshold follows from {source}")
+                )
+            else:
+                notes.append(Note("assumed", f"took the threshold for channel {channel} from {source}"))
+        return notes + [Note("assumed", f"a person set the threshold for channel {channel}") for channel in chosen]
 
     @cached_property
     def table(self) -> dict[str, np.ndarray]:
@@ -156,6 +192,7 @@ class Corrected:
             return table
         places = places_of(table)
         table = {column: values for column, values in self._rescaled(table).items() if column != "region"}
+        table = {column: values for column, values in table.items() if not column.startswith("positive_")}
         table |= positives(table, self.thresholds, self.in_ring, self.details.get("dark_stains", ()))
         return table | region_column(self.layout, places, self.anchors) | self._sorted(table)
 
@@ -205,11 +242,7 @@ class Corrected:
     @cached_property
     def counted(self) -> np.ndarray:
         """Which objects count."""
-        if not self.geometry:  # Its label image could not follow.
-            return np.ones(len(self.ids), bool)
-        large = self.table["diameter"] >= self.least_diameter
-        sure = self.table["confidence"] >= self.values.get("least_confidence", 0)
-        return self.in_place & (self.confirmed | (large & sure))
+        return self.in_place & (self.confirmed | self.filter.keeps(self.table))
 
     @cached_property
     def objects(self) -> dict[str, list[Any]]:
@@ -220,7 +253,8 @@ class Corrected:
         objects = {column: values[self.counted].tolist() for column, values in table.items()}
         for column in ("class", "pixels", "touches_edge"):
             objects[column] = [int(value) for value in objects[column]]
-        return objects | {"object": list(range(1, int(self.counted.sum()) + 1))}
+        # Without a geometry the label image cannot follow, so the objects keep its ids.
+        return objects | {"object": list(range(1, int(self.counted.sum()) + 1))} if self.geometry else objects
 
     @cached_property
     def runs(self) -> np.ndarray:
@@ -269,9 +303,12 @@ class Corrected:
             The image's row and its regions' rows, each with the model's own count.
         """
         layout, flags = self.layout, self._flags()
-        whole = self.entry.row | {"unit": self.unit, "flags": " | ".join(flags), "reviewed": self.reviewed_at}
+        whole: dict[str, Any] = {k: v for k, v in self.entry.row.items() if not k.startswith((THRESHOLD, "positive_"))}
+        whole |= {"unit": self.unit, "flags": " | ".join(flags), "reviewed": self.reviewed_at}
         whole |= {f"{THRESHOLD}{channel}": value for channel, value in self.thresholds.items()}
-        total, regions = total_rows(whole, self.objects, list(self.entry.row), layout, self.anchors)
+        total, regions = total_rows(
+            whole, self.objects, list(self.entry.row), layout, self.anchors, self.coverage, self.exclusions
+        )
         found, touched = layout.divide(self.anchors)[1], self._touched_regions()
         regions = [
             self._judged(row, self.region_numbers == n, n in touched) | {"model_count": int((found == n).sum())}
@@ -303,16 +340,19 @@ class Corrected:
         return row | {"counted_by": "review" if by_person else "model"}
 
     def _left_out(self, within: np.ndarray) -> dict[str, Any]:
-        filters = {"least_diameter": self.least_diameter, "least_confidence": self.values.get("least_confidence", 0)}
-        cells: dict[str, Any] = {name: value for name, value in filters.items() if value}
-        notes, asked = [], self.values.get("least_diameter", (0, ""))
-        if cells and self.geometry:
+        cells, notes = dict[str, Any](self.filter.limits), []
+        if cells:
             cells["filtered_out"] = int((within & self.in_place & ~self.counted).sum())
-            notes.append(f"{filter_in_words(cells | {'unit': self.unit})} left out {cells['filtered_out']:,}")
-        elif cells:
-            cells, notes = {}, ["no filter applies, since there are too many objects to correct"]
-        if asked[0] and not self.least_diameter:
-            notes.append(f"the least diameter in {asked[1]} does not apply to sizes in {self.unit}")
+            shown = ", which the label image and the picture still show" * (not self.geometry)
+            notes.append(f"{self.filter.in_words(self.unit)} left out {cells['filtered_out']:,}{shown}")
+        for name in SIZE_LIMITS:
+            size, unit = self.values.get(name, (0, ""))
+            if size and name not in cells:
+                notes.append(f"the {name.replace('_', ' ')} in {unit} does not apply to sizes in {self.unit}")
         if marked := int((within & ~self._outside_exclusions(self.table["x"], self.table["y"])).sum()):
             notes.append(f"left out {counted(marked, 'object')} in areas that a person marked")
         return cells | {"notes": " | ".join(notes)}
+
+
+def _thresholds_in(values: Mapping[str, Any]) -> dict[Channel, Any]:
+    return {channel_of(key.removeprefix(THRESHOLD)): v for key, v in values.items() if key.startswith(THRESHOLD)}

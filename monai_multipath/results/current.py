@@ -1,11 +1,12 @@
 """A results folder as it stands: the record with people's corrections applied."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..core.notes import Note
 from ..measure.intensities import parse_thresholds
+from .conditions import Experiment
 from .corrected import Corrected, Replay
 from .folder import refuse_links
 from .journal import Edit, Journal
@@ -15,7 +16,7 @@ from .tables import NOTHING_FOUND, OTHER_METHOD, THRESHOLD
 
 STALE_CORRECTIONS = "the file changed since it was corrected"
 OTHER_STACKING = "corrected with another setting for stacks"
-DISCARD = "discard"
+DISCARD, CONDITIONS, TRACK = "discard", "conditions", "track"
 
 
 class CurrentResults:
@@ -44,6 +45,10 @@ class CurrentResults:
         self._bases: dict[str, tuple[Entry, bool]] = {}
         self.refresh()
 
+    @property
+    def _of_folder(self) -> tuple[str, ...]:
+        return CONDITIONS, TRACK, *self.folder_actions
+
     def refresh(self) -> None:
         """Read what has changed on the disk."""
         self.stored = self.record.entries()
@@ -57,6 +62,25 @@ class CurrentResults:
         """
         if name in self.stored and self.stored[name].method:
             self.stored[name] = self.record.entry(self.stored[name].key).model_copy(update={"name": name})
+
+    def settings(self) -> dict[str, Any]:
+        """Replay what was set for all images.
+
+        Returns:
+            The latest of each value.
+        """
+        return {name: value for edit in self.journal.in_force("") for name, value in edit.values.items()}
+
+    def experiment(self, *more: Mapping[str, Any]) -> Experiment:
+        """Replay the sheets of conditions.
+
+        Args:
+            more: the values of edits that are yet to be made.
+
+        Returns:
+            The conditions as they stand.
+        """
+        return Experiment.of([*(edit.values for edit in self.journal.in_force("") if edit.action == CONDITIONS), *more])
 
     def edits(self, name: str) -> list[Edit]:
         """List the edits in force for an image's objects and regions.
@@ -80,15 +104,13 @@ class CurrentResults:
             The edits in their order, undone or not.
         """
         if not name:
-            return [
-                edit for edit in self.journal.concerning() if edit.action in self.folder_actions and not edit.by_job
-            ]
+            return [edit for edit in self.journal.concerning() if edit.action in self._of_folder and not edit.by_job]
         entry = self.stored[name]
         return [edit for edit in self.journal.concerning(entry.key) if self._fits(edit, entry) and not edit.by_job]
 
     def _fits(self, edit: Edit, entry: Entry) -> bool:
         """Whether an edit was made to this content, and to outlines that can stand for the latest result."""
-        if edit.action in (*self.folder_actions, DISCARD) or (entry.sha256 and edit.sha256 not in ("", entry.sha256)):
+        if edit.action in (*self._of_folder, DISCARD) or (entry.sha256 and edit.sha256 not in ("", entry.sha256)):
             return False
         if not edit.base or not entry.method:
             return True

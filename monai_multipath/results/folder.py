@@ -26,7 +26,7 @@ STAGING = ".staging"
 # Each command's own file. Their pages share a name, so two commands cannot share a folder.
 SIGNATURES = ("counts.csv", "metrics.json")
 TABLES = ("counts.csv", "objects.csv", "report.html", "run.json")
-IMAGE_FOLDERS = ("labels", "rois", "geojson")
+IMAGE_FOLDERS = ("labels", "rois", "geojson", "probabilities", "tracks")
 UNKNOWN = "unknown"
 """Stands for the hash of a table that we wrote, in a folder that has lost its list."""
 READER_SECONDS = 0.3  # A virus scanner lets go of a file in that time, and Excel does not.

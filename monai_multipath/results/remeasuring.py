@@ -1,6 +1,7 @@
 """Measuring outlines that are kept: those that a person adds, and all of a corrected image under other settings."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,24 @@ from .geometry import Geometry
 from .journal import Edit
 from .record import Entry, Shared
 from .tables import image_row, total_rows
+
+
+def details_of(result: Segmentation) -> dict[str, Any]:
+    """Gather what the record keeps of how an image was measured.
+
+    Args:
+        result: the image's.
+
+    Returns:
+        Part of an entry's details, as JSON holds it.
+    """
+    return {
+        "layout": result.layout.model_dump(),
+        "dark_stains": result.dark_stains,
+        "backgrounds": result.backgrounds,
+        "contents": result.contents.stored(),
+        "coverage": result.coverage and result.coverage.stored(),
+    }
 
 
 def is_measured_alike(one: Entry, other: Entry) -> bool:
@@ -52,7 +71,10 @@ class ShapeMeasurer:
         """Return an object's row of ``objects.csv``, from a window that holds its ring and its neighbours."""
         result, geometry, picture = self.result, self.geometry, self.picture
         ring: Any = result.entry.row.get("ring_width")
-        box = geometry.box(runs, 2 * int(ring or 0) + 1)
+        margin = 2 * int(ring or 0) + 1
+        if result.contents.nuclei is not None:  # Whose a nucleus is depends on all of it.
+            margin += max(side.stop - side.start for side in geometry.box(runs))
+        box = geometry.box(runs, margin)
         labels = (geometry.labels(runs, box) > 0).astype(np.int32)
         if ring:
             labels[(labels == 0) & (geometry.labels(result.runs, box) > 0)] = 2
@@ -60,7 +82,9 @@ class ShapeMeasurer:
         objects = Objects(labels, np.full(labels.max(), float(confidence)), np.full(labels.max(), kind))
         channels = result.channels if picture else None
         table = measure_objects(objects, geometry.blank(pixels), geometry.spacing, channels, ring)
-        values = {name: each[0].item() for name, each in table.items() if picture or "intensity" not in name}
+        table = {name: each for name, each in table.items() if picture or not ("intensity" in name or "ratio" in name)}
+        table |= result.contents.within(box).measure(labels, pixels if picture else None, geometry.spacing, ring)
+        values = {name: each[0].item() for name, each in table.items()}
         values |= {name: values[name] + box[axis].start for name, axis in zip("xyz", geometry.axes, strict=False)}
         spans = zip(geometry.box(runs), geometry.shape, strict=True)
         values["touches_edge"] = int(any(span.start == 0 or span.stop == side for span, side in spans))
@@ -107,12 +131,12 @@ def measured_anew(
         name: entry.row[name] for name in ("flags", "count_low", "count_high", "scale_diameter") if name in entry.row
     }
     row = image_row(entry, result, picture.seconds, shared.count_columns) | told
-    row, regions = total_rows(row, table, shared.count_columns, result.layout)
+    row, regions = total_rows(row, table, shared.count_columns, result.layout, coverage=found.coverage)
     of_reading = [note for note in found.notes if not (note.is_flag or note.threshold_channels or note == BRIGHT_FIELD)]
     notes = dict.fromkeys([*(note for note in entry.notes if note.is_flag), *of_reading, *result.notes])
     outcome = {"row": row, "regions": regions, "columns": list(table), "channels": result.channels}
     entry = entry.model_copy(update=outcome | {"method": shared.method, "notes": list(notes)})
-    details = {"objects": table, "layout": result.layout.model_dump(), "dark_stains": result.dark_stains}
+    details = {"objects": table, **details_of(replace(result, coverage=found.coverage))}
     anew = {"entry": entry.model_dump(), "details": details, "spacing": result.spacing, "shapes": {}}
     measure = ShapeMeasurer(Corrected(*with_measurements(kept.details, {"remeasured": anew}, kept.edits)), picture)
     shapes = {

@@ -13,6 +13,9 @@ from ..core.settings import Settings
 from ..core.steps import STEP_COLUMNS, steps_of
 from ..io.annotations.masks import stored_values
 from ..io.tables.csv_writer import csv_bytes
+from ..measure.coverage import Coverage
+from ..measure.filters import FILTER_NAMES, ObjectFilter
+from ..measure.intensities import Channel
 from ..measure.regions import Layout, Region
 from ..measure.segmentation import Segmentation
 from ..measure.shapes import places_of
@@ -21,7 +24,11 @@ from .record import Entry, Method, Shared, flags_in, notes_in, now
 OTHER_METHOD = "counted with another model or other settings"
 NOTHING_FOUND = "nothing found"
 BY_COLOUR, THRESHOLD = "count_colour_", "threshold_"
-PLACE_COLUMNS, RANGE = ("region", "frame", "seconds"), ("count_low", "count_high")
+PLACE_COLUMNS = ("condition", "plate", "well", "site", "region", "frame", "seconds")
+RANGE = ("count_low", "count_high")
+_AVERAGED = ("ring_ratio_", "nucleus_ratio_", "foci_")
+Conditions = Mapping[tuple[str, str], str]
+"""The condition of an image's key and a region, which is empty for all of the image."""
 REVIEW_COLUMNS = ("model_count", "counted_by", "reviewed", "notes")
 
 
@@ -50,12 +57,12 @@ def count_columns(settings: Settings) -> list[str]:
     total = "total_area" if settings.spatial_dims == 2 else "total_volume"
     of_steps = [column for step, own in STEP_COLUMNS.items() if step in steps_of(settings) for column in own]
     ends = list(RANGE) * bool(settings.classifier)
-    ends += ["scale_diameter"] * settings.finds_scale
+    ends += ["scale_diameter"] * settings.finds_scale + ["covered_share"] * (settings.spatial_dims == 2)
     return ["image", "count", *of_steps, *classes, "flags", total, "mean_diameter", "unit", "error", *ends]
 
 
 def filter_in_words(row: Mapping[str, Any]) -> str:
-    """Describe the least size and confidence that a row was counted from.
+    """Describe the filter that a row was counted with.
 
     Args:
         row: an image's or a region's row of ``counts.csv``.
@@ -63,9 +70,7 @@ def filter_in_words(row: Mapping[str, Any]) -> str:
     Returns:
         A phrase, which is empty without a filter.
     """
-    size, confidence = row.get("least_diameter"), row.get("least_confidence")
-    words = [f"a least diameter of {size:g} {row['unit'].replace('um', 'µm')}"] if size else []
-    return " and ".join(words + ([f"a least confidence of {confidence:.0%}"] if confidence else []))
+    return ObjectFilter.of(row).in_words(row["unit"])
 
 
 def count_row(
@@ -98,8 +103,19 @@ def count_row(
     row |= {f"{BY_COLOUR}{name}": groups[name] for name in sorted(groups) if name}
     for column in objects:
         if column.startswith("positive_"):
-            row[column.replace("_", "_share_")] = float(np.mean(objects[column])) if count else None
+            row[column.replace("_", "_share_")] = _mean(objects[column])
+        elif column == "dab_grade":
+            row["h_score"] = _mean(100 * np.asarray(objects[column]))
+        elif column.startswith(_AVERAGED):
+            row[f"mean_{column}"] = _mean(objects[column])
+        elif column.startswith("mean_intensity_") and (column.endswith("dab") or "ring_intensity_1" in objects):
+            row[column] = _mean(objects[column])
     return row
+
+
+def _mean(values: Any) -> float | None:
+    known = np.asarray(values, float)
+    return float(np.nanmean(known)) if np.isfinite(known).any() else None
 
 
 def image_row(entry: Entry, result: Segmentation, seconds: float | None, columns: Sequence[str]) -> dict[str, Any]:
@@ -121,7 +137,19 @@ def image_row(entry: Entry, result: Segmentation, seconds: float | None, columns
     row |= {column: value for column, value in known.items() if column in columns}
     given = {"frame": entry.frame, "seconds": seconds if entry.frame else None, "ring_width": result.ring}
     row |= {column: value for column, value in given.items() if value is not None}
-    return row | {f"{THRESHOLD}{channel}": value for channel, value in sorted(result.thresholds.items())}
+    return row | {f"{THRESHOLD}{channel}": value for channel, value in in_order(result.thresholds).items()}
+
+
+def in_order(thresholds: Mapping[Channel, float]) -> dict[Channel, float]:
+    """Sort thresholds by their channels.
+
+    Args:
+        thresholds: by channel.
+
+    Returns:
+        The same, with a stain's after the numbered channels'.
+    """
+    return dict(sorted(thresholds.items(), key=lambda pair: str(pair[0]).zfill(3)))
 
 
 def total_rows(
@@ -130,6 +158,8 @@ def total_rows(
     columns: Sequence[str],
     layout: Layout,
     anchors: np.ndarray | None = None,
+    coverage: Coverage | None = None,
+    exclusions: Sequence[Any] = (),
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Total an image's objects into one row, and into one for each region if it has regions.
 
@@ -139,6 +169,8 @@ def total_rows(
         columns: those of ``counts.csv`` that the model's results all have.
         layout: the image's parts and their division.
         anchors: where the model found objects, if that differs from ``objects``.
+        coverage: the area that cells or growth cover, if it is known.
+        exclusions: the areas in which nothing counts, each as points of x and y.
 
     Returns:
         The image's row, and its regions' rows.
@@ -147,32 +179,43 @@ def total_rows(
     table = {column: np.asarray(values) for column, values in objects.items()}
     regions, found = layout.divide(places_of(table), anchors)
 
-    def row_of(chosen: np.ndarray, region: Region | None) -> dict[str, Any]:
+    shares = coverage and coverage.shares(layout, regions, [np.array(area)[:, ::-1] - 0.5 for area in exclusions])
+
+    def row_of(chosen: np.ndarray, region: Region | None, place: int = 0) -> dict[str, Any]:
         own = {column: values[chosen] for column, values in table.items()}
         row = common | count_row(common["image"], own, common["unit"], flags_in(common), columns)
+        row |= {"covered_share": shares[place]} if shares else {}
         if region:  # The image's range says nothing of one region.
             row |= {"region": region.name} | {end: None for end in RANGE if end in columns}
         return layout.annotated(row, region, own["pixels"])
 
-    rows = [row_of(found == index, region) for index, region in enumerate(regions if regions[0].name else ())]
+    rows = [
+        row_of(found == index, region, index + 1) for index, region in enumerate(regions if regions[0].name else ())
+    ]
     return row_of(found >= 0, None), rows
 
 
-def count_rows(entries: Sequence[Entry], shared: Shared) -> list[dict[str, Any]]:
+def count_rows(entries: Sequence[Entry], shared: Shared, conditions: Conditions | None = None) -> list[dict[str, Any]]:
     """Make the rows of ``counts.csv``, all with the same columns.
 
     Args:
         entries: the folder's images, as they stand.
         shared: what the folder's images have in common.
+        conditions: those of the images, if a sheet gives any.
 
     Returns:
         A row for each image, or for each of its regions.
     """
+    has_plates = len({entry.plate for entry in entries if entry.well}) > 1
     rows = [
         row
         | {"image": entry.image, "count": row.get("count"), "flags": " | ".join(flags_of(entry, shared, row))}
         | {"error": entry.error}
         | ({"frame": entry.frame} if entry.frame else {})
+        | ({"plate": entry.plate} if has_plates else {})
+        | ({"well": entry.well} if entry.well else {})
+        | ({"site": entry.site} if entry.site is not None else {})
+        | ({"condition": _condition(conditions, entry, row.get("region", ""))} if conditions else {})
         for entry in entries
         for row in entry.rows
     ]
@@ -184,6 +227,10 @@ def count_rows(entries: Sequence[Entry], shared: Shared) -> list[dict[str, Any]]
         columns | dict.fromkeys(colours, 0 if is_sorted(row) else "") | {k: v for k, v in row.items() if k in columns}
         for row in rows
     ]
+
+
+def _condition(conditions: Conditions, entry: Entry, region: str) -> str:
+    return conditions.get((entry.key, region)) or conditions.get((entry.key, ""), "")
 
 
 def note_rows(entries: Sequence[Entry], shared: Shared) -> list[dict[str, Any]]:
@@ -250,36 +297,44 @@ def flags_of(entry: Entry, shared: Shared, row: Mapping[str, Any] | None = None)
     return list(dict.fromkeys(flags_in(row or entry.row) + [OTHER_METHOD] * bool(outdated)))
 
 
-def object_columns(entries: Sequence[Entry], shared: Shared) -> list[str]:
+def object_columns(entries: Sequence[Entry], shared: Shared, more: Sequence[str] = ()) -> list[str]:
     """List the columns of ``objects.csv``, which follow from the images' channels, axes and regions.
 
     Args:
         entries: the folder's images, as they stand.
         shared: what the folder's images have in common.
+        more: the columns that follow from the folder as a whole, such as ``condition`` and ``track``.
 
     Returns:
         Their names in order.
     """
-    places = [name for name in ("region", "frame") if any(name in row for entry in entries for row in entry.rows)]
+    places = [name for name in more if name in PLACE_COLUMNS] + ["well"] * any(entry.well for entry in entries)
+    places += [name for name in ("region", "frame") if any(name in row for entry in entries for row in entry.rows)]
     own = dict.fromkeys(column for entry in entries for column in entry.columns)
     usual = [
         column for column in shared.object_columns if column in own or not own or not all(e.columns for e in entries)
     ]
-    return list(dict.fromkeys(["image", *places, *usual, "unit", *own]))
+    return list(dict.fromkeys(["image", *places, *usual, "unit", *own, *more]))
 
 
-def object_lines(entry: Entry, objects: Mapping[str, list[Any]], columns: Sequence[str]) -> bytes:
+def object_lines(
+    entry: Entry, objects: Mapping[str, list[Any]], columns: Sequence[str], conditions: Conditions
+) -> bytes:
     """Write one image's lines of ``objects.csv``.
 
     Args:
         entry: the image's entry.
         objects: columns of ``objects.csv``.
         columns: what :func:`object_columns` returned.
+        conditions: those of the folder's images.
 
     Returns:
         The encoded lines, without a heading.
     """
-    common = {"image": entry.image, "frame": entry.frame or "", "unit": entry.row["unit"]}
+    common = {"image": entry.image, "frame": entry.frame or "", "well": entry.well, "unit": entry.row["unit"]}
+    if conditions:
+        regions = objects.get("region") or [""] * len(objects["object"])
+        objects = {**objects, "condition": [_condition(conditions, entry, region) for region in regions]}
     cells = (objects.get(column) or [common.get(column, "")] * len(objects["object"]) for column in columns)
     return csv_bytes(zip(*cells, strict=True))
 
@@ -321,7 +376,7 @@ def run_summary(method: Method, entries: Iterable[Entry], **more: Any) -> dict[s
         if entry.method and (entry.method.differences_from(method) or not entry.method.weights_sha256):
             more_of_it["made_with"] = _portable(entry.method)
         if "filtered_out" in entry.row:
-            names = ("least_diameter", "unit", "least_confidence", "filtered_out")
+            names = (*FILTER_NAMES, "unit", "filtered_out")
             more_of_it["filter"] = {name: entry.row[name] for name in names if name in entry.row}
         notes = [*entry.flags, *notes_in(entry.row)]
         inputs.append(described | more_of_it | ({"notes": notes} if notes else {}))

@@ -2,9 +2,9 @@
 
 import io
 import itertools
-import warnings
 import math
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -35,6 +35,7 @@ _TITLES = {
     r"mean_foci_(\d+)": r"Foci per object, channel \1",
     "mean_diameter": "Mean diameter",
 }
+CONDITIONS_NOTE = "Means ± standard deviations over n. The sites of a well are averaged first, and count once."
 _PLATES = ((2, 3), (3, 4), (4, 6), (6, 8), (8, 12), (16, 24), (32, 48))
 MOST_CONDITIONS, MOST_LINES, MOST_PLATES, MOST_PANELS = 100, 20, 8, 9
 
@@ -58,15 +59,33 @@ def experiment_tables(experiment: Experiment, entries: Sequence[Entry], shared: 
     return condition_tables(observed, experiment.names)
 
 
-def measure_titles(columns: Sequence[str]) -> dict[str, str]:
-    """Pick the measures that pages show.
+def assay_titles(columns: Sequence[str]) -> dict[str, str]:
+    """Pick the measures that pages show for each image, beside its counts and positive shares.
 
     Args:
         columns: of ``counts.csv``.
 
     Returns:
-        The title of each that is shown, by its column.
+        The title of each, by its column.
     """
+    return {
+        c: title for c, title in _measure_titles(columns).items() if not c.startswith(("count", "positive", "mean_d"))
+    }
+
+
+def short(value: float | None) -> str:
+    """Round a measure for a page.
+
+    Args:
+        value: the measure, if there is one.
+
+    Returns:
+        Three significant digits, or a whole number.
+    """
+    return "" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _measure_titles(columns: Sequence[str]) -> dict[str, str]:
     matches = ((re.fullmatch(pattern, column), title) for pattern, title in _TITLES.items() for column in columns)
     return {found[0]: found.expand(title) for found, title in matches if found}
 
@@ -82,7 +101,7 @@ def readable_conditions(tables: ConditionTables) -> list[dict[str, Any]]:
     """
 
     def cell(row: Mapping[str, Any], column: str) -> Sortable:
-        numbers = (f"{v:,.0f}" if abs(v) >= 100 else f"{v:.3g}" for v in (row[column], row[f"{column}_sd"]) if v is not None)
+        numbers = filter(None, (short(row[column]), short(row[f"{column}_sd"])))
         fewer = f" (n = {row[f'{column}_n']})" if row.get(f"{column}_n", row["n"]) != row["n"] else ""
         return Sortable(" ± ".join(numbers) + fewer, row[column])
 
@@ -121,7 +140,7 @@ def condition_plots(tables: ConditionTables) -> dict[str, bytes]:
 
 def _titles(tables: ConditionTables) -> dict[str, str]:
     unit = next((row["unit"] for row in tables.conditions), "").replace("um", "µm")
-    return {c: t + f" ({unit})" * (c == "mean_diameter") for c, t in measure_titles(tables.measures).items()}
+    return {c: t + f" ({unit})" * (c == "mean_diameter") for c, t in _measure_titles(tables.measures).items()}
 
 
 def _panels(count: int, width: float, height: float) -> tuple["Figure", list["Axes"]]:
@@ -157,14 +176,15 @@ def _replicates(tables: ConditionTables, titles: Mapping[str, str]) -> "Figure":
     for axes, (column, title) in zip(panels, titles.items(), strict=True):
         for place, name in enumerate(names):
             if is_series:
-                style = {"color": f"C{place % 10}", "linestyle": "--" if place >= 10 else "-"}
+                style: Any = {"color": f"C{place % 10}", "linestyle": "--" if place >= 10 else "-"}
                 for own in _by(replicates[name], "replicate").values():
                     axes.plot(_values(own, "frame"), _values(own, column), marker=".", ms=3, lw=0.6, alpha=0.4, **style)
                 axes.plot(_values(means[name], "frame"), _values(means[name], column), lw=2, **style)
                 continue
             values = _values(replicates[name], column)
             axes.plot(place + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1], values, "o", color="C0", ms=5, alpha=0.6)
-            axes.errorbar(place, *(_values(means[name], c) for c in (column, f"{column}_sd")), fmt="k_", ms=16, capsize=3)
+            mean, spread = _values(means[name], column), _values(means[name], f"{column}_sd")
+            axes.errorbar(place, mean, spread, fmt="k_", ms=16, capsize=3)
         if is_series:
             axes.set_xlabel("Frame")
             axes.locator_params("x", integer=True)

@@ -18,6 +18,7 @@ from ...utils.files import shortened_path
 from .page import data_uri
 
 MOST_NAMED = 10  # Regions. The curves of more share their colours.
+MOST_FILMS = 24  # That a page draws. The tables have them all.
 TIME_UNITS = {"h": 3600, "min": 60, "s": 1}
 
 
@@ -27,7 +28,7 @@ class Curve(NamedTuple):
     film: str
     time_title: str
     size_title: str
-    points: dict[str, list[tuple[float, int, float]]]
+    points: dict[str, list[tuple[float, int, float, float]]]
 
 
 def films_among(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
@@ -67,8 +68,9 @@ def growth_curves(entries: Sequence[Entry]) -> list[Curve]:
         points: dict[str, Any] = defaultdict(list)
         length = statistics.mode(row["unit"] for row in rows)  # A frame without a dish has no millimetres.
         for time, row in zip(times, rows, strict=True):
+            covered = row.get("covered_share")
             total = row[f"total_{size}"] if row["unit"] == length else math.nan
-            points[row.get("region", "")].append((time, row["count"], total))
+            points[row.get("region", "")].append((time, row["count"], total, math.nan if covered is None else covered))
         curves.append(Curve(film, title, f"Total {size} ({length.replace('um', 'µm')}{power})", points))
     return curves
 
@@ -84,8 +86,10 @@ def growth_picture(curve: Curve) -> str:
     """
     from matplotlib.figure import Figure
 
-    figure, file = Figure((8, 3), layout="constrained"), io.BytesIO()
-    for column, (axes, title) in enumerate(zip(figure.subplots(1, 2), ("Count", curve.size_title), strict=True), 1):
+    titles = ["Count", curve.size_title]
+    titles += ["Share covered"] * any(math.isfinite(each[3]) for points in curve.points.values() for each in points)
+    figure, file = Figure((4 * len(titles), 3), layout="constrained"), io.BytesIO()
+    for column, (axes, title) in enumerate(zip(figure.subplots(1, len(titles)), titles, strict=True), 1):
         for region, points in curve.points.items():
             axes.plot(*np.array(points)[:, [0, column]].T, marker="." if len(points) < 60 else "", label=region)
         axes.set(xlabel=curve.time_title, ylabel=title, ylim=(0, 1.05 * axes.dataLim.y1 or 1))

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -17,7 +17,9 @@ from ...io.tables.workbook_writer import write_workbook
 from ...migrations.samples import earlier_samples
 from ...preprocessing.stacks import projected
 from ...results import tables
-from ...results.corrected import Corrected
+from ...results.assays import settle_thresholds
+from ...results.conditions import ConditionTables
+from ...results.corrected import SIZE_LIMITS, Corrected
 from ...results.folder import ResultsFolder
 from ...results.inputs import original_of
 from ...results.journal import Edit
@@ -28,11 +30,15 @@ from ...utils.files import sha256_of, write_json
 from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.tables import SampleTables, rule_title, sample_tables
 from ..colonies.results import PlateResults, can_teach, stated_count
-from .films import write_label_stacks
+from .conditions import CONDITIONS_NOTE, condition_plots, experiment_tables, readable_conditions
+from .films import MOST_FILMS, write_label_stacks
+from .page import Section, embedded
 from .predictions import Report
 from .summaries import samples_note, summary_of
+from .tracks import FilmTracks, tracks_of, write_tracks
 
 EXPORTED_FILE = "exported.json"
+CONDITION_FILES = ("conditions.csv", "replicates.csv", "conditions.png", "plate_map.png")
 MOST_SAID = 12  # Notes, in the terminal.
 
 
@@ -55,11 +61,16 @@ def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) ->
     """
     current = current or PlateResults(folder.path)
     current.refresh()
+    settle_thresholds(current)
     shared = current.shared()
     assert shared
-    entries = current.counted_entries(shared)
+    entries, experiment = current.counted_entries(shared), current.experiment()
+    shared = shared.model_copy(update={"passed_over": [*shared.passed_over, *experiment.notes(entries)]})
     exported = _write_corrected_images(folder, current, entries, shared)
-    rows = [row | {"count": stated_count(row)} for row in tables.count_rows(entries, shared)]
+    tracks = write_tracks(folder, current, entries, _exported(current).get("tracks", {}))
+    conditions = {(each.entry.key, each.region): each.condition for each in experiment.observations(entries)}
+    averages = experiment_tables(experiment, entries, shared)
+    rows = [row | {"count": stated_count(row)} for row in tables.count_rows(entries, shared, conditions)]
     cfu = sample_tables(entries, shared, earlier_samples(entries, shared))
     sheet = {
         "rule": rule_title(shared),
@@ -67,8 +78,10 @@ def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) ->
         "plates": list(map(asdict, shared.platings)),
     }
     more = (sheet if shared.platings else {}) | {"passed_over": [note.text for note in shared.passed_over]}
+    more |= {"negative_control": experiment.control} if experiment.control else {}
     run, notes = tables.run_summary(shared.method, entries, **more), tables.note_rows(entries, shared)
-    listed = {**cfu._asdict(), "counts": rows, "notes": notes, "corrections": _correction_rows(current)}
+    listed = {"conditions": averages.conditions, "replicates": averages.replicates}
+    listed |= {**cfu._asdict(), "counts": rows, "notes": notes, "corrections": _correction_rows(current)}
     for name, lines in listed.items():
         if lines:
             with folder.writing(f"{name}.csv") as path:
@@ -79,21 +92,54 @@ def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) ->
         path.write_bytes(json.dumps(run, indent=2).encode())
     with folder.writing("results.xlsx") as path:
         write_workbook(path, {name.title(): lines for name, lines in listed.items() if lines} or {"Counts": []})
+    sections = _write_plots(folder, averages, experiment.control) + _track_sections(folder, tracks)
     # Each image's record is read once, for its objects and its part of the page, which waits in a file.
-    columns = tables.object_columns([entry for entry in entries if entry.method], shared)
+    of_folder = ["condition"] * bool(conditions) + ["track", "parent"] * bool(tracks)
+    columns = tables.object_columns([entry for entry in entries if entry.method], shared, of_folder)
     with tempfile.TemporaryFile(dir=folder.staging) as cards:
         report = Report(entries, shared, cards)
         with folder.writing("objects.csv") as path, path.open("wb") as file:
             file.write(csv_bytes([columns]))
             for entry in (entry for entry in entries if entry.method):
                 corrected = current.corrected(entry.name)
-                file.write(tables.object_lines(entry, corrected.objects, columns))
+                objects = corrected.objects
+                if entry.image in tracks and tracks[entry.image].files:
+                    objects = objects | tracks_of(current, entry, corrected.ids[corrected.counted].tolist())
+                file.write(tables.object_lines(entry, objects, columns, conditions))
                 report.add(entry, corrected)
         with folder.writing("report.html") as path:
-            report.write(path, cfu, run)
+            report.write(path, cfu, run, sections)
     write_label_stacks(folder, entries)
-    write_json(current.record.path / EXPORTED_FILE, {"state": _state(current), "images": exported})
-    return Outputs(rows, _summary(entries, shared, cfu, notes))
+    write_json(current.record.path / EXPORTED_FILE, {"state": _state(current), "images": exported, "tracks": tracks})
+    said = [f"{film}: {own.text}" for film, own in tracks.items()][:MOST_SAID]
+    said += [f"conditions.csv has the means of {counted(len(set(conditions.values())), 'condition')}."] * bool(
+        conditions
+    )
+    return Outputs(rows, _summary(entries, shared, cfu, notes) + said)
+
+
+def _write_plots(folder: ResultsFolder, averages: ConditionTables, control: str) -> list[Section]:
+    """Write the plots of the conditions. Returns their part of the page."""
+    plots = condition_plots(averages) if averages.conditions else {}
+    text = f"{CONDITIONS_NOTE} The negative control is {control}." if control else CONDITIONS_NOTE
+    sections = [Section("Conditions", readable_conditions(averages), text)] * bool(averages.conditions)
+    for name, title in (("conditions.png", "Each replicate"), ("plate_map.png", "Plate map")):
+        if name not in plots:
+            folder.remove(name)
+            continue
+        with folder.writing(name) as path:
+            path.write_bytes(plots[name])
+        sections.append(Section(title, picture=embedded(plots[name], "png")))
+    return sections
+
+
+def _track_sections(folder: ResultsFolder, tracks: Mapping[str, FilmTracks]) -> list[Section]:
+    sections = []
+    for film, own in list(tracks.items())[:MOST_FILMS]:
+        picture = embedded((folder.path / own.files[-1]).read_bytes(), "jpeg") if own.files else ""
+        legend = " Each colour is a lineage, and a ring marks a division." * bool(picture)
+        sections.append(Section(f"Tracks in {film}", text=own.text + legend, picture=picture))
+    return sections
 
 
 def is_up_to_date(current: PlateResults) -> bool:
@@ -127,13 +173,13 @@ def _write_corrected_images(
     before, after = _exported(current)["images"], dict[str, Any]()
 
     def state_of(entry: Entry) -> list[Any]:
-        files = [sha256_of(path) for name in entry.files if (path := folder.path / name).is_file()]
+        files = [sha256_of(path) for name in _outline_files(entry) if (path := folder.path / name).is_file()]
         edits = [edit.number for edit in current.edits(entry.name)]
         return [edits, entry.path, can_teach(entry), files, entry.method and entry.method.options]
 
     for entry in current.discarded():
         after[entry.key] = {}
-        for name in entry.files if entry.method and current.corrected(entry.name).geometry else ():
+        for name in _outline_files(entry) if entry.method and current.corrected(entry.name).geometry else ():
             folder.remove(name)
     for entry in entries:
         if not entry.method or not (entry.key in before or current.edits(entry.name)):
@@ -149,13 +195,18 @@ def _write_corrected_images(
     return after
 
 
+def _outline_files(entry: Entry) -> list[str]:
+    """An image's files that follow its corrections."""
+    return [name for name in entry.files if not name.startswith("probabilities/")]
+
+
 def _write_files(
     folder: ResultsFolder, entry: Entry, corrected: Corrected, labels: np.ndarray, shared: PlateShared
 ) -> None:
     assert corrected.geometry
     values = corrected.classes_of(labels) if shared.writes_classes else labels
     where: Any = corrected.geometry.orientation, entry.frame, corrected.details.get("frame_axis", "t")
-    for name in entry.files:
+    for name in _outline_files(entry):
         with folder.writing(name) as path:
             if name.startswith("rois/"):
                 write_rois(path, labels, *where)
@@ -190,11 +241,10 @@ def _setting(edit: Edit) -> str:
     """The values of an edit that a person could read."""
     values: Any = edit.values
     if "least_diameter" in values:
-        return tables.filter_in_words(
-            values | dict(zip(("least_diameter", "unit"), values["least_diameter"], strict=True))
-        )
+        sizes = {name: values[name][0] for name in SIZE_LIMITS if name in values}
+        return tables.filter_in_words(values | sizes | {"unit": values["least_diameter"][1]})
     plain = [f"{name} {value}" for name, value in values.items() if isinstance(value, str | int | float)]
-    return values["sheet"]["name"] if "sheet" in values else ", ".join(plain)
+    return sheet["name"] if (sheet := values.get("sheet") or values.get("conditions")) else ", ".join(plain)
 
 
 def _summary(

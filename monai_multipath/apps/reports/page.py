@@ -65,7 +65,20 @@ def data_uri(image: Image.Image, kind: str, **options: Any) -> str:
     """
     file = io.BytesIO()
     image.save(file, kind, **options)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return embedded(file.getvalue(), kind)
+
+
+def embedded(content: bytes, kind: str) -> str:
+    """Embed a picture's file in a page.
+
+    Args:
+        content: the file.
+        kind: its format, such as ``png``.
+
+    Returns:
+        A data URI.
+    """
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def card_view(
@@ -160,7 +173,7 @@ def provenance(run: Mapping[str, Any]) -> list[Section]:
         "Settings": _listed(chosen),
     }
     if filters := dict.fromkeys(filter_in_words(each["filter"]) for each in run["inputs"] if "filter" in each):
-        facts["Counted only from"] = "; ".join(filters)
+        facts["Filters"] = "; ".join(filters)
     inputs = [
         {"image": each["name"], "date": each["date"], "version": each["version"], "SHA-256": each["sha256"]}
         for each in run["inputs"]

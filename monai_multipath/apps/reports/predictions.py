@@ -31,7 +31,8 @@ from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.tables import SampleTables
 from ..colonies.corrected import CorrectedPlate
 from ..colonies.results import TNTC
-from .films import growth_curves, growth_picture
+from .films import MOST_FILMS, growth_curves, growth_picture
+from .overlays import Overlay, overlays
 from .page import Section, card_html, card_view, outlines_png, provenance, size_bins, tooltips, write_page
 from .summaries import (
     COUNTED_BY,
@@ -152,22 +153,28 @@ class Report:
             caption += f"; the model counted {row['model_count']:,}"
         caption = "; ".join([caption, *notes_in(row)])
         flags = flags_of(entry, shared) + [without_folders(entry.error, entry)] * bool(entry.error)
-        card = card_html(entry.name, caption, flags, str(row["unit"]), _view(entry, result, shared, self._colours))
+        layers = overlays(entry, result)
+        card = card_html(
+            entry.name, caption, flags, str(row["unit"]), _view(entry, result, shared, self._colours, layers)
+        )
+        self._legend |= {layer.colour: layer.title for layer in layers}
         self._places[entry.name] = self._cards.tell(), self._cards.write(card)
         self._sizes[str(row["unit"])] += size_bins(np.array(result.objects["diameter"]))
         self._legend |= {FALSE: "area left out"} if result.exclusions else {}
 
-    def write(self, path: Path, cfu: SampleTables, run: Mapping[str, Any]) -> None:
+    def write(self, path: Path, cfu: SampleTables, run: Mapping[str, Any], first: Sequence[Section] = ()) -> None:
         """Write the page.
 
         Args:
             path: the HTML file.
             cfu: the tables of CFU/mL.
             run: the content of ``run.json``.
+            first: sections on conditions and tracks, which come before the counts.
         """
         entries, shared = self.entries, self.shared
         sections = [Section("CFU/mL", readable_samples(cfu), samples_note(entries, shared))] if cfu.samples else []
-        for curve in growth_curves(entries):
+        sections += first
+        for curve in growth_curves(entries)[:MOST_FILMS]:
             sections.append(Section(f"Growth in {curve.film}", picture=growth_picture(curve)))
         sections.append(Section("Counts", readable_counts(entries, shared)))
         if shared.passed_over:
@@ -213,7 +220,9 @@ def _path(ring: ArrayLike) -> str:
     return f"M{' '.join(map(str, np.rint(2 * np.ravel(ring)).astype(int)))}z"
 
 
-def _view(entry: Entry, result: CorrectedPlate, shared: PlateShared, colours: Sequence[str]) -> dict[str, Any]:
+def _view(
+    entry: Entry, result: CorrectedPlate, shared: PlateShared, colours: Sequence[str], layers: Sequence[Overlay]
+) -> dict[str, Any]:
     """The stored picture, with the outlines as they stand."""
     if not result.geometry:
         return result.details["view"]
@@ -223,6 +232,8 @@ def _view(entry: Entry, result: CorrectedPlate, shared: PlateShared, colours: Se
             return view
         return view | {"outlines": outlines_png([(result.labels(), places)], result.geometry.blank(), view["size"])}
     objects, by_colour, marks = result.objects, defaultdict(list), region_marks(entry, result)
+    for layer in layers:
+        by_colour[layer.colour].append(layer.path)
     for colour, path in zip(colours_of(objects, shared, colours), result.paths(), strict=True):
         by_colour[colour].append(path)
     for colour, rings in ((MISSED, [mark["path"] for mark in marks]), (FALSE, map(_path, result.exclusions))):

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...measure.intensities import DAB
 from ...results.record import Entry, flags_in, notes_in
 from ...results.tables import (
     BY_COLOUR,
@@ -22,6 +23,7 @@ from ..colonies.cfu.sheet import plate_key
 from ..colonies.cfu.tables import SampleTables, rule_title
 from ..colonies.flags import OVERGROWN
 from ..colonies.results import TNTC, stated_count
+from .conditions import assay_titles, short
 from .page import Sortable
 
 MOST_NAMED = 5
@@ -52,7 +54,7 @@ def summary_of(entries: Sequence[Entry], shared: PlateShared) -> str:
         filtered[filter_in_words(row)] += row["filtered_out"]
     changes = [f"{words} left out {count:,}" for words, count in filtered.items()]
     if len(changes) > MOST_NAMED:
-        changes = [f"least diameters and confidences left out {filtered.total():,}"]
+        changes = [f"filters left out {filtered.total():,}"]
     if checked := sum(row["counted_by"] != "model" for row in rows):
         changes.append(
             f"a person checked or counted {counted(checked, 'image' if len(rows) == len(done) else 'region')}"
@@ -158,16 +160,20 @@ def readable_counts(entries: Sequence[Entry], shared: PlateShared) -> list[dict[
     by_person = any(entry.row.get("counted_by", "model") != "model" for entry in entries)
     differs = any(shown_count(row) != row.get("model_count", "") for entry in entries for row in entry.rows)
     colours = colour_names(entries, shared)
-    channels = sorted({int(c.removeprefix(THRESHOLD)) for e in entries for c in e.row if c.startswith(THRESHOLD)})
+    columns = list(dict.fromkeys(column for entry in entries for column in entry.row))
+    channels = [column.removeprefix(THRESHOLD) for column in columns if column.startswith(THRESHOLD)]
+    measures = assay_titles(columns)
     rows = [
         {
             "Image": entry.image,
+            "Well": entry.well,
             "Region": row.get("region", ""),
             "Frame": entry.frame or "",
             "Count": shown_count(row),
             **{f"Colour: {name}": row.get(BY_COLOUR + name, 0 if is_sorted(row) else "") for name in colours},
             **{f"Class: {name}": row.get(f"count_class_{value}", "") for value, name in shared.classes.items()},
-            **{f"Positive in channel {channel}": _positive(row, channel) for channel in channels},
+            **{"Positive for DAB" if c == DAB else f"Positive in channel {c}": _positive(row, c) for c in channels},
+            **{title: Sortable(short(row.get(column)), row.get(column)) for column, title in measures.items()},
             "Model's count": row.get("model_count", "") if by_person or differs else "",
             "Counted by": COUNTED_BY.get(str(row.get("counted_by")), "") * by_person,
             "To check": "\n".join(
@@ -181,7 +187,7 @@ def readable_counts(entries: Sequence[Entry], shared: PlateShared) -> list[dict[
     return _without_empty_columns(rows)
 
 
-def _positive(row: Mapping[str, Any], channel: int) -> Sortable:
+def _positive(row: Mapping[str, Any], channel: str) -> Sortable:
     share = row.get(f"positive_share_{channel}")
     return Sortable("" if share is None else f"{share:.0%} (threshold {row[f'{THRESHOLD}{channel}']:g})", share)
 

@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,9 @@ def write_tracks(
     """
     settings, after = current.settings(), dict[str, FilmTracks]()
     for film, frames in films_among(entries).items() if settings.get(TRACK) else ():
-        results = [(e.key, e.date, e.method and e.method.options, [x.number for x in current.edits(e.name)]) for e in frames]
+        results = [
+            (e.key, e.date, e.method and e.method.options, [x.number for x in current.edits(e.name)]) for e in frames
+        ]
         state = file_key(json.dumps([__version__, settings.get("track_distance"), results]))
         known = FilmTracks(*before.get(film, ("", [], "")))
         if known.state == state and all((folder.path / name).exists() for name in known.files):
@@ -75,6 +78,19 @@ def write_tracks(
     return after
 
 
+def tracks_file(current: CurrentResults, entry: Entry) -> Path:
+    """Locate the file in the record that holds a frame's tracks between two exports.
+
+    Args:
+        current: the folder's results.
+        entry: the frame's.
+
+    Returns:
+        Its path.
+    """
+    return current.record.path / "tracks" / f"{file_key(entry.key)}.json"
+
+
 def tracks_of(current: CurrentResults, entry: Entry, ids: Sequence[int]) -> dict[str, list[int | None]]:
     """Look up the tracks of a frame's objects, as they were last written.
 
@@ -86,17 +102,23 @@ def tracks_of(current: CurrentResults, entry: Entry, ids: Sequence[int]) -> dict
     Returns:
         The columns ``track`` and ``parent``, with ``None`` for an object that was not counted then.
     """
-    path = current.record.path / "tracks" / f"{file_key(entry.key)}.json"
+    path = tracks_file(current, entry)
     known = json.loads(path.read_bytes()) if path.is_file() else {}
     pairs = [known.get(str(key), (None, None)) for key in ids]
     return {"track": [track for track, _ in pairs], "parent": [parent for _, parent in pairs]}
 
 
-def _track(folder: ResultsFolder, current: CurrentResults, frames: Sequence[Entry], tracker: Tracker) -> tuple[list[str], str]:
+def _track(
+    folder: ResultsFolder, current: CurrentResults, frames: Sequence[Entry], tracker: Tracker
+) -> tuple[list[str], str]:
     """Write one time series' files. Returns their names and a summary."""
     stem, totals = f"tracks/{frames[0].image}", Counter[str]()
     last = current.corrected(next(entry for entry in reversed(frames) if entry.method).name)
-    shape, by_frame, count = _labels(folder, last).shape, {entry.frame: entry for entry in frames}, frames[-1].frame or 0
+    shape, by_frame, count = (
+        _labels(folder, last).shape,
+        {entry.frame: entry for entry in frames},
+        frames[-1].frame or 0,
+    )
     drawing = _Drawing(last, shape)
     masks = [shortened_path(f"{stem}_RES/mask{index:0{max(3, len(str(count - 1)))}d}.tif") for index in range(count)]
     others = [shortened_path(name) for name in (f"{stem}_RES/res_track.txt", f"{stem}.csv", f"{stem}.jpg")]
@@ -112,7 +134,7 @@ def _track(folder: ResultsFolder, current: CurrentResults, frames: Sequence[Entr
                 mask = _mask(_labels(folder, result), result.objects["object"], tracks)
                 drawing.add(result.objects, tracks)
                 known = zip(result.ids[result.counted].tolist(), tracks, strict=True)
-                with atomic_path(current.record.path / "tracks" / f"{file_key(entry.key)}.json", durable=False) as path:
+                with atomic_path(tracks_file(current, entry), durable=False) as path:
                     path.write_text(json.dumps({key: (track.number, track.parent) for key, track in known}))
             else:
                 tracker.link({})
@@ -121,7 +143,9 @@ def _track(folder: ResultsFolder, current: CurrentResults, frames: Sequence[Entr
             for track in tracker.ended(is_last_frame=frame == count):
                 lineage.write(f"{track.number} {track.first - 1} {track.last - 1} {track.parent}\n".encode())
                 ways = track.distance, math.dist(track.start, track.position), last.unit
-                table.write(csv_bytes([(track.number, track.parent, track.first, track.last, int(track.divides), *ways)]))
+                table.write(
+                    csv_bytes([(track.number, track.parent, track.first, track.last, int(track.divides), *ways)])
+                )
                 totals.update(tracks=1, divisions=int(track.divides))
     folder.publish(folder.staging / "lineage", others[0])
     folder.publish(folder.staging / "tracks", others[1])

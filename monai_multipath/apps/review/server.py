@@ -21,6 +21,7 @@ from ...results.folder import ResultsFolder, beside
 from ...results.record import Entry, file_key
 from ...utils.errors import UserError
 from ...utils.terminal import say
+from ..reports.outputs import CONDITION_FILES
 from .changes import Change
 from .uploads import LARGEST_UPLOAD, keep_image, safe_name
 from .views import channel_names, folder_view, image_view
@@ -35,7 +36,7 @@ STATIC_FILES = {
     for path in [*(PACKAGE / "apps/review/static").iterdir(), PACKAGE / "apps/reports/templates/viewer.js"]
 }
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}  # Windows' own list can be wrong.
-DOWNLOADS = ("report.html", "results.xlsx", "counts.csv", "objects.csv", "samples.csv")
+DOWNLOADS = ("report.html", "results.xlsx", "counts.csv", "objects.csv", "samples.csv", *CONDITION_FILES)
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
     "Referrer-Policy": "same-origin",
@@ -291,7 +292,11 @@ def download(work: Opened, name: str) -> Response:
         raise UserError(f"This folder has no {name} yet.")
     # Read at once, since Windows would not let the file be replaced while it is being sent.
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return Response((folder.path / ours).read_bytes(), headers=headers, media_type="application/octet-stream")
+    return Response(
+        (folder.path / ours).read_bytes(),
+        headers=headers,
+        media_type="image/png" if name.endswith(".png") else "application/octet-stream",
+    )
 
 
 @routes.get("/")

@@ -12,9 +12,14 @@ from ...core.notes import Note
 from ...core.options import PredictOptions
 from ...io.images.files import frames_in
 from ...io.images.folders import find_images
-from ...io.tables.headings import tidy
+from ...io.tables.headings import HeaderSearch, tidy
+from ...io.tables.reading import find_table
+from ...measure.filters import FILTER_NAMES
 from ...migrations.results import add_geometry, lacks_geometry, migrate, needs_migration
-from ...results.current import DISCARD
+from ...results.assays import sheet_edit
+from ...results.condition_sheets import find_conditions
+from ...results.corrected import SIZE_LIMITS
+from ...results.current import CONDITIONS, DISCARD, TRACK
 from ...results.folder import TABLES, ResultsFolder
 from ...results.inputs import hashed, planned_entries
 from ...results.record import Entry, Shared, file_key
@@ -24,6 +29,7 @@ from ...visualize import preview
 from ..colonies.cfu.binding import sheet_values
 from ..colonies.cfu.lines import Lines
 from ..colonies.cfu.shared import PlateShared
+from ..colonies.cfu.sheet import COLUMNS
 from ..colonies.corrected import CorrectedPlate, too_numerous_key
 from ..colonies.detection.dish import DISH_MM, Dish
 from ..colonies.flags import OVERGROWN
@@ -153,6 +159,12 @@ class Review:
                     self._step(change)
                 elif change.action == "rule":
                     journal.append(action="rule", values=self._rule(change))
+                elif change.action == "control":
+                    if change.control not in ("", *self.current.experiment().names):
+                        raise UserError(f"The control '{change.control}' is none of the conditions.")
+                    journal.append(action=CONDITIONS, values={"negative_control": change.control})
+                elif change.action == TRACK:
+                    journal.append(action=TRACK, values={TRACK: change.on})
                 elif change.action == "sample":
                     entry, lines = self._stored(name), self.lines()
                     plate = plate_of_row(entry.key, change.region, lines)
@@ -214,7 +226,7 @@ class Review:
         return {given: frames[0] for given, frames in planned.items()}
 
     def add_sheet(self, path: Path, given: Mapping[str, Entry] | None = None) -> list[Note]:
-        """Take a sheet of samples.
+        """Take a sheet of samples or of conditions.
 
         Args:
             path: the sheet.
@@ -227,9 +239,18 @@ class Review:
             self.shared()
             with self.current.journal.changing():
                 self.current.refresh()
+                if not _is_sheet_of_plates(path) and find_conditions(path):
+                    return self._add_conditions(path, given or {})
                 if values := sheet_values(path, self.current.listed(), given or {}, self.lines()):
                     self.current.journal.append(action="sheet", values=values)
                 return next((sheet.notes for sheet in reversed(self.lines().sheets) if sheet.name == path.name), [])
+
+    def _add_conditions(self, path: Path, given: Mapping[str, Entry]) -> list[Note]:
+        current, shared = self.current, self.shared()
+        has_regions = shared.is_plates or bool(shared.method.options.get("regions"))
+        if values := sheet_edit(path, current, current.entries(), given, has_regions):
+            current.journal.append(action=CONDITIONS, values=values)
+        return current.experiment().sheets[-1].notes
 
     def export(self) -> list[str]:
         """Bring the folder's files up to date.
@@ -355,6 +376,14 @@ class Review:
         return change.model_dump(mode="json", include={"rule", "countable", "control"})
 
 
+def _is_sheet_of_plates(path: Path) -> bool:
+    """Samples with a dilution or a volume are for CFU/mL, even if the sheet lacks other columns."""
+    plated = {"dilution", "dilution factor", "volume"}
+    return bool(
+        find_table(path, HeaderSearch(COLUMNS, lambda found: "sample" in found and bool(found & plated), {}).find)
+    )
+
+
 def _following(result: CorrectedPlate, renamed: dict[str, str]) -> dict[str, Any]:
     """Keep what a person said of each dish with that dish when the dishes are numbered anew."""
     verdicts = {key: verdict for key, verdict in result.values.items() if key.startswith(too_numerous_key(""))}
@@ -386,7 +415,9 @@ def _settings(change: Change) -> dict[str, Any]:
         if not change.examples:
             raise UserError("First give a few objects of each colour their name.")
         return {"colour_examples": change.examples}
-    return {"least_diameter": [change.least_diameter, change.unit], "least_confidence": change.least_confidence}
+    PredictOptions(least_diameter=change.least_diameter, largest_diameter=change.largest_diameter)
+    limits = change.model_dump(include=set(FILTER_NAMES))
+    return limits | {name: [limits[name], change.unit] for name in SIZE_LIMITS}
 
 
 def _needs_recount(dish: Dish, result: CorrectedPlate) -> bool:

@@ -3,16 +3,19 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any, get_args
 
 import numpy as np
 
 from ...io.images.folders import natural_order
 from ...measure.colours import NAMED
-from ...measure.intensities import mean_column
+from ...measure.filters import roundness
+from ...measure.intensities import DAB, Channel, mean_column
 from ...migrations.samples import earlier_samples
 from ...objects.outlines import svg_path
 from ...objects.runs import ID, ROW, patch_of
+from ...results.current import CONDITIONS, TRACK
 from ...results.inputs import places_of_file
 from ...results.journal import Edit
 from ...results.record import Entry, file_key, flags_in, notes_in
@@ -27,8 +30,11 @@ from ..colonies.corrected import CorrectedPlate
 from ..colonies.flags import OVERGROWN
 from ..colonies.results import can_teach
 from ..reports.advice import ADVICE
+from ..reports.conditions import assay_titles, experiment_tables, readable_conditions, short
+from ..reports.overlays import overlays
 from ..reports.predictions import colours_of, legend_with_colours, region_marks
 from ..reports.summaries import colour_names, readable_samples
+from ..reports.tracks import tracks_file, tracks_of
 from .session import Review, version_of
 from .wording import in_page_words
 from .work import PageSetting
@@ -55,7 +61,8 @@ def folder_view(review: Review) -> dict[str, Any]:
         )
         for plating in shared.platings:
             platings[plating.image].append(plating)
-        history = review.current.history("")
+        history, experiment = review.current.history(""), review.current.experiment()
+        conditions = readable_conditions(experiment_tables(experiment, entries, shared))
         return {
             "path": str(review.path),
             "model": shared.method.model,
@@ -64,7 +71,7 @@ def folder_view(review: Review) -> dict[str, Any]:
             "legend": {text: css_colour(index) for index, text in legend_with_colours(entries, shared).items()},
             "images": [_brief(entry, shared, platings[entry.name], review) for entry in entries],
             "discarded": {entry.image: file_key(entry.key) for entry in review.current.discarded()},
-            "notes": [note.text for note in shared.passed_over],
+            "notes": [note.text for note in (*shared.passed_over, *experiment.notes(entries))],
             **_steps(journal.to_undo(history), journal.to_redo(history)),
             "colours": (colours := colour_names(entries, shared)),
             "outlines": {name: css_colour(index) for name, index in group_outlines([*colours, *NAMED]).items()},
@@ -78,6 +85,13 @@ def folder_view(review: Review) -> dict[str, Any]:
                 }
                 for row in samples
             ],
+            "conditions": {
+                "rows": [{column: str(value) for column, value in row.items()} for row in conditions],
+                "names": experiment.names,
+                "control": experiment.control,
+                "hasWells": any(each.well for each in experiment.observations(entries)),
+            },
+            "track": bool(review.current.settings().get(TRACK)),
             "rules": {name: {"title": rule.title, "countable": rule.countable} for name, rule in RULES.items()},
             **shared.model_dump(include={"rule", "countable", "control"}),
             "edits": len(journal.edits),
@@ -88,8 +102,8 @@ def _steps(undo: Edit | None, redo: Edit | None) -> dict[str, str | None]:
     """Say what Undo and Redo would do."""
 
     def title(edit: Edit) -> str:
-        sheet: Any = edit.values.get("sheet")
-        if edit.action in ABOUT_SAMPLES:
+        sheet: Any = edit.values.get("sheet") or edit.values.get("conditions")
+        if edit.action in (*ABOUT_SAMPLES, CONDITIONS):
             return f"the sheet {sheet['name']}" if sheet else "a plate's line" if edit.image else f"the {edit.action}"
         return edit.action + " on all images" * (not edit.image)
 
@@ -98,7 +112,8 @@ def _steps(undo: Edit | None, redo: Edit | None) -> dict[str, str | None]:
 
 def _brief(entry: Entry, shared: PlateShared, platings: Sequence[Plating], review: Review) -> dict[str, Any]:
     """An image's numbers, all from the rows that the tables have."""
-    row, lines = entry.row, {plating.place_among(entry.rows): plating for plating in platings}
+    row: dict[str, Any] = entry.row
+    lines = {plating.place_among(entry.rows): plating for plating in platings}
     regions = [
         {
             "name": own.get("region", ""),
@@ -119,6 +134,10 @@ def _brief(entry: Entry, shared: PlateShared, platings: Sequence[Plating], revie
         "range": [row.get("count_low"), row.get("count_high")],
         "flags": list(map(in_page_words, flags_of(entry, shared))),
         "notes": list(map(in_page_words, notes_in(row))),
+        "measures": {title: short(row[c]) for c, title in assay_titles(list(row)).items() if row[c] is not None},
+        "trackedAt": str(path.stat().st_mtime_ns)
+        if entry.frame and (path := tracks_file(review.current, entry)).exists()
+        else "",
         "groups": {name.removeprefix(BY_COLOUR): count for name, count in row.items() if name.startswith(BY_COLOUR)},
         "tooNumerous": all(region["tooNumerous"] for region in regions),
         "film": entry.frame and entry.image,
@@ -164,6 +183,8 @@ def image_view(review: Review, name: str, known_version: str = "", index: int | 
             "edits": len(journal.edits),
             **_steps(journal.to_undo(history, entry.key), journal.to_redo(history, entry.key)),
         }
+        is_tracked = entry.frame and review.current.settings().get(TRACK)
+        tracks = tracks_of(review.current, entry, result.ids.tolist()) if is_tracked else {"track": [], "parent": []}
     is_new, geometry, stored = view["version"] != known_version, result.geometry, result.details["view"]
     if is_new:
         view["picture"] = {"photo": stored.get("photo"), "outlines": None if geometry else stored.get("outlines")}
@@ -186,6 +207,9 @@ def image_view(review: Review, name: str, known_version: str = "", index: int | 
             "slice": np.rint(depth).astype(int).ravel().tolist(),
             "reach": np.ceil(table["major_axis"] * scale).tolist(),
             "diameter": table["diameter"].tolist(),
+            "roundness": roundness(table).tolist(),
+            "onEdge": table["touches_edge"].astype(bool).tolist(),
+            **tracks,
             "confidence": confidence.tolist(),
             "colour": colours_of({"class": table["class"], "confidence": confidence}, shared, ()),
             "code": table["colour"].tolist() if "colour" in table else [],
@@ -202,8 +226,8 @@ def image_view(review: Review, name: str, known_version: str = "", index: int | 
         "regions": region_marks(entry, result),
         "divisions": {frame.name: layout.division_in(frame).model_dump() for frame in layout.boundaries()},
         "exclusions": result.exclusions,
-        "leastDiameter": result.least_diameter,
-        "leastConfidence": result.values.get("least_confidence", 0),
+        "overlays": [each._asdict() | {"colour": css_colour(each.colour)} for each in overlays(entry, result)],
+        "filter": asdict(result.filter),
     }
 
 
@@ -220,14 +244,15 @@ def _slice(result: CorrectedPlate, index: int | None) -> dict[str, Any]:
 def _channels(result: CorrectedPlate, entry: Entry) -> dict[str, Any]:
     """Each channel of a stained image, with the objects' brightness in it, and its share as the tables have it."""
     names, thresholds, table = result.details.get("channel_names"), result.thresholds, result.table
-    numbers = [n for n in range(1, len(table)) if mean_column(n, result.in_ring) in table]
+    every: list[Channel] = [DAB, *range(1, len(table))]
+    numbers = [n for n in every if mean_column(n, result.in_ring) in table]
     is_stained = thresholds or "ring_width" in result.entry.row or (len(numbers) > 1 and "colour" not in table)
     in_regions = result.counted & (result.region_numbers >= 0)
     return {
         "channels": [
             {
                 "number": channel,
-                "name": names[channel - 1] if names else "",
+                "name": names[channel - 1] if names and isinstance(channel, int) else "",
                 "threshold": thresholds.get(channel),
                 "isDark": channel in result.details.get("dark_stains", ()),
                 "share": entry.row.get(f"positive_share_{channel}"),

@@ -43,6 +43,11 @@ PageSetting = Literal[
     "pixel_size",
     "z_step",
     "colours",
+    "dab",
+    "nuclei",
+    "foci",
+    "focus_diameter",
+    "focus_height",
 ]
 
 
@@ -300,7 +305,9 @@ class Work:
                 return
             self.problems |= {"counting": ""} | ({"images": ""} if model else {})
             shared, kinds = review.shared(), {name.partition("/")[0] for entry in entries for name in entry.files}
-            given = {kind: kind in kinds for kind in ("rois", "geojson")} | predictor_options(shared.method)
+            given = {kind: kind in kinds for kind in ("rois", "geojson", "probabilities")} | predictor_options(
+                shared.method
+            )
             options = PredictOptions.checked(output_dir=review.path, **given | settings)
             predictor = Predictor.from_options([model] if model else models_of(review.path, shared), options)
             with review.writing, muted():
