@@ -13,6 +13,7 @@ from ..objects.runs import ROW, START, STOP, labels_from, packed, runs_of, unpac
 from .regions import Layout, Region
 
 MOST_SAMPLES = 300_000  # Of an image. They give its share to about 0.001.
+_CORNERS = np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)])
 BARE = 0.03  # The shipped cell model gives bare substrate a lower probability than this.
 
 
@@ -138,11 +139,14 @@ class Coverage:
             The share of all regions together, and then of each, from 0 to 1; ``None`` where no area is left.
         """
         numbers, in_parts = np.zeros(self.mask.shape, np.intp), np.zeros_like(self.mask)
+        # A rectangle's own outline is traced along rays, which cut its corners off.
+        rims = [part.centre + _CORNERS @ part.axes.T if part.is_box else part.outline() for part in layout.boundaries()]
         for index in np.argsort([-np.ptp(region.outline, axis=0).prod() for region in regions]):
-            self._paint(numbers, regions[index].outline, index + 1)
+            region = regions[index]
+            self._paint(numbers, rims[region.part] if region.is_whole else region.outline, index + 1)
         if not all(region.is_whole for region in regions):
-            for part in layout.boundaries():
-                self._paint(in_parts, part.outline(), True)
+            for rim in rims:
+                self._paint(in_parts, rim, True)
             numbers *= in_parts
         for outline in left_out:
             self._paint(numbers, outline, 0)
