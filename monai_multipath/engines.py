@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from monai.engines import IterationEvents, SupervisedEvaluator, SupervisedTrainer
-from monai.transforms import Decollated
+from monai.transforms import Compose, Decollated
 from torch.utils.data import DataLoader, SequentialSampler
 
 from .metrics import lower_is_better
@@ -114,7 +114,8 @@ class Evaluator(SupervisedEvaluator):
     distance or an error, its lowest value is the best.
 
     Args:
-        built_in_handlers: attached before ``val_handlers``.
+        built_in_handlers: attached before ``val_handlers``. A handler's ``before_postprocessing`` method, if it has
+            one, runs as the first step of the postprocessing.
         val_handlers: as in ``SupervisedEvaluator``.
         kwargs: the other arguments of ``SupervisedEvaluator``.
     """
@@ -125,6 +126,8 @@ class Evaluator(SupervisedEvaluator):
         self.handlers = _merged(built_in_handlers, val_handlers)
         if lower_is_better(kwargs.get("key_val_metric")):
             kwargs.setdefault("metric_cmp_fn", operator.lt)
+        if first := [each.before_postprocessing for each in self.handlers if hasattr(each, "before_postprocessing")]:
+            kwargs["postprocessing"] = Compose([*first, *filter(None, [kwargs.get("postprocessing")])])
         loader = kwargs["val_data_loader"]
         in_order = isinstance(loader, DataLoader) and isinstance(loader.sampler, SequentialSampler)
         if in_order and loader.batch_size and not loader.num_workers:

@@ -501,7 +501,7 @@ def test_a_datalist_several_folders_and_yaml(tmp_path, data):
 
 
 def test_inference_applies_a_transform_on_pred_and_runs_handlers(model, infer, tmp_path):
-    left = {"_target_": "Lambdad", "keys": "pred", "func": "$lambda p: torch.cat([p[..., :52], 0 * p[..., 52:]], -1)"}
+    left = {"_target_": "Lambdad", "keys": "pred", "func": "$lambda p: torch.cat([p[:, :52], 0 * p[:, 52:]], 1)"}
     steps = [*read(model / "configs/inference.json")["postprocessing"]["transforms"], left]
     saver = {"_target_": "MetricsSaver", "save_dir": str(tmp_path / "handled")}
     found = infer(model, **{"postprocessing#transforms": steps, "handlers": [saver]})
@@ -590,8 +590,9 @@ def snippets():
 
 def test_the_guides_training_snippets_work_together(workflow, works, tmp_path):
     edits = snippets()
-    assert set(edits) == {"loss", "optimiser", "preprocessing", "augmentation", "network", "validation", "inference"}
-    overlay = {key: value for title, edit in edits.items() if title != "inference" for key, value in edit.items()}
+    titles = ("loss", "optimiser", "preprocessing", "augmentation", "network", "validation")
+    assert set(edits) == {*titles, "inference", "instances"}
+    overlay = {key: value for title in titles for key, value in edits[title].items()}
     made = workflow(overlay, TINY, batch_size=2)
     made.run()
     record, settings = works(tmp_path / "run"), Settings.load(tmp_path / "run")
@@ -607,3 +608,6 @@ def test_the_guides_inference_snippet(model, infer, tmp_path):
     (tmp_path / "edit.json").write_text(json.dumps(snippets()["inference"]))
     found = infer(model, config_file=[str(model / "configs/inference.json"), str(tmp_path / "edit.json")])
     assert found.any() and ndimage.label(found > 0)[1] == 1
+    (tmp_path / "edit.json").write_text(json.dumps(snippets()["instances"]))
+    found = infer(model, "ids", config_file=[str(model / "configs/inference.json"), str(tmp_path / "edit.json")])
+    assert found.any() and (tifffile.imread(tmp_path / "ids-instances/a/a_trans.tif") == found).all()

@@ -1,13 +1,16 @@
 """The configs that runs have stored keep working when the installed ones change."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from monai import bundle
+from support import cli
 
+from monai_multipath.core.installed import STOCK_BUNDLE
 from monai_multipath.training.checkpoint import StoredRun
 from monai_multipath.utils.errors import plain_cause
 
@@ -29,3 +32,23 @@ def test_a_run_that_used_cuda_graphs_resumes_but_a_new_one_is_refused(tmp_path):
     assert "cuda_graph has been removed" in str(plain_cause(caught.value))
     bundle.run(output_dir=str(run), resume=True, **given)
     assert StoredRun.find(run).finished
+
+
+def test_a_run_that_edited_a_renamed_argument_resumes_with_its_own_config(tmp_path):
+    run = shutil.copytree(FOLDER / "format-4/run", tmp_path / "run")
+    path = run / "configs/train.json"
+    path.write_text(path.read_text().replace('"$@plan.score_luck"', "0.01"))
+    replace(StoredRun.find(run), edits={"best": {"luck": 0.01}}).save()
+    paths = {"dataset_dir": str(DATA), "output_dir": str(run)}
+    workflow = bundle.create_workflow(config_file=str(path), logging_file=False, resume=True, **paths)
+    assert workflow.parser.get_parsed_content("best").min_delta == 0.01
+
+
+def test_the_upgrade_brings_a_stock_bundles_record_up_to_date(tmp_path):
+    copy = shutil.copytree(STOCK_BUNDLE, tmp_path / "copy")
+    parser = bundle.ConfigParser(bundle.ConfigParser.load_config_file(copy / "configs/train.json"))
+    today, record = parser.get_parsed_content("record::text"), copy / "models/trained_with.json"
+    record.parent.mkdir()
+    record.write_text(re.sub(r'\s*"ITKReader",', "", today))
+    assert record.read_text() != today and parser.get_parsed_content("record::matches")(record, today)
+    assert cli("upgrade", copy) == cli("upgrade", copy) == 0 and record.read_text() == today

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 from monai.bundle import ConfigParser, ConfigWorkflow, load
 
 from ..core.installed import CELL_BUNDLE, find_bundle
+from ..migrations.models import earlier_defaults
 from ..utils.errors import UserError, plain_cause, suggest
 
 T = TypeVar("T")
@@ -169,7 +170,7 @@ def as_json(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def edits_of(config: Mapping[str, Any], installed: Mapping[str, Any], leave_out: Collection[str]) -> dict[str, Any]:
-    """Compare a config with the installed one.
+    """Compare a config with the installed one, or with an earlier release's if it is closer to that.
 
     Args:
         config: the running config.
@@ -188,7 +189,10 @@ def edits_of(config: Mapping[str, Any], installed: Mapping[str, Any], leave_out:
         return own
 
     ignored = {*ENTRY_POINTS, *TRACKING_KEYS, *leave_out, "bundle_root", "network_def"}
-    return changed(*({k: v for k, v in each.items() if k not in ignored} for each in (config, installed)))
+    own, *defaults = (
+        {k: v for k, v in each.items() if k not in ignored} for each in (config, installed, earlier_defaults(installed))
+    )
+    return min((changed(own, usual) for usual in defaults), key=lambda edits: len(json.dumps(edits)))
 
 
 def walk(node: Any, where: str = "") -> Iterator[tuple[str, Any]]:

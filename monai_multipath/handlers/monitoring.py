@@ -96,7 +96,12 @@ class LossMonitor:
 
 
 class ProgressBar:
-    """Show one bar for the whole run, with the time left, the loss and the best validation Dice."""
+    """Show one bar for the whole run, with the time left, the loss and the best validation Dice.
+
+    Args:
+        clock: the run's clock.
+        best: holds the best validation scores.
+    """
 
     def __init__(self, clock: Clock, best: BestWeights) -> None:
         self.clock, self.best = clock, best
@@ -135,7 +140,11 @@ class ProgressBar:
 
 
 class EventWriter:
-    """A ``SummaryWriter`` that creates its folder at the first write, and writes on the first rank only."""
+    """A ``SummaryWriter`` that creates its folder at the first write, and writes on the first rank only.
+
+    Args:
+        log_dir: the folder for the event files.
+    """
 
     def __init__(self, log_dir: str | Path) -> None:
         self.log_dir = log_dir

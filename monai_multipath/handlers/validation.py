@@ -214,8 +214,9 @@ class BestWeights:
 
     Args:
         evaluator: whose runs are compared.
-        luck: a ``val_score`` this far below the highest still ties with it. Weights from before the rate has fallen
-            can lead by chance, and are worse on new images.
+        min_delta: a ``val_score`` this far below the highest still ties with it. Weights from before the learning
+            rate has decayed can lead by chance, and are worse on new images.
+        luck: the name of ``min_delta`` in the configs that releases up to 0.5 stored.
 
     Attributes:
         weights: empty until the first validation.
@@ -224,8 +225,8 @@ class BestWeights:
         validated: the epoch of the latest validation.
     """
 
-    def __init__(self, evaluator: Any, luck: float = 0) -> None:
-        self.evaluator, self.luck, self.highest = evaluator, luck, -math.inf
+    def __init__(self, evaluator: Any, min_delta: float = 0, luck: float = 0) -> None:
+        self.evaluator, self.min_delta, self.highest = evaluator, min_delta or luck, -math.inf
         self.weights: dict[str, torch.Tensor] = {}
         self.metrics: dict[str, float] = {}
         self.epoch = self.validated = 0
@@ -258,8 +259,8 @@ class BestWeights:
         metrics = {name: float(value) for name, value in evaluator.state.metrics.items() if is_scalar(value)}
         key, self.validated = evaluator.state.key_metric_name, evaluator.state.epoch
         best, score = self.metrics.get(key, math.nan), metrics.get(key, math.nan)
-        if key == "val_score" and not math.isnan(best):
+        if key == "val_score" and evaluator.metric_cmp_fn(1, 0) and not math.isnan(best):
             self.highest = max(self.highest, best)
-            best = self.highest - self.luck
+            best = self.highest - self.min_delta
         if math.isnan(best) or not (math.isnan(score) or evaluator.metric_cmp_fn(best, score)):
             self.weights, self.metrics, self.epoch = weights_of(evaluator.network), metrics, self.validated

@@ -9,7 +9,7 @@ from typing import Any
 from ..core.installed import CELL_BUNDLE, refuse_inside_package
 from ..core.options import EvaluateOptions, PredictOptions, TrainOptions
 from ..utils.errors import UserError
-from ..utils.files import write_json
+from ..utils.files import write_bytes, write_json
 
 BACKUP = Path("configs", "before-upgrade")
 OPTIONS = {"train.json": TrainOptions, "inference.json": PredictOptions, "evaluate.json": EvaluateOptions}
@@ -57,9 +57,9 @@ def upgrade_configs(folder: Path) -> list[str]:
     if not paths:
         raise UserError(f"{folder} is not a bundle: it has no configs/train.json.")
     old = [path for path in paths if re.search(r"monai_multipath\.core\.|@job\.", path.read_text("utf-8"))]
+    lines = [f"Upgraded {path}." for path in folder.rglob("trained_with.json") if _add_itk_reader(path)]
     if not old:
-        return [f"The configs in {folder} need no upgrade."]
-    lines = []
+        return lines or [f"The configs in {folder} need no upgrade."]
     for path in old:
         new = json.loads((CELL_BUNDLE / "configs" / path.name).read_bytes())
         if path.name in OPTIONS:
@@ -76,6 +76,15 @@ def upgrade_configs(folder: Path) -> list[str]:
         "Options, network_def, loss, optimizer, and MONAI's transforms, handlers and metrics were carried over.",
         f"For any other change of yours, see the old configs in {folder / BACKUP}.",
     ]
+
+
+def _add_itk_reader(record: Path) -> bool:
+    """Up to 0.5, ``multipath_unet`` compared all of ``LoadImage``'s fallback readers, which now include ITK's."""
+    text = record.read_text("utf-8")
+    if '"ITKReader",' in text or '"NrrdReader",' not in text:
+        return False
+    write_bytes(record, re.sub(r'(\s*)"NrrdReader",', r'\1"ITKReader",\g<0>', text).encode())
+    return True
 
 
 def _carry_over(old: dict[str, Any], new: dict[str, Any], name: str) -> None:

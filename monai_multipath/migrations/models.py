@@ -1,5 +1,6 @@
-"""A run's ``settings.json``, ``resume.pt`` and ``training.json`` in model formats 1 to 3, as today's dictionaries."""
+"""Relate what earlier releases stored in a run's settings, checkpoint, record and configs to today's forms."""
 
+import copy
 import json
 import re
 from collections.abc import Mapping
@@ -99,3 +100,31 @@ def unstated_hyperparameters(record: Mapping[str, Any], checkpoint: Mapping[str,
         "fine_tuning": (default_rate and record["learning_rate"] == FINE_TUNING_RATE)
         or max(batches, default=0) > checkpoint["epoch"] * record["steps_per_epoch"],
     }
+
+
+def earlier_defaults(installed: Mapping[str, Any]) -> dict[str, Any]:
+    """Rebuild a config as releases 0.3 to 0.5 installed it, so that the copies in their runs do not count as edited.
+
+    Args:
+        installed: today's ``train.json``, ``inference.json`` or ``evaluate.json``.
+
+    Returns:
+        A copy with the parts that have changed since then restored.
+    """
+    config = copy.deepcopy(dict(installed))
+    if "train" in config:
+        del config["best"]["min_delta"]
+        config["best"]["luck"] = "$@plan.score_luck"
+        steps = config["train"]["preprocessing"]["transforms"]
+        steps[:] = [step for step in steps if not step["_target_"].endswith(".RandArtefactd")]
+    else:
+        ours, model = (
+            "monai_multipath.transforms",
+            {"settings": "$@predictor.settings", "channel": "$@predictor.channel"},
+        )
+        config["preprocessing"]["transforms"] = [
+            {"_target_": f"{ours}.ReadImaged", "keys": "image", "keep_type": True},
+            {"_target_": f"{ours}.ToWorkingGridd", **model},
+        ]
+        config["postprocessing"]["_desc_"] = "Objects are found in pred as these transforms leave it."
+    return config

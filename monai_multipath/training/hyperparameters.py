@@ -20,6 +20,7 @@ STEPS_A_SECOND = 5
 LONG_RUN = {"steps": 20_000, "seconds": 900}
 LEARNING_RATES = {"from scratch": 7e-3, "fine-tuning": 1e-3}
 SIMULATED_SHARES = {"from scratch": 0.7, "fine-tuning": 0.3}
+ARTEFACT_SHARE = 0.05
 
 
 class Hyperparameters(Strict):
@@ -34,6 +35,7 @@ class Hyperparameters(Strict):
         val_interval: epochs between validations; a timed run may leave them to the clock.
         validation_steps: how many training steps take about as long as one validation.
         simulated_share: of the training crops.
+        artefact_share: of the crops that get each of ``RandArtefactd``'s artefacts.
         fine_tuning: whether the run starts from a trained model.
         value_range: the usual distance from dark to bright in the network's input, which augmentation scales with.
     """
@@ -46,6 +48,7 @@ class Hyperparameters(Strict):
     val_interval: Count | None
     validation_steps: float
     simulated_share: Share = 0
+    artefact_share: Share = 0
     fine_tuning: bool = False
     value_range: Positive = 1
 
@@ -64,6 +67,20 @@ class Hyperparameters(Strict):
     def rough_steps(self) -> float:
         """The number of steps, guessed for a timed run."""
         return self.epochs * self.steps_per_epoch if self.epochs else STEPS_A_SECOND * (self.seconds or 0)
+
+
+def is_percentile_scaled(settings: Settings) -> bool:
+    """Tell whether the augmentations that assume values of about 0 to 1 apply.
+
+    Args:
+        settings: the model's settings.
+
+    Returns:
+        Whether the network sees 2D images that are scaled by their own percentiles, and not transformed further.
+    """
+    return (
+        settings.spatial_dims == 2 and settings.normalisation.method == "percentile" and not settings.transforms_after
+    )
 
 
 def plan_hyperparameters(
@@ -103,5 +120,6 @@ def plan_hyperparameters(
         val_interval=options.val_interval or interval,
         validation_steps=validation_steps,
         simulated_share=simulated if options.simulated_share is None else options.simulated_share,
+        artefact_share=ARTEFACT_SHARE if options.augment and is_percentile_scaled(settings) else 0,
         fine_tuning=bool(options.from_model),
     )

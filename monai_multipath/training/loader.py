@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 from ..handlers.schedule import Clock
 from ..inference.devices import send
-from ..transforms.augment import RandBlankd, RandIntensityd
+from ..transforms.augment import RandArtefactd, RandBlankd, RandIntensityd
 from ..transforms.crops import PLANES, RandWarpedCropd
 from ..transforms.files import Item
 from ..utils import ranks
@@ -147,7 +147,9 @@ def _random_steps(transform: Any) -> list[Any]:
 
 def _mirroring_cropper(steps: list[Any]) -> RandWarpedCropd | None:
     """Any other transform might be undone by a mirror, or lose its variety if it were not drawn for each use."""
-    are_ours = steps and all(type(step) in (RandWarpedCropd, RandBlankd, RandIntensityd) for step in steps)
+    are_ours = steps and all(
+        type(step) in (RandWarpedCropd, RandBlankd, RandArtefactd, RandIntensityd) for step in steps
+    )
     return steps[0] if are_ours and isinstance(steps[0], RandWarpedCropd) and steps[0].mirrors else None
 
 

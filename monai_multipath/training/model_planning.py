@@ -22,6 +22,7 @@ from ..io.images.files import read_image
 from ..io.images.picture import ball_size
 from ..networks.presets import STEM_STRIDES, resolve_pathways
 from ..networks.registry import SIZE_ARGUMENTS, network_class, size_multiple
+from ..networks.transfer import inflate_args
 from ..preprocessing.channels import channels_to_segment
 from ..preprocessing.grid import spacing_in
 from ..utils.errors import UserError, describe_invalid
@@ -32,6 +33,7 @@ LARGEST_NOISE_FLOOR = 50
 THICK_SLICES = 3
 CT_IMAGES, CT_VOXELS = 50, 10_000
 PATCH_SIDE = 16
+INFLATED_SLICES = 12
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
     dims = len(records[0].shape)
     preset: Preset | None = from_app("colonies.planning:plate_preset")(records, options, parent)
     fixed = preset.settings if preset else {}
+    if inflates := bool(parent and not preset and (parent.spatial_dims, dims) == (2, 3)):
+        assert parent is not None
+        parent = _for_volumes(parent, max(1 if record.grey else record.channels for record in records))
     if (parent and parent.spatial_dims != dims) or (preset and dims != 2):
         raise UserError(f"The data is {dims}D and the model is not.")
     counting = options.counting or _counting(data, preset, parent)
@@ -127,6 +132,8 @@ def plan_model(data: DataCheck, options: TrainOptions, parts: ModelParts, parent
     sizes = {"spatial_dims": dims, "in_channels": channels, "out_channels": outputs}
     network = _network(parts, parent, spacing)
     network, crop, multiple = _fit_network(network, sizes, options.crop, usual_crop, parts.is_built)
+    if inflates:  # The network does not pool along the last axis, and its cost grows with every slice.
+        crop[-1] = (options.crop or [min(usual_crop[-1], INFLATED_SLICES)])[-1]
     if preset and len(set(crop)) > 1:
         raise UserError(f"The crop for {preset.subject} is one number, not {crop}.")
     # A classifier's features hold only at the scale that it was fitted at.
@@ -193,6 +200,19 @@ def fits_network(parts: ModelParts, settings: Settings) -> bool:
     planned = (*SIZE_ARGUMENTS, "img_size")
     own, other = ((each.name, {k: v for k, v in each.args.items() if k not in planned}) for each in networks)
     return parts.is_default or own == other
+
+
+def _for_volumes(parent: Settings, channels: int) -> Settings:
+    """Describe the 3D model that a 2D one's weights start, without the settings that hold only for 2D images."""
+    if parent.network.name != "MultiPathUNet":
+        raise UserError(
+            f"The data is 3D, and only a 2D MultiPathUNet can start a 3D model, not a {parent.network.name}."
+        )
+    network = Component(name=parent.network.name, args=inflate_args(parent.network.args))
+    flat_only = {"finds_scale": False, "any_stains": False, "stain_names": [], "resize": None}
+    thresholds = Thresholds(min_size=parent.thresholds.min_size, confidence=parent.thresholds.confidence)
+    changes = {"spatial_dims": 3, "network": network, "channels": channels, "thresholds": thresholds}
+    return parent.model_copy(update=flat_only | changes)
 
 
 def _input(

@@ -28,7 +28,7 @@ from ..transforms.files import Item
 from ..utils import ranks
 from ..utils.errors import UserError, describe_invalid
 from .checkpoint import StoredRun
-from .hyperparameters import Hyperparameters, plan_hyperparameters
+from .hyperparameters import Hyperparameters, is_percentile_scaled, plan_hyperparameters
 from .model_planning import ModelParts, fits_network, plan_model, working_pixels
 from .network import inherited_weights, pretrained_weights
 from .split import Datalist, SharedData, check_training_data, choose_split, digest_of
@@ -114,9 +114,11 @@ class Plan:
         return [self._item(real[n]) if n < len(real) else self._simulated_item(n - len(real)) for n in mine]
 
     @property
-    def score_luck(self) -> float:
-        """The ``min_delta`` of the validation score. Object F1 is noisy, since each object matches or does not."""
+    def min_delta(self) -> float:
+        """The least difference in the validation score that counts. Object F1 is noisy, as objects match or do not."""
         return 0.003 * ("f1" in self.score_weights)
+
+    score_luck = min_delta  # Its name in the configs that releases up to 0.5 stored.
 
     @property
     def score_weights(self) -> dict[str, float]:
@@ -134,9 +136,7 @@ class Plan:
     @property
     def blank_share(self) -> float:
         """The share of crops to make blank, where each image is stretched to its own percentiles and no further."""
-        settings = self.settings
-        applies = settings.spatial_dims == 2 and settings.normalisation.method == "percentile"
-        return 0.1 if applies and not settings.transforms_after else 0
+        return 0.1 if is_percentile_scaled(self.settings) else 0
 
     @property
     def summary(self) -> dict[str, Any]:

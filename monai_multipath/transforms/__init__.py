@@ -1,18 +1,22 @@
-"""MONAI dictionary transforms: reading and writing, the working grid, training targets and augmentation."""
+"""MONAI dictionary transforms: reading and writing, preprocessing, targets, augmentation and instances."""
 
-from .augment import RandBlankd, RandIntensityd
+from .augment import RandArtefactd, RandBlankd, RandIntensityd
 from .crops import RandWarpedCropd, training_transform
-from .files import ReadImaged, ReadTruthd, SaveLabelsd
+from .files import PictureReader, ReadImaged, ReadTruthd, SaveLabelsd
+from .postprocessing import ToInstancesd
 from .preprocessing import MakeTargetsd, ToWorkingGridd
 
 __all__ = [
     "MakeTargetsd",
+    "PictureReader",
+    "RandArtefactd",
     "RandBlankd",
     "RandIntensityd",
     "RandWarpedCropd",
     "ReadImaged",
     "ReadTruthd",
     "SaveLabelsd",
+    "ToInstancesd",
     "ToWorkingGridd",
     "training_transform",
 ]

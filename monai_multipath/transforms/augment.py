@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from monai.transforms import RandomizableTransform
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 from torch.nn import functional as F
 
@@ -13,6 +14,8 @@ from .files import Item
 from .preprocessing import PIXEL_TARGETS
 
 MIN_BLANK_SIDE = 20
+# Black, dark, bright and saturated, on the normalised scale.
+INK_VALUES = (VALUE_RANGE[0], 0, 1, 1.5, VALUE_RANGE[1])
 
 
 class RandBlankd(RandomizableTransform):
@@ -45,6 +48,52 @@ class RandBlankd(RandomizableTransform):
         blank = np.pad(piece, [(0, 0), *((0, side - 2 * half) for side in image.shape[1:])], "symmetric")
         nothing = {key: torch.zeros(data[key].shape) for key in ("label", *PIXEL_TARGETS) if key in data}
         return data | nothing | {"image": torch.from_numpy(blank), "weight": torch.ones(weight.shape)}
+
+
+class RandArtefactd(RandomizableTransform):
+    """Draw a scale bar, specks or a flat margin into a 2D crop, so that the network learns to ignore them.
+
+    The crop must be normalised to about 0 to 1. The targets become background under a margin, and otherwise stay.
+
+    Args:
+        prob: the probability of each of the three artefacts.
+    """
+
+    def __init__(self, prob: float = 0.05) -> None:
+        super().__init__(prob)
+
+    def __call__(self, data: Item) -> Item:
+        if not self.prob:
+            return data
+        shape = tuple(data["image"].shape[1:])
+        for draw in (self._scale_bar, self._specks, self._margin):
+            if self.R.random() >= self.prob:
+                continue
+            covered = torch.from_numpy(draw(shape))
+            value = self.R.choice(VALUE_RANGE if draw == self._specks else INK_VALUES)
+            data = data | {"image": data["image"].masked_fill(covered, value)}
+            if draw == self._margin:
+                cleared = {"label": 0, "coverage": 0, "depth": 0, "weight": 1}
+                data |= {key: data[key].masked_fill(covered, fill) for key, fill in cleared.items() if key in data}
+        return data
+
+    def _scale_bar(self, shape: tuple[int, ...]) -> np.ndarray:
+        canvas, (y, x), size = Image.new("1", (shape[1], shape[0])), self.R.uniform(0, shape), self.R.uniform(8, 40)
+        pen, half = ImageDraw.Draw(canvas), size * self.R.uniform(0.8, 4)
+        pen.text((x, y), f"{self.R.choice([5, 10, 20, 50, 100, 200])} um", 1, ImageFont.load_default(size), "md")
+        pen.rectangle((x - half, y + 2, x + half, y + 2 + size * self.R.uniform(0.1, 0.5)), 1)
+        return np.array(canvas) > 0
+
+    def _specks(self, shape: tuple[int, ...]) -> np.ndarray:
+        covered = np.zeros(shape, bool)
+        for _ in range(self.R.randint(1, 6)):
+            covered[*(slice(start, start + self.R.randint(1, 5)) for start in self.R.randint(shape))] = True
+        return covered
+
+    def _margin(self, shape: tuple[int, ...]) -> np.ndarray:
+        angle, (rows, columns) = self.R.uniform(0, 2 * np.pi), np.indices(shape)
+        distance = rows * np.sin(angle) + columns * np.cos(angle)
+        return distance > np.quantile(distance, self.R.uniform(0.5, 0.95))
 
 
 class RandIntensityd(RandomizableTransform):

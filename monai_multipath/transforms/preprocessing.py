@@ -1,13 +1,16 @@
 """The network's input and its targets, on the working grid."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.transforms import Transform
-from monai.utils import ensure_tuple
+from monai.transforms import InvertibleTransform, MapTransform, Transform
+from monai.utils import TraceKeys, ensure_tuple
+from nibabel.orientations import inv_ornt_aff
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ..core.options import PredictorOptions
@@ -15,12 +18,14 @@ from ..core.settings import Settings
 from ..datasets.cases import Case
 from ..datasets.truth import Truth
 from ..inference.pipeline import prepare_parts, preprocess
+from ..inference.predictor import Predictor
 from ..io.annotations.masks import UNKNOWN, UNRESOLVED
 from ..io.images.files import ImageSource
 from ..io.images.picture import ball_size
 from ..postprocessing.depth import depth_and_weight
+from ..preprocessing.grid import Grid, resize
 from ..preprocessing.preparing import Prepared
-from .files import Item, picture_of
+from .files import Item, picture_of, pixels_of, reordered, reordered_affine
 
 PIXEL_TARGETS = ("coverage", "depth", "weight")
 """The keys that go with ``label``, pixel for pixel."""
@@ -37,32 +42,142 @@ def _as_list(batch: list[Any], **_: Any) -> list[Any]:
 default_collate_fn_map.update(dict.fromkeys((Case, ImageSource, Prepared, Truth), _as_list))
 
 
-class ToWorkingGridd(Transform):
-    """Give ``image`` a model's channels, brightness and scale, and run the transforms that the model carries.
+class ToWorkingGridd(MapTransform, InvertibleTransform):
+    """Preprocess ``image`` with the ``Predictor``'s own steps: a model's channels, intensities, scale and transforms.
 
-    It adds ``prepared``, which holds the image as it was read and the way back to it. If the item has a ``predictor``,
-    as a ``JobLoader``'s items do, the image's scale is found, and there is an item for each of its parts.
+    It adds ``prepared``, the input as those steps describe it. An image with several dishes or slices gives a list with
+    an item for each. ``Invertd`` takes a prediction back to the input's grid, with zeros where the model saw nothing.
 
     Args:
-        settings: the model's.
-        channel: use only this channel of each image, or these two, counted from 1.
+        settings: the model's settings. By default those of ``predictor``.
+        channel: use only this channel of each image, or these two, counted from 1. By default that of ``predictor``.
+        predictor: supplies the options for stacks and plates, and finds each image's scale if the model does so.
+            Without one, as in training, an image is one part at the model's own scale.
     """
 
-    def __init__(self, settings: Settings, channel: int | Sequence[int] | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        channel: int | Sequence[int] | None = None,
+        predictor: Predictor | None = None,
+    ) -> None:
+        super().__init__("image")
+        if predictor:
+            settings, channel = settings or predictor.settings, channel or predictor.channel
+        if settings is None:
+            raise ValueError("Give ToWorkingGridd a model's settings or a predictor.")
         self.settings, self.channels = settings, list(ensure_tuple(channel)) if channel else None
+        self.predictor = predictor
 
     def __call__(self, data: Item) -> Item | list[Item]:
-        name, picture, predictor = data.get("name", "the image"), picture_of(data["image"]), data.get("predictor")
-        meta = {"filename_or_obj": getattr(data["image"], "meta", {}).get("filename_or_obj", name)}
-
-        def item_of(prepared: Prepared) -> Item:
-            image = MetaTensor(torch.from_numpy(prepared.image.astype(np.float32)), meta=meta)
-            return data | {"image": image, "prepared": prepared}
-
+        name, picture = data.get("name", "the image"), picture_of(data["image"])
+        predictor = self.predictor or data.get("predictor")  # A `JobLoader` adds it, for configs that name none.
         if predictor is None:
-            return item_of(preprocess(picture, self.settings, self.channels, name))
-        options = PredictorOptions(**predictor.values(PredictorOptions) | {"channel": self.channels})
-        return list(map(item_of, prepare_parts(picture, self.settings, options, name, predictor.scale_finder)))
+            parts = [preprocess(picture, self.settings, self.channels, name)]
+        else:
+            options = PredictorOptions(**predictor.values(PredictorOptions) | {"channel": self.channels})
+            parts = list(prepare_parts(picture, self.settings, options, name, predictor.scale_finder))
+        items = [data | {"image": self._traced(each, data["image"], name), "prepared": each} for each in parts]
+        return items if len(items) > 1 else items[0]
+
+    def _traced(self, prepared: Prepared, source: Any, name: str) -> MetaTensor:
+        """Make the working image, with its own affine and a record of the way back."""
+        meta, grid, picture = dict(getattr(source, "meta", {})), prepared.grid, prepared.picture
+        meta["filename_or_obj"] = meta.get("source") or meta.get("filename_or_obj", name)
+        affine = picture.affine.astype(float)
+        if getattr(source, "ndim", 0) == picture.pixels.ndim and not meta.get("reversed_axes"):
+            meta["affine"] = getattr(source, "affine", torch.tensor(affine))
+        else:
+            meta["affine"] = torch.tensor(reordered_affine(affine, len(picture.shape), meta))
+        if len(picture.shape) > len(grid.shape):
+            affine[:, 3] += prepared.number * affine[:, 0]
+            affine = affine[:, [1, 2, 0, 3]]
+        trace = {"input": _Input(meta, grid, picture.shape, prepared.number), "mode": "bilinear"}
+        image = MetaTensor(
+            torch.from_numpy(prepared.image.astype(np.float32)),
+            affine=torch.from_numpy(affine @ _working_to_image(grid)),
+            meta={"filename_or_obj": meta["filename_or_obj"]},
+            applied_operations=list(getattr(source, "applied_operations", ())),
+        )
+        self.push_transform(image, orig_size=picture.shape, extra_info=trace)
+        return image
+
+    def inverse(self, data: Item) -> Item:
+        """Resample ``image``, or the prediction that ``Invertd`` puts there, to the input's grid.
+
+        Args:
+            data: the item. It is left as it is if it is on the input's grid already, as in a bundle's postprocessing.
+
+        Returns:
+            The item with the resampled tensor.
+        """
+        image = data["image"]
+        if (trace := _trace_of(image)) is None:
+            return data
+        source, planes = trace["input"], pixels_of(image)
+        grid, restored = source.grid, np.zeros((len(planes), *source.shape), np.float32)
+        nearest = np.ix_(
+            *(((np.arange(n) + 0.5) * z).astype(int) for n, z in zip(grid.window_shape, grid.zoom, strict=True))
+        )
+        for target, plane in zip(
+            restored[:, *place_of(grid, source.shape, source.number)], map(grid.unturned, planes), strict=True
+        ):
+            target[...] = plane[nearest] if trace["mode"] == "nearest" else resize(plane, target.shape)
+        return data | {"image": on_input_grid(restored, image)}
+
+
+@dataclass(frozen=True, eq=False)
+class _Input:
+    """The way back from a working image: the input's metadata and shape, and the part's grid and index."""
+
+    meta: Item
+    grid: Grid
+    shape: tuple[int, ...]
+    number: int
+
+
+def _trace_of(image: MetaTensor) -> Item | None:
+    steps = (step for step in image.applied_operations if step[TraceKeys.CLASS_NAME] == ToWorkingGridd.__name__)
+    return next((step[TraceKeys.EXTRA_INFO] for step in steps), None)
+
+
+def _working_to_image(grid: Grid) -> np.ndarray:
+    """The affine from a working pixel's index to its position in the image, in the image's pixels."""
+    dims, matrix = len(grid.shape), np.eye(4)
+    matrix[:dims, :dims] /= grid.zoom
+    matrix[:dims, 3] = [side.start for side in grid.window] + 0.5 / grid.zoom - 0.5
+    return matrix if grid.orientation is None else matrix @ inv_ornt_aff(grid.orientation, grid.shape)
+
+
+def on_input_grid(array: np.ndarray, image: MetaTensor) -> MetaTensor:
+    """Give an array the input's axis order, metadata and history.
+
+    Args:
+        array: channel-first, with the shape of the input's ``Picture``.
+        image: the input, or the working image that :class:`ToWorkingGridd` made of it.
+
+    Returns:
+        A tensor that shares the array's memory.
+    """
+    trace, history = _trace_of(image), image.applied_operations
+    meta = trace["input"].meta if trace else image.meta
+    earlier = takewhile(lambda step: step[TraceKeys.CLASS_NAME] != ToWorkingGridd.__name__, history)
+    tensor = torch.from_numpy(reordered(np.require(array, requirements="W"), meta))
+    return MetaTensor(tensor, meta=dict(meta), applied_operations=list(earlier))
+
+
+def place_of(grid: Grid, shape: tuple[int, ...], number: int) -> tuple[int | slice, ...]:
+    """Locate a part within its image.
+
+    Args:
+        grid: the part's grid.
+        shape: the image's spatial shape.
+        number: the part's index.
+
+    Returns:
+        An index: the part's slice if the image is a stack, and then its window.
+    """
+    return (*[number] * (len(shape) > len(grid.shape)), *grid.window)
 
 
 def make_targets(
