@@ -10,8 +10,8 @@ from monai.transforms import Transform
 
 from ..inference.detections import PredictedPart
 from ..inference.predictor import Predictor
+from ..inference.probabilities import Probabilities
 from ..inference.torch_backend import activate
-from ..preprocessing.grid import resize
 from ..preprocessing.preparing import Prepared
 from ..utils.errors import UserError
 from .files import Item, pixels_of
@@ -56,13 +56,11 @@ def restore_prediction(parts: Sequence[PredictedPart], image: MetaTensor, classe
         The input as ``image``, class logits as ``pred`` and any depth map as ``pred_depth``, all with the input's
         metadata. ``prediction`` holds what :func:`edited_parts` needs.
     """
-    picture = parts[0].prepared.picture
-    restored = np.zeros((len(parts[0].maps), *picture.shape), np.float32)
-    for prepared, maps in parts:
-        for target, plane in zip(restored[1:, *_place_of(prepared)], maps[1:], strict=True):
-            np.maximum(target, resize(prepared.grid.unturned(plane), target.shape), out=target)
-    np.clip(1 - restored[1:classes].sum(axis=0), 0, 1, out=restored[0])
-    arrays = {"image": picture.pixels, "pred": np.log(restored[:classes] + np.finfo(np.float32).eps)}
+    gathered = Probabilities(len(parts[0].maps))  # It takes the depth map for one more class.
+    parts = list(gathered.of(parts))
+    background = (1 - gathered.planes[: classes - 1].sum(axis=0, keepdims=True)).clip(0, 1)
+    restored = np.concatenate([background, gathered.planes])
+    arrays = {"image": parts[0].prepared.picture.pixels, "pred": np.log(restored[:classes] + np.finfo(np.float32).eps)}
     arrays |= {"pred_depth": restored[classes:].copy()} if len(restored) > classes else {}
     tensors = {key: on_input_grid(array, image) for key, array in arrays.items()}
     return tensors | {"prediction": _Prediction(parts, restored)}
@@ -106,15 +104,12 @@ def edited_parts(data: Item, classes: int) -> list[PredictedPart]:
 
 
 def _with_changes(part: PredictedPart, planes: Sequence[np.ndarray], changed: np.ndarray) -> PredictedPart:
-    place, grid = _place_of(part.prepared), part.prepared.grid.alone()
+    prepared = part.prepared
+    place, grid = place_of(prepared.grid, prepared.picture.shape, prepared.number), prepared.grid.alone()
     if not changed[place].any():
         return part
     resampled = np.stack([grid.to_working(plane[place]) for plane in planes]).astype(part.maps.dtype)
     return part._replace(maps=np.where(grid.to_working(changed[place]) > 0, resampled, part.maps))
-
-
-def _place_of(prepared: Prepared) -> tuple[int | slice, ...]:
-    return place_of(prepared.grid, prepared.picture.shape, prepared.number)
 
 
 class ToInstancesd(Transform):
