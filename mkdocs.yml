@@ -64,7 +64,10 @@ nav:
       - docs/cells.md
       - docs/regions.md
       - docs/measuring.md
+      - docs/assays.md
+      - docs/conditions.md
       - docs/stacks.md
+      - docs/tracks.md
       - docs/review.md
       - docs/results.md
       - docs/exports.md

@@ -11,6 +11,7 @@ from monai import bundle
 from support import CONFIGS, cells, cli, rows, save, weights
 
 from monai_multipath import api
+from monai_multipath.apps.review import Review
 from monai_multipath.core.settings import READABLE_VERSIONS
 from monai_multipath.io.images.files import read_image
 from monai_multipath.results import record
@@ -148,3 +149,15 @@ def test_the_same_images_again_take_their_own_places(results):
     before = [(row["image"], row["count"]) for row in rows(results / "counts.csv") if row["count"]]
     assert add(DATA / "images", results) == 0
     assert [(row["image"], row["count"]) for row in rows(results / "counts.csv") if row["count"]] == before
+
+
+def test_stored_conditions_filters_and_tracks_give_the_same_tables_without_the_images(tmp_path):
+    results = shutil.copytree(FOLDER / "results-5-assays", tmp_path / "results")
+    names = ("conditions.csv", "counts.csv", "objects.csv", "tracks/B1.tif_RES/res_track.txt")
+    before = {name: rows(results / name) for name in names}
+    for name in (*names, "record/exported.json"):
+        (results / name).unlink()
+    Review(results).export()
+    for name, table in before.items():
+        assert all(old.items() <= new.items() for old, new in zip(table, rows(results / name), strict=True))
+    assert {"covered_share", "positive_share_2", "mean_foci_2", "filtered_out"} <= before["counts.csv"][0].keys()

@@ -269,7 +269,11 @@ class Measurer:
         every = list(range(1, len(picture.pixels) + 1))
         dark_stains = every if _absorbs(small, table, background) else []
         # Unasked, only the stains beside the one that outlines the objects are judged.
-        judged = every if options.positive_in else [c for c in every if is_stained and [c] != channels]
+        judged = (
+            every
+            if options.positive_in
+            else [c for c in every if is_stained and [c] != channels and c != options.nuclei]
+        )
         found = {
             c: automatic_threshold(table[mean_column(c, in_ring)], background[c - 1], c in dark_stains)
             for c in judged

@@ -170,14 +170,13 @@ class Corrected:
         chosen, shared = self._chosen_thresholds.keys(), self._experiment_thresholds
         settled = chosen | shared.keys()
         notes = [n for n in self.entry.notes if not n.threshold_channels or not settled >= set(n.threshold_channels)]
-        for channel in (channel for channel in shared if channel not in chosen):
-            source = self.values[EXPERIMENT_THRESHOLDS]["source"]
-            if shared[channel] is None:
-                notes.append(
-                    Note("dropped", f"no positive share for channel {channel}: no threshold follows from {source}")
-                )
-            else:
-                notes.append(Note("assumed", f"took the threshold for channel {channel} from {source}"))
+        own = {channel for note in self.entry.notes for channel in note.threshold_channels}
+        source = self.values.get(EXPERIMENT_THRESHOLDS, {}).get("source")
+        if found := [str(c) for c in shared if c not in chosen and shared[c] is not None]:
+            notes.append(Note("assumed", f"took the threshold for channel {' and '.join(found)} from {source}"))
+        if missing := [str(c) for c in shared if c not in chosen and shared[c] is None and c in own]:
+            text = f"no positive share for channel {' and '.join(missing)}: no threshold follows from {source}"
+            notes.append(Note("dropped", text))
         return notes + [Note("assumed", f"a person set the threshold for channel {channel}") for channel in chosen]
 
     @cached_property

@@ -86,6 +86,8 @@ def short(value: float | None) -> str:
 
 
 def _measure_titles(columns: Sequence[str]) -> dict[str, str]:
+    if any(column.startswith(("mean_nucleus_ratio_", "mean_foci_")) for column in columns):
+        columns = [column for column in columns if not column.startswith("mean_ring_ratio_")]  # Those were asked for.
     matches = ((re.fullmatch(pattern, column), title) for pattern, title in _TITLES.items() for column in columns)
     return {found[0]: found.expand(title) for found, title in matches if found}
 
@@ -103,7 +105,7 @@ def readable_conditions(tables: ConditionTables) -> list[dict[str, Any]]:
     def cell(row: Mapping[str, Any], column: str) -> Sortable:
         numbers = filter(None, (short(row[column]), short(row[f"{column}_sd"])))
         fewer = f" (n = {row[f'{column}_n']})" if row.get(f"{column}_n", row["n"]) != row["n"] else ""
-        return Sortable(" ± ".join(numbers) + fewer, row[column])
+        return Sortable("\u00a0±\u00a0".join(numbers) + fewer, row[column])
 
     titles, has_flags = _titles(tables), any(row["flags"] for row in tables.conditions)
     return [

@@ -20,6 +20,7 @@ from ...results import tables
 from ...results.assays import settle_thresholds
 from ...results.conditions import ConditionTables
 from ...results.corrected import SIZE_LIMITS, Corrected
+from ...results.current import TRACK
 from ...results.folder import ResultsFolder
 from ...results.inputs import original_of
 from ...results.journal import Edit
@@ -79,6 +80,7 @@ def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) ->
     }
     more = (sheet if shared.platings else {}) | {"passed_over": [note.text for note in shared.passed_over]}
     more |= {"negative_control": experiment.control} if experiment.control else {}
+    more |= {name: value for name, value in current.settings().items() if name.startswith(TRACK) and tracks}
     run, notes = tables.run_summary(shared.method, entries, **more), tables.note_rows(entries, shared)
     listed = {"conditions": averages.conditions, "replicates": averages.replicates}
     listed |= {**cfu._asdict(), "counts": rows, "notes": notes, "corrections": _correction_rows(current)}
@@ -251,7 +253,9 @@ def _summary(
     entries: Sequence[Entry], shared: PlateShared, cfu: SampleTables, notes: Sequence[dict[str, Any]]
 ) -> list[str]:
     lines, images = [summary_of(entries, shared)], {row["note"]: row["image"] for row in notes}
-    said = Counter((row["note"], row["flag"]) for row in notes)
+    # The first line has the filters' totals, and their note on each image would crowd out the others.
+    filters = tuple({tables.filter_in_words(entry.row) for entry in entries if "filtered_out" in entry.row})
+    said = Counter((row["note"], row["flag"]) for row in notes if not row["note"].startswith(filters))
     for (text, is_flag), count in sorted(said.items(), key=lambda item: -item[0][1])[:MOST_SAID]:
         about = f" ({images[text] if count == 1 else counted(count, 'image')})" * bool(images[text])
         lines.append(f"{'To check' if is_flag else 'Note'}: {text}{about}.")

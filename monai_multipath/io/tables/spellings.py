@@ -2,6 +2,8 @@
 
 import re
 
+from .headings import FULL_WIDTH
+
 REPLICATE_COLUMN = (
     "biologicalreplicate", "biologicalrep", "bioreplicate", "biorep", "biologicalrepeat",
     "replicate", "replicates", "replicateno", "replicatenumber", "replicateid", "rep", "repeat",
@@ -17,7 +19,7 @@ def replicate_name(written: str) -> str:
     Returns:
         It in upper case, with a spreadsheet's ``1.0`` as 1.
     """
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", written).upper()
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", written.translate(FULL_WIDTH)).upper()
 
 
 def region_name(written: str) -> str:
