@@ -79,7 +79,8 @@ def test_the_limit_is_checked_before_decoding(tmp_path, monkeypatch, kind):
 def test_without_the_extra_the_message_gives_the_command(tmp_path, monkeypatch, kind, library):
     path = write_scenes(tmp_path, kind)
     monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.delitem(sys.modules, f"monai_multipath.data.{path.suffix[1:]}_files", raising=False)
+    reader = path.suffix[1:].replace("zarr", "ome_zarr")
+    monkeypatch.delitem(sys.modules, f"monai_multipath.io.images.{reader}", raising=False)
     (source,) = find_images([tmp_path]).values()
     with pytest.raises(UserError, match=r'run pip install "\.\[microscopes\]"'):
         read_image(source)
