@@ -2,10 +2,13 @@
 
 import copy
 
+import numpy as np
 import pytest
+import tifffile
 import torch
 from support import cells
 
+from monai_multipath import Predictor, api
 from monai_multipath.inference import load_model
 from monai_multipath.networks import MultiPathUNet
 from monai_multipath.networks.hiera import pretrained_parameters
@@ -40,6 +43,21 @@ def test_a_3d_network_starts_as_the_2d_one_on_each_slice_and_learns_context(name
     torch.testing.assert_close(torch.jit.script(network)(volume), logits)
     logits[..., 1].square().mean().backward()
     assert network.head.weight.grad[..., 0].any()
+
+
+def test_training_on_volumes_starts_from_a_shipped_2d_model(tmp_path):
+    for index in range(2):
+        for kind, plane in zip(("images", "labels"), cells(index, (64, 72), 7), strict=True):
+            (tmp_path / kind).mkdir(exist_ok=True)
+            tifffile.imwrite(
+                tmp_path / f"{kind}/{index}.tif", np.stack([plane] * 6), imagej=True, metadata={"axes": "ZYX"}
+            )
+    quick = {"epochs": 1, "steps_per_epoch": 1, "batch_size": 1, "scale": 1, "tune": False}
+    predictor = Predictor(
+        api.train(tmp_path, tmp_path.with_suffix(".run"), from_model="nuclei", labels="instances", **quick)
+    )
+    assert (predictor.settings.spatial_dims, predictor.settings.crop) == (3, [64, 64, 6])
+    assert ((predictor(tmp_path / "images/1.tif").labels > 0) == (plane > 0)).mean() > 0.95
 
 
 def test_a_plain_loop_learns_a_new_task_and_leaves_the_pretraining_intact():

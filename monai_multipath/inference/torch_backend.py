@@ -15,7 +15,14 @@ from ..core.options import Precision
 from ..core.settings import Settings
 from ..networks.multipath_unet import MultiPathUNet
 from ..networks.padding import AnySizeNetwork
-from ..networks.registry import BATCH_NORMS, convolutions_with_norms, copy_network, depends_on_tile, heads_of
+from ..networks.registry import (
+    BATCH_NORMS,
+    convolutions_with_norms,
+    copy_network,
+    depends_on_tile,
+    heads_of,
+    with_memory_format,
+)
 from .batching import LARGEST_BATCH, Batcher
 from .devices import autocast, memory_format
 from .tiling import Backend, Forward
@@ -175,4 +182,4 @@ def fold_norms(network: nn.Module, spatial_dims: int, device: torch.device) -> n
             block.conv, block.adn[0] = fuse_conv_bn_eval(conv, norm, transpose=conv.transposed), nn.Identity()
         elif isinstance(norm, nn.InstanceNorm2d | nn.InstanceNorm3d) and not norm.track_running_stats:
             block.adn[0] = _ChannelsLastInstanceNorm(norm)
-    return network.to(device, memory_format=memory_format(device, spatial_dims))  # type: ignore[call-overload]
+    return with_memory_format(network.to(device), memory_format(device, spatial_dims), spatial_dims)

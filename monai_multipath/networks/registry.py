@@ -115,6 +115,23 @@ def copy_network(network: nn.Module) -> nn.Module:
     return copy.deepcopy(network, {id(t): t.detach() for t in tensors if torch.is_tensor(t) and not t.is_leaf})
 
 
+def with_memory_format(network: nn.Module, layout: torch.memory_format, spatial_dims: int) -> nn.Module:
+    """Convert a network's kernels to a memory format. ``Module.to`` fails on a 3D network that also has 2D kernels.
+
+    Args:
+        network: is changed in place.
+        layout: the memory format.
+        spatial_dims: the number of spatial axes that it is for. Other kernels are left alone.
+
+    Returns:
+        The same network.
+    """
+    for parameter in network.parameters():
+        if parameter.ndim == spatial_dims + 2:
+            parameter.data = parameter.data.to(memory_format=layout)
+    return network
+
+
 def heads_of(outputs: Any, image: torch.Tensor, network: Any) -> list[torch.Tensor]:
     """Normalise the ways in which networks return deep-supervision outputs.
 

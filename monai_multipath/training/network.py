@@ -15,7 +15,7 @@ from ..inference.model import Model, make_network
 from ..io.annotations.classes import name_of, values_by_name
 from ..networks import MultiPathUNet
 from ..networks.hiera import SAM2_REPOSITORY, pretrained_parameters
-from ..networks.registry import BATCH_NORMS, depends_on_tile
+from ..networks.registry import BATCH_NORMS, depends_on_tile, with_memory_format
 from ..networks.transfer import adapt_inputs, adapt_outputs, load_fitting, shared_foreground
 from ..utils import ranks
 from ..utils.errors import UserError
@@ -115,7 +115,7 @@ def replicate(
     """
     on_gpu, wrapped = device.type == "cuda", network.to(device)
     if on_gpu or not depends_on_tile(network):  # On a CPU this layout slows the paper's network down.
-        network.to(memory_format=memory_format(device, spatial_dims))  # type: ignore[call-overload]
+        with_memory_format(network, memory_format(device, spatial_dims), spatial_dims)
         network.register_load_state_dict_pre_hook(_load_copies)
     if distributed and ranks.world_size() > 1:
         wrapped = DistributedDataParallel(network, device_ids=[device] if on_gpu else None)
