@@ -44,8 +44,8 @@ def colonies(agar, *kinds):
 )
 def test_colonies_are_grouped_by_their_colour_and_not_by_their_thickness(agar, kinds):
     expected = [name for name, (_, count) in kinds.items() for _ in range(count)]
-    assert group_colours(colonies(agar, *kinds.values()), list(kinds)).tolist() == expected
-    named = group_colours(colonies(agar, *kinds.values())).tolist()
+    assert group_colours(colonies(agar, *kinds.values()), list(kinds)).names.tolist() == expected
+    named = group_colours(colonies(agar, *kinds.values())).names.tolist()
     assert len(set(zip(named, expected, strict=True))) == len(set(named)) == len(kinds)
 
 

@@ -26,10 +26,16 @@ NAMED = {
 SPOKES = np.exp(2j * np.pi * np.arange(8) / 8)
 CORE, AROUND = np.concatenate([[0], 0.3 * SPOKES, 0.55 * SPOKES * np.exp(0.4j)]), np.outer((1.5, 2.2), SPOKES).ravel()
 LAB_WEIGHTS = np.array([0.5, 1, 1])  # Lightness varies with an object's size and the lamp, so it counts less.
+UNCLEAR_COLOURS = "the colours cannot be told apart"
 MOST_GROUPS = 6
 FAINT, LEAST_DETOUR = 0.3, 1.15
 # Two groups differ by this much in colour, in degrees of their way from the background's, and in their own spreads.
 LEAST_DIFFERENCE, LEAST_ANGLE, LEAST_SEPARATION = 11, 14, 3.2
+# A pale medium's brightest channel reaches the first, and its darkest is the second share of that.
+PALE_BRIGHTNESS, PALE_WHITENESS = 0.3, 0.33
+FLARE, WHITE = 0.02, 0.88
+FAINTEST_DYE, DYE_ABSORBANCE = 0.25, 1.1  # Between a dye's most and least absorbed channel: at least, and as shown.
+CLEAR_MARGIN, FARTHEST = 1.25, 50  # How much nearer to its name than to another a colour lies, and how far at most.
 
 
 class Colours(NamedTuple):
@@ -91,42 +97,56 @@ def sample_colours(
     return Colours(*found)
 
 
-def group_colours(colours: Colours, wanted: Sequence[str] = ()) -> np.ndarray:
-    """Sort objects into groups of one colour, and name the groups.
+class ColourGroups(NamedTuple):
+    """Objects sorted by colour.
+
+    Attributes:
+        names: each object's colour.
+        is_clear: whether the objects could be told to have one of the colours that were asked for and not another.
+    """
+
+    names: np.ndarray
+    is_clear: bool = True
+
+
+def group_colours(colours: Colours, wanted: Sequence[str] = ()) -> ColourGroups:
+    """Sort the objects on one medium into groups of one colour, and name the groups.
 
     A translucent object has the hue of an opaque one, blended with the background's. So groups are told apart by the
-    direction in which their colour leaves the background's, and objects of one kind stay one group.
+    direction in which their colour leaves the background's, and objects of one kind stay one group. Where most darken a
+    pale medium, each is named by its hue against the medium, however dark it is and whatever the lamp.
 
     Args:
         colours: the objects' colours.
         wanted: the only names to choose from; by default all of ``NAMED``.
 
     Returns:
-        The name of each object's group.
+        The name of each object's group, and whether those that were wanted could be told apart.
     """
     if not len(colours.own):
-        return np.zeros(0, str)
-    lab, way = _lab(colours.own), colours.own - colours.around
-    way /= np.linalg.norm(way, axis=1, keepdims=True) + 1e-3
-    groups, undivided = list[np.ndarray](), [np.arange(len(lab))]
-    while undivided:
-        members = undivided.pop(0)
-        side = _split(lab[members], way[members]) if len(groups) + len(undivided) + 1 < MOST_GROUPS else None
-        if side is None:
-            groups.append(members)
-        else:
-            undivided += [members[side], members[~side]]
-    groups = _distinct(groups, lab, colours.own - colours.around)[: len(wanted) or None]
-    middles, names = np.array([np.median(lab[members], axis=0) for members in groups]), np.array(list(wanted or NAMED))
-    costs = np.stack([_distances(middles, lab_of(NAMED[name])).min(axis=1) for name in names], -1)
+        return ColourGroups(np.zeros(0, str))
+    medium = _medium(colours.around)
+    is_pale = medium.max() > PALE_BRIGHTNESS and medium.min() > PALE_WHITENESS * medium.max()
+    are_dyes = is_pale and np.median((colours.around - colours.own).sum(axis=1)) > 0
+    if are_dyes:
+        colours = _as_dyes(colours, medium)
+    lab, names = _lab(colours.own), np.array(list(wanted or NAMED))
+    groups = _groups(lab, colours.own - colours.around)[: len(wanted) or None]
+    middles = np.array([np.median(lab[members], axis=0) for members in groups])
+    costs, own_costs = _costs(middles, names), _costs(lab, names)
     for cost, members in zip(costs, groups, strict=True):
         if _is_colourless(*(np.median(each[members], axis=0) for each in colours)):
-            cost[names == "white"] = 0
-    chosen = names[sparse.csgraph.min_weight_full_bipartite_matching(sparse.csr_array(1 + costs**2))[1]]
-    named = chosen[_distances(lab, middles).argmin(axis=1)]
-    for members, name in zip(groups, chosen, strict=True):
-        named[members] = name
-    return named
+            cost[names == "white"] = own_costs[np.ix_(members, names == "white")] = 0
+    by_group = sparse.csgraph.min_weight_full_bipartite_matching(sparse.csr_array(1 + costs**2))[1]
+    chosen = by_group[_distances(lab, middles).argmin(axis=1)]
+    for members, index in zip(groups, by_group, strict=True):
+        chosen[members] = index
+    if not wanted:
+        return ColourGroups(names[chosen])
+    if are_dyes:  # A colour can be too rare to form a group.
+        is_plainly_other = own_costs[np.arange(len(lab)), chosen] > CLEAR_MARGIN * own_costs.min(axis=1)
+        chosen = np.where(is_plainly_other, own_costs.argmin(axis=1), chosen)
+    return ColourGroups(names[chosen], _is_clear(own_costs, chosen))
 
 
 def like_examples(codes: Iterable[str], examples: Iterable[str], names: Sequence[str] | np.ndarray) -> list[str]:
@@ -161,6 +181,51 @@ def _lab(rgb: np.ndarray) -> np.ndarray:
 
 def _distances(ones: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.linalg.norm(ones[:, None] - others, axis=-1)
+
+
+def _medium(around: np.ndarray) -> np.ndarray:
+    """The colour of the lighter surroundings, since halos of dye darken the others."""
+    lightness = around.sum(axis=1)
+    return np.median(around[lightness >= np.median(lightness)], axis=0)
+
+
+def _as_dyes(colours: Colours, medium: np.ndarray) -> Colours:
+    """Show each object as a dye of its hue at one strength on white. Faint, grey and black ones stay so."""
+    tint = medium + FLARE
+    light = tint * ((colours.around + FLARE) / tint).max(axis=1, keepdims=True)
+    absorbance = np.log(light / (colours.own + FLARE))
+    least, most = absorbance.min(axis=1, keepdims=True), absorbance.max(axis=1, keepdims=True)
+    # An object that absorbs nothing only hides the medium's tint, which is no colour of its own.
+    hue = (absorbance - least) * ((most - 0.03) / 0.1).clip(0, 1)
+    strength = hue.max(axis=1, keepdims=True)
+    full = np.maximum(strength, np.maximum(FAINTEST_DYE, 0.2 * most))
+    grey = least.clip(0) * (1 - 0.8 * strength / full)
+    return Colours(WHITE * np.exp(-grey - DYE_ABSORBANCE * hue / full), np.full_like(light, WHITE - 0.05))
+
+
+def _costs(lab: np.ndarray, names: np.ndarray) -> np.ndarray:
+    return np.stack([_distances(lab, lab_of(NAMED[name])).min(axis=1) for name in names], -1)
+
+
+def _is_clear(costs: np.ndarray, chosen: np.ndarray) -> bool:
+    """Whether most objects of each name resemble it, and clearly more than they do any other name."""
+    is_own = chosen[:, None] == np.arange(costs.shape[1])
+    own, other = costs[is_own], np.where(is_own, np.inf, costs).min(axis=1)
+    doubtful = (own * CLEAR_MARGIN > other) | (own > FARTHEST)
+    return bool(doubtful.mean() < 1 / 3 and all(doubtful[chosen == index].mean() <= 0.5 for index in set(chosen)))
+
+
+def _groups(lab: np.ndarray, added: np.ndarray) -> list[np.ndarray]:
+    way = added / (np.linalg.norm(added, axis=1, keepdims=True) + 1e-3)
+    groups, undivided = list[np.ndarray](), [np.arange(len(lab))]
+    while undivided:
+        members = undivided.pop(0)
+        side = _split(lab[members], way[members]) if len(groups) + len(undivided) + 1 < MOST_GROUPS else None
+        if side is None:
+            groups.append(members)
+        else:
+            undivided += [members[side], members[~side]]
+    return _distinct(groups, lab, added)
 
 
 def _is_colourless(own: np.ndarray, around: np.ndarray) -> bool:

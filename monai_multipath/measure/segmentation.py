@@ -17,7 +17,7 @@ from ..postprocessing.separating import Objects
 from ..preprocessing.channels import channels_named, has_stains, is_bright_field
 from ..preprocessing.intensity import SAMPLE_SIZE, photo_range, thinned
 from ..utils.errors import UserError, counted
-from .colours import Colours, check_names, group_colours, sample_colours
+from .colours import UNCLEAR_COLOURS, Colours, check_names, group_colours, sample_colours
 from .coverage import Coverage
 from .intensities import (
     DAB,
@@ -282,7 +282,9 @@ class Measurer:
         thresholds: dict[Channel, float] = {channel: value for channel, value in found.items() if value is not None}
         thresholds |= {DAB: DAB_THRESHOLD, **given} if contents.light else given
         table |= positives(table, thresholds, in_ring, dark_stains)
-        table |= self._colours(objects.labels, picture, table, layout) | region_column(layout, places_of(table))
+        colours, are_clear = self._colours(objects.labels, picture, table, layout)
+        table |= colours | region_column(layout, places_of(table))
+        notes += [] if are_clear else doubts([UNCLEAR_COLOURS])
         notes += _threshold_notes(picture, found) if len(objects) else []
         if thresholds.keys() & dark_stains:
             notes.append(BRIGHT_FIELD)
@@ -327,20 +329,23 @@ class Measurer:
             light = photo_range(picture.pixels)
         return Contents(nuclei, foci, light), notes
 
-    def _colours(self, labels: np.ndarray, picture: Picture, table: ObjectTable, layout: Layout) -> ObjectTable:
-        """Group by colour if the layout or the options ask for it, apart for each part or walled sector."""
+    def _colours(
+        self, labels: np.ndarray, picture: Picture, table: ObjectTable, layout: Layout
+    ) -> tuple[ObjectTable, bool]:
+        """Group by colour if asked, apart for each part or walled sector, and tell whether the groups are clear."""
         if not picture.rgb or picture.is_grey or labels.ndim > 2:
             if self.options.colours:
                 raise UserError("Only a flat colour image can be sorted by colour.")
-            return {}
+            return {}, True
         colours = sample_colours(labels, picture.pixels, table, *photo_range(picture.pixels))
         if not (layout.sorts_by_colour or self.options.colours):
-            return {"colour": colours.codes()}
+            return {"colour": colours.codes()}, True
         if "positive_dab" in table and sorted(self.options.colours or ()) == _STAIN_COLOURS:
-            return {"colour": colours.codes(), "colour_group": np.take(_STAIN_COLOURS, table["positive_dab"])}
-        groups = np.empty(len(colours.own), object)
+            return {"colour": colours.codes(), "colour_group": np.take(_STAIN_COLOURS, table["positive_dab"])}, True
+        groups, are_clear = np.empty(len(colours.own), object), True
         areas = layout.model_copy(update={"division": None}).divide(places_of(table))[1]
         for area in np.unique(areas):
             own = Colours(colours.own[areas == area], colours.around[areas == area])
-            groups[areas == area] = group_colours(own, self.options.colours or ())
-        return {"colour": colours.codes(), "colour_group": groups.astype(str)}
+            groups[areas == area], is_clear = group_colours(own, self.options.colours or ())
+            are_clear &= is_clear
+        return {"colour": colours.codes(), "colour_group": groups.astype(str)}, are_clear
