@@ -17,7 +17,7 @@ from monai_multipath.apps.colonies.simulation import simulate_plate
 SHAPE = (600, 640)
 DISH = Dish(np.array([300.0, 320.0]), 270 * np.eye(2))
 RADIUS = DISH.radius_at(*np.indices(SHAPE))
-CLEAN = Surface(growth=0.1, unresolved=0, glare=0, lumpy=0, off_colour=0)
+CLEAN = Surface(growth=0.1, unresolved=0, glare=0, lumpy=0)
 
 
 def photo():
@@ -49,19 +49,12 @@ def test_a_second_dish_is_noticed_and_a_close_up_has_none():
     assert find_dish(pixels[:, 150:450, 170:470]) is None
 
 
-def crowded():
-    """The real plate with its colonies laid over it again at two other angles."""
-    turned = [np.array(REAL_PHOTO.rotate(angle)) for angle in (0, 120, 240)]
-    return np.max(turned, axis=0)
-
-
 # test_plates.py has a dish that is cut off or missing, a lawn, streaks and paper discs.
 @pytest.mark.parametrize(
     ("spoil", "flag"),
     [
         (lambda: REAL_PHOTO.reduce(4), "low resolution"),
-        (lambda: REAL_PHOTO.filter(ImageFilter.GaussianBlur(10)), "out of focus"),
-        (crowded, "confluent growth"),
+        (lambda: REAL_PHOTO.filter(ImageFilter.GaussianBlur(6)), "out of focus"),
     ],
 )
 def test_a_fault_in_a_real_photo_raises_its_flag(spoil, flag):
@@ -72,19 +65,16 @@ def test_the_unspoilt_photo_raises_no_flag():
     assert api.segment(np.array(REAL_PHOTO), "colonies").flags == []
 
 
-def test_coarse_grain_and_another_colour_are_taken_for_a_lawn():
+def test_coarse_grain_is_taken_for_a_lawn_unless_spots_stand_out_in_it():
     agar = np.ones((200, 200), bool)
-    patch = np.zeros((1, 200, 200))
-    patch[:, :70] = 1
-    grain = 6 * ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 0.2, patch.shape), 1.5)
-    for image, expected in (
-        (0 * patch, []),
-        (patch * grain, ["uneven surface, perhaps a lawn"]),
-        (patch, ["uneven surface, perhaps a lawn"]),
-        (grain, ["overgrown"]),
+    grain = 6 * ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 0.2, (1, 200, 200)), 1.5)
+    for image, spots, expected in (
+        (0 * grain, 0, []),
+        (grain, 20, ["uneven surface, perhaps a lawn"]),
+        (grain, 0, ["overgrown"]),
     ):
-        surface = survey_surface(image, ~agar, ~agar, ~agar, agar)
-        assert [flag for flag in plate_flags(DISH, SHAPE, surface) if flag != "out of focus"] == expected
+        surface = replace(survey_surface(image, ~agar, ~agar, ~agar, agar), spots=spots, blur=0)
+        assert plate_flags(DISH, SHAPE, surface) == expected
 
 
 def test_the_survey_tells_glare_from_white_colonies_and_a_lawn_from_noise():
@@ -94,7 +84,6 @@ def test_the_survey_tells_glare_from_white_colonies_and_a_lawn_from_noise():
     assert survey_surface(flat, quarter, quarter, quarter, agar) == replace(CLEAN, growth=0.25)
     assert survey_surface(flat, quarter, nothing, nothing, agar).unresolved == 0.25
     assert survey_surface(flat, nothing, nothing, quarter, agar).glare == 0.25
-    assert survey_surface(flat + quarter, nothing, nothing, nothing, agar).off_colour == 0.25
     assert survey_surface(noise, nothing, nothing, nothing, agar).lumpy < 0.05
     assert survey_surface(6 * ndimage.gaussian_filter(noise, 1.5), nothing, nothing, nothing, agar).lumpy > 0.6
 

@@ -212,7 +212,7 @@ def test_the_colonies_of_a_close_up_are_no_dishes_and_no_lawn():
     places = 60 + 120 * np.argwhere(np.ones((4, 5))) + np.random.default_rng(0).integers(-18, 18, (20, 2))
     close_up = (60 + 150 * (discs((480, 600), places, 36) > 0)).astype(np.uint8)[None]
     assert find_vessels(close_up) == ([], [MANY_CIRCLES]) and len(find_vessels(close_up, wells=False).dishes) == 20
-    flags = plate_flags(None, (480, 600), Surface(growth=0.24, unresolved=0.13, glare=0, lumpy=0.4, off_colour=0))
+    flags = plate_flags(None, (480, 600), Surface(growth=0.24, unresolved=0.13, glare=0, lumpy=0.4))
     assert NO_DISH in flags and OVERGROWN not in flags
 
 

@@ -1,50 +1,71 @@
-"""The reasons to flag a plate for review."""
+"""The reasons to flag a plate for review. ``benchmarks/phone_plates.py`` measures how well each tells a wrong count."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, spatial
+from scipy import fft, ndimage, spatial
 from skimage import measure
 
 from ...io.images.picture import ball_diameter
 from ...objects.geometry import moments
 from .detection.dish import AGAR_SHARE, DISH_MM, Dish
+from .detection.spots import Spots
 
 OVERGROWN = "overgrown"
 NO_DISH = "no dish found"
 STREAKED = "streaked, not spread"
+UNCOUNTED = "conspicuous spots not counted"
 ANTIBIOGRAM = "paper discs, perhaps an antibiogram"
-SMALLEST_DISH = 500
+ARRAY = "growth in rows and columns, perhaps drops or a pinned array"
+NOT_COLONIES = (ANTIBIOGRAM, ARRAY)
+"""The flags under which the model's number is no colony count."""
+
+SMALLEST_DISH = 500  # In the photo's pixels.
+MOST_BLUR = 1.05  # In pixels of the coarse grid. It is about 0.2 mm, at which small colonies begin to vanish.
+WIDEST_COLONY, SHORTEST_STREAK = 0.2, 0.22  # Of the dish's diameter.
+MOST_MISSED = (0.75, 0.05)  # Uncounted spots matter if they exceed this number plus this share of the count.
+PAPER_DISC_MM, PAPER_BRIGHTNESS = (4.8, 7.5), 0.9  # An antibiotic's disc is 6 mm wide, and far brighter than a lawn.
+FEWEST_ROWS, LEAST_PERIODICITY = 3.5, 4.2  # Scattered colonies reach a periodicity of about 3.
+MOST_HOLES = 9  # A lawn can have this many round gaps.
 WIDEST_IN_REGION = 0.45  # Of the region's narrower side.
-MOST_BLUR = 1.6  # About 0.3 mm, at which pinpoint colonies begin to vanish.
-# These are shares of the dish's diameter. An antibiotic's disc is 6 mm wide.
-WIDEST_COLONY, SHORTEST_STREAK, PAPER_DISC = 0.2, 0.22, (0.055, 0.085)
+MOST_DROPS = 96  # The spots of a finer grid were pinned.
 
 
 @dataclass(frozen=True)
 class Surface:
-    """Shares of the agar."""
+    """The state of a plate's agar.
+
+    Attributes:
+        growth: the share of the agar on which the network sees growth.
+        unresolved: the share with growth that is no counted colony, or one too wide to be a single colony.
+        glare: the share that is overexposed.
+        lumpy: the share with grain as coarse as small colonies, unlike a camera's noise.
+        blur: the width of the sharpest edges, as a Gaussian's standard deviation in pixels.
+        streaks: the number of long, thin bands of growth.
+        spots: the number of conspicuous spots. Counted ones are included only if the surface is like a lawn.
+        has_missed: whether enough of them to matter were not counted.
+        has_discs: whether it bears paper discs.
+        is_array: whether its growth lies in rows and columns.
+    """
 
     growth: float
     unresolved: float
-    """Growth that is no counted colony, or one too wide to be a single colony."""
     glare: float
     lumpy: float
-    """Grain as coarse as small colonies, unlike a camera's noise or a bench seen through the agar."""
-    off_colour: float
     blur: float = 0
-    """Not a share: the width of the sharpest edges, as a Gaussian's standard deviation in pixels."""
     streaks: int = 0
-    """Not a share: the number of long, thin bands of growth."""
+    spots: int = 0
+    has_missed: bool = False
     has_discs: bool = False
+    is_array: bool = False
 
 
 def survey_surface(
     image: np.ndarray, growth: np.ndarray, counted: np.ndarray, burnt: np.ndarray, agar: np.ndarray
 ) -> Surface:
-    """Measure the state of the agar.
+    """Measure the shares of the agar, its blur and its streaks.
 
-    A lawn that covers most of a plate passes for its agar, so two of the figures do not rely on the network.
+    A lawn that covers most of a plate passes for its agar, so the grain is measured without the network.
 
     Args:
         image: the network's input, on a coarse grid.
@@ -54,68 +75,122 @@ def survey_surface(
         agar: where the agar is.
 
     Returns:
-        The figures that :func:`plate_flags` judges.
+        Those of the figures that :func:`plate_flags` judges.
     """
-    grey = image.mean(axis=0)
-    bare = agar & ~ndimage.maximum_filter(growth, 7)
-
-    def nearby(values: np.ndarray) -> np.ndarray:
-        """Over bare agar only, since the edges of counted colonies are no grain."""
-        return ndimage.uniform_filter(values * bare.astype(np.float32), 15)
-
-    detail = np.abs(ndimage.uniform_filter(grey, 2) - ndimage.uniform_filter(grey, 7))
-    flicker = sum((grey - np.roll(grey, 1, axis)) ** 2 for axis in (0, 1)) / 4
-    grainy = bare & (nearby((detail > 0.03) - np.float32(0.4)) > 0)
-    lumpy = grainy & (nearby(detail**2 - flicker) > 0)
-    off_colour = bare & ~burnt & (np.abs(image).max(axis=0) > 0.9)
-    masks = (growth, growth & ~counted, burnt & ~growth, lumpy, off_colour)
-    grown, unresolved, glare, lumps, tinted = (float((mask & agar).sum() / max(1, agar.sum())) for mask in masks)
-    patterns = _patterns(growth & agar, float(ball_diameter(agar.sum(), 2)) / AGAR_SHARE)
-    return Surface(grown, unresolved, glare, lumps, tinted, _blur(grey), *patterns)
+    grey, area = image.mean(axis=0), max(1, int(np.count_nonzero(agar)))
+    grown, unresolved, glare = (
+        int(np.count_nonzero(mask & agar)) / area for mask in (growth, growth & ~counted, burnt & ~growth)
+    )
+    streaks = _streaks(growth & agar, float(ball_diameter(np.array(area), 2)) / AGAR_SHARE)
+    # The input's contrast is compressed, which would make stark edges look sharp.
+    return Surface(grown, unresolved, glare, _lumpy(grey, growth, agar), _blur(np.sinh(2 * grey)), streaks)
 
 
-def _patterns(growth: np.ndarray, dish_width: float) -> tuple[int, bool]:
-    """Count the streaks, and tell whether the large patches are a few equal discs that keep their distance."""
+def _lumpy(grey: np.ndarray, growth: np.ndarray, agar: np.ndarray) -> float:
+    detail = np.abs(ndimage.uniform_filter(grey, 2) - ndimage.uniform_filter(grey, 7))[::2, ::2]
+    flicker = sum((grey - np.roll(grey, 1, axis))[::2, ::2] ** 2 for axis in (0, 1)) / 4
+    # Only bare agar is judged, since the edges of counted colonies are no grain.
+    bare = agar[::2, ::2] & ~ndimage.maximum_filter(growth[::2, ::2], 5)
+    is_grainy, is_coarse = (
+        ndimage.uniform_filter(values * bare.astype(np.float32), 7) > 0
+        for values in ((detail > 0.03) - np.float32(0.4), detail**2 - flicker)
+    )
+    return int((bare & is_grainy & is_coarse).sum()) / max(1, int(agar[::2, ::2].sum()))
+
+
+def _streaks(growth: np.ndarray, dish_width: float) -> int:
     labels = measure.label(growth)
     if not labels.any():
-        return 0, False
-    sizes, centres, spread = moments(labels)
+        return 0
+    sizes, _, spread = moments(labels)
     minor, major = 4 * np.sqrt(np.linalg.eigvalsh(spread)).T / dish_width
     widths = ball_diameter(sizes, 2) / dish_width
     # A loop's zigzag is long, and is thin or leaves most of its extent bare. Colonies that touch by chance do neither.
     lengths = np.where((major > 5 * minor) | (widths**2 < 0.35 * major * minor), major, 0)
-    is_round = (minor > 0.88 * major) & (widths**2 > 0.95 * major * minor)
-    discs = is_round & (widths > PAPER_DISC[0]) & (widths < PAPER_DISC[1])
-    has_discs = discs.sum() >= max(3, 0.8 * (is_round & (widths > PAPER_DISC[0] / 2)).sum())
-    if has_discs:
-        gaps = spatial.distance.pdist(centres[discs]) / dish_width
-        has_discs = np.ptp(widths[discs]) < 0.15 * widths[discs].mean() and gaps.min() > 2 * widths[discs].mean()
-    return int((lengths // SHORTEST_STREAK).sum()), bool(has_discs)
+    return int((lengths // SHORTEST_STREAK).sum())
 
 
 def _blur(grey: np.ndarray) -> float:
     """A sharp edge is much less steep after smoothing, and a blurred one hardly."""
-    fine, coarse = (np.hypot(*np.gradient(ndimage.gaussian_filter(grey, sigma))) for sigma in (0.7, 2))
+
+    def squared_slopes(sigma: float) -> np.ndarray:
+        smooth = ndimage.gaussian_filter(grey, sigma, truncate=3)
+        return (smooth[2::2, 1:-1:2] - smooth[:-2:2, 1:-1:2]) ** 2 + (smooth[1:-1:2, 2::2] - smooth[1:-1:2, :-2:2]) ** 2
+
+    fine, coarse = squared_slopes(0.7), squared_slopes(2)
     # The edge of the blanked surroundings is sharp in any photo.
-    coarse *= ~ndimage.maximum_filter(grey == 0, 13)
-    edges = coarse > max(1e-3, np.percentile(coarse[::2, ::2], 99))
+    coarse *= ~ndimage.maximum_filter(grey[1:-1:2, 1:-1:2] == 0, 7)
+    edges = coarse > max(2e-5, np.percentile(coarse, 99) if coarse.size else 0)
     if not edges.any():
         return 0
-    ratio = float(np.percentile(fine[edges] / coarse[edges], 90)) ** 2
+    ratio = float(np.percentile(fine[edges] / coarse[edges], 90))
     return float(np.sqrt(max(0, 4.3 - 0.8 * ratio) / max(ratio - 1, 1e-3)))
 
 
-def is_confluent_drop(sizes: np.ndarray, outline: np.ndarray) -> bool:
+def are_paper_discs(spots: Spots, pixels_per_mm: float) -> bool:
+    """Check a plate for the discs of an antibiogram.
+
+    Args:
+        spots: its conspicuous spots.
+        pixels_per_mm: on the working grid.
+
+    Returns:
+        Whether nearly all of its large, bright spots are equal discs that keep their distance, and at least three.
+    """
+    widths, is_bright = spots.widths / pixels_per_mm, spots.brightness > PAPER_BRIGHTNESS
+    discs = is_bright & (widths > PAPER_DISC_MM[0]) & (widths < PAPER_DISC_MM[1])
+    if discs.sum() < max(3, 0.8 * (is_bright & (widths > PAPER_DISC_MM[0] * 2 / 3)).sum()):
+        return False
+    gaps, own = spatial.distance.pdist(spots.centres[discs]), spots.widths[discs]
+    return bool(own.std() < 0.08 * own.mean() and gaps.min() > 2 * own.mean())
+
+
+def is_periodic(growth: np.ndarray, agar: np.ndarray) -> bool:
+    """Check whether growth lies on a square lattice, of single colonies or of drops.
+
+    Args:
+        growth: where the network sees growth, on a coarse grid.
+        agar: where the agar is.
+
+    Returns:
+        Whether the spectrum's highest peak, and one at right angles to it, stand far above others of their frequency.
+    """
+    side = fft.next_fast_len(2 * max(growth.shape))
+    spectrum = np.abs(fft.rfft2(np.float32(growth - growth[agar].sum() / max(1, agar.sum())) * agar, (side, side)))
+    waves = fft.fftfreq(side)[:, None] + 1j * fft.rfftfreq(side)
+    first = waves.flat[(spectrum * (np.abs(waves) > FEWEST_ROWS / min(growth.shape))).argmax()]
+    in_ring = np.abs(np.abs(waves) - abs(first)) <= 0.15 * abs(first)
+    ring, heights = waves[in_ring], spectrum[in_ring]
+    is_across = np.minimum(abs(ring - 1j * first), abs(ring + 1j * first)) < 0.15 * abs(first)
+    return bool((heights * is_across).max() > max(LEAST_PERIODICITY * np.median(heights), heights.max() / 2, 1))
+
+
+def is_confluent_drop(sizes: np.ndarray, outline: np.ndarray, covered_share: float) -> bool:
     """Check a region for a drop whose colonies have grown together.
 
     Args:
         sizes: each of its objects' number of pixels.
         outline: the region's points, as rows and columns.
+        covered_share: the share of it that growth covers, counted or not.
 
     Returns:
-        Whether one object fills too much of it.
+        Whether one object, or the growth that was not counted, fills too much of it.
     """
-    return bool(ball_diameter(sizes, 2).max(initial=0) > WIDEST_IN_REGION * np.ptp(outline, axis=0).min())
+    uncounted = covered_share * abs(np.linalg.det(np.stack([outline, np.roll(outline, 1, axis=0)], 1)).sum()) / 2
+    largest = np.maximum(sizes.max(initial=0), uncounted - sizes.sum())
+    return bool(ball_diameter(largest, 2) > WIDEST_IN_REGION * np.ptp(outline, axis=0).min())
+
+
+def is_lawn_like(surface: Surface) -> bool:
+    """Tell whether grain and growth cover most of the agar, as a lawn does, but also a woven pad.
+
+    Args:
+        surface: the state of the agar.
+
+    Returns:
+        Whether they do.
+    """
+    return surface.lumpy + surface.growth > 0.6
 
 
 def plate_flags(dish: Dish | None, shape: tuple[int, ...], surface: Surface) -> list[str]:
@@ -124,24 +199,29 @@ def plate_flags(dish: Dish | None, shape: tuple[int, ...], surface: Surface) -> 
     Args:
         dish: the dish, if one was found.
         shape: the rows and columns of the window that shows it.
-        surface: what :func:`survey_surface` measured.
+        surface: the state of its agar.
 
     Returns:
         The flags' texts.
     """
+    is_spread = not (surface.has_discs or surface.is_array)
     # Without a dish there is no scale, and in a close-up single colonies are wide and bare agar is lumpy.
-    is_lawn = dish is not None and (surface.unresolved > 0.1 or surface.lumpy + surface.growth > 0.6)
-    overgrown = surface.growth > 0.55 or is_lawn
+    is_grainy = dish is not None and is_lawn_like(surface)
+    # Where many spots stand out in the grain, it may be a pad's, or that of a lawn with plaques.
+    is_lawn = (is_grainy and surface.spots <= MOST_HOLES) or (dish is not None and surface.unresolved > 0.1)
+    overgrown = is_spread and (surface.growth > 0.55 or is_lawn)
+    has_missed = surface.has_missed or (dish is not None and surface.unresolved > 0.02)
     raised = {
         NO_DISH: dish is None,
         "agar cut off by the frame": dish is not None and dish.cuts_agar(shape),
         "low resolution": dish is not None and dish.diameter < SMALLEST_DISH * min(1, dish.millimetres / DISH_MM),
         "out of focus": dish is not None and dish.diameter >= SMALLEST_DISH and surface.blur > MOST_BLUR,
         OVERGROWN: overgrown,
-        "confluent growth": not overgrown and (surface.growth > 0.3 or surface.unresolved > 0.02),
-        "uneven surface, perhaps a lawn": not overgrown and (surface.lumpy > 0.2 or surface.off_colour > 0.15),
-        STREAKED: dish is not None and not dish.is_well and surface.streaks >= 3,
-        ANTIBIOGRAM: dish is not None and not dish.is_well and surface.has_discs,
+        "uneven surface, perhaps a lawn": is_spread and not overgrown and is_grainy,
+        UNCOUNTED: is_spread and not overgrown and has_missed,
+        STREAKED: is_spread and dish is not None and not dish.is_well and surface.streaks >= 3,
+        ANTIBIOGRAM: surface.has_discs,
+        ARRAY: surface.is_array and not surface.has_discs,
         "heavy glare": surface.glare > 0.01,
     }
     return [flag for flag, applies in raised.items() if applies]

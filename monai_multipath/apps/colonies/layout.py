@@ -10,14 +10,15 @@ from ...core.options import PredictorOptions
 from ...core.settings import Strict
 from ...io.images.picture import Picture
 from ...measure.bins import CLASS_NAMES, count_class
-from ...measure.regions import Layout, Region
+from ...measure.colours import UNCLEAR_COLOURS
+from ...measure.regions import Division, Layout, Region
 from ...measure.shapes import ObjectTable, places_of, rescaled
 from ...measure.spacing import Spacing
 from ...objects.boundary import Boundary
 from ...results.record import flags_in
 from ...results.tables import RANGE
 from .detection.dish import DISH_MM, Dish
-from .flags import OVERGROWN, is_confluent_drop
+from .flags import ARRAY, MOST_DROPS, OVERGROWN, is_confluent_drop
 
 GRID_SHARE = 0.845  # Of a plate's sides. On a microplate's footprint that is where the 96 wells lie.
 Rim = tuple[float, float, float, float, float, float]
@@ -152,11 +153,17 @@ class PlateLayout(Layout):
         flags, cells = flags_in(row), dict[str, Any]()
         if region and len(self.vessels) > 1:
             vessel = self.vessels[region.part]
-            flags = vessel.flags
+            flags = vessel.flags + [UNCLEAR_COLOURS] * (UNCLEAR_COLOURS in flags)
             if region.is_whole and vessel.count_range:
                 cells = {end: count for end, count in zip(RANGE, vessel.count_range, strict=True) if end in row}
-        if self.is_plate and region and not region.is_whole and is_confluent_drop(sizes, region.outline):
-            flags = list(dict.fromkeys([*flags, OVERGROWN]))
+        own = self.divisions.get(self.vessels[region.part].name) if region and self.vessels else None
+        division = own or self.division or Division()
+        if self.is_plate and region and not region.is_whole:
+            is_pinned = division.kind == "grid" and np.prod(division.grid) > MOST_DROPS
+            if not is_pinned and is_confluent_drop(sizes, region.outline, row.get("covered_share") or 0):
+                flags = list(dict.fromkeys([*flags, OVERGROWN]))
+        if division.kind in ("grid", "drawn"):  # Each drop or position now has its own count.
+            flags = [flag for flag in flags if flag != ARRAY]
         cells |= {"class": plate_class(row["count"], flags)} if self.is_plate or "class" in row else {}
         return row | cells | {"flags": " | ".join(flags)}
 

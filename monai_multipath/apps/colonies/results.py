@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...measure.bins import CLASS_NAMES, count_class
 from ...results.current import CurrentResults, with_regions
 from ...results.record import Entry, Shared, flags_in
 from ...results.tables import NOTHING_FOUND
@@ -12,10 +13,10 @@ from .cfu.lines import ABOUT_SAMPLES, Lines
 from .cfu.shared import PlateShared
 from .cfu.sheet import Plating
 from .corrected import CorrectedPlate
-from .flags import OVERGROWN
+from .flags import NOT_COLONIES, OVERGROWN
 from .layout import plate_class
 
-TNTC = "TNTC"
+TNTC, NOT_COUNTABLE = "TNTC", "not countable"
 
 
 class PlateResults(CurrentResults):
@@ -100,9 +101,13 @@ def stated_count(row: Mapping[str, Any]) -> int | str | None:
         row: an image's or a region's row.
 
     Returns:
-        Its count, or ``TNTC`` where a person let the verdict "too numerous to count" stand.
+        Its count, unless that would mislead. It is then ``TNTC`` for an overgrown plate whose number is low or whose
+        flag a person let stand, and ``not countable`` for an antibiogram or an array that no person has checked.
     """
-    return TNTC if OVERGROWN in flags_in(row) and row["counted_by"] != "model" else row.get("count")
+    flags, by_model = flags_in(row), row.get("counted_by", "model") == "model"
+    if OVERGROWN in flags and not (by_model and CLASS_NAMES[count_class(row["count"])] == CLASS_NAMES[-1]):
+        return TNTC
+    return NOT_COUNTABLE if by_model and any(flag in NOT_COLONIES for flag in flags) else row.get("count")
 
 
 def can_teach(entry: Entry) -> bool:

@@ -12,8 +12,18 @@ from ...objects.boundary import Boundary
 from ...preprocessing.grid import Grid
 from ...preprocessing.preparing import Content, Part
 from .detection.dish import AGAR_SHARE, DISH_MARGIN, DISH_MM, Dish
+from .detection.spots import find_spots
 from .detection.vessels import find_dish, find_vessels
-from .flags import SMALLEST_DISH, WIDEST_COLONY, plate_flags, survey_surface
+from .flags import (
+    MOST_MISSED,
+    SMALLEST_DISH,
+    WIDEST_COLONY,
+    are_paper_discs,
+    is_lawn_like,
+    is_periodic,
+    plate_flags,
+    survey_surface,
+)
 from .layout import PlateLayout, Vessel
 
 BOX_SHARE, WELL_ENLARGEMENT = 1.25, 2
@@ -80,7 +90,7 @@ def normalise_against_agar(part: Part) -> Part:
 
 
 def flag_plate(found: Detections) -> Detections:
-    """Flag a plate that is overgrown, streaked or badly photographed.
+    """Flag a plate that is overgrown, badly photographed or no spread plate, or on which spots were missed.
 
     Args:
         found: one dish's restored colonies.
@@ -94,13 +104,24 @@ def flag_plate(found: Detections) -> Detections:
     # Every second working pixel is judged, or fewer where those would enlarge the camera's grain.
     step = round(2 * grid.zoom.mean()) if dish and dish.diameter < SMALLEST_DISH and grid.zoom.mean() > 1 else 2
     at = grid.nearest_pixels(step)
-    burnt = np.median(photo.pixels[:, at[0], at[1]], axis=0) > photo.black + 0.96 * photo.span
+    burnt = (photo.pixels[:, at[0], at[1]] > photo.black + 0.96 * photo.span).sum(axis=0) > len(photo.pixels) / 2
     agar = dish.radius_at(*at) < AGAR_SHARE if dish else np.ones_like(burnt)
     burnt &= burnt[agar].sum() < agar.sum() / 2  # Agar lit from behind can be white all over.
     single = ball_diameter(found.sizes, 2) < WIDEST_COLONY * (dish.diameter if dish else max(grid.window_shape))
     counted = np.concatenate([[False], single])[found.objects.labels[at]]
     growth = found.maps[0, ::step, ::step] < 0.5
     surface = survey_surface(prepared.image[:, ::step, ::step].astype(np.float32), growth, counted, burnt, agar)
+
+    spots = find_spots(prepared.image, None if is_lawn_like(surface) else counted)
+    under = tuple((spots.centres / step).astype(int).T)
+    on_agar, pixels_per_mm = agar[under], dish.width * grid.zoom.mean() / dish.millimetres if dish else 0
+    surface = replace(
+        surface,
+        spots=on_agar.sum(),
+        has_missed=(on_agar & ~counted[under]).sum() > MOST_MISSED[0] + MOST_MISSED[1] * len(found.objects),
+        has_discs=dish is not None and not dish.is_well and are_paper_discs(spots, pixels_per_mm),
+        is_array=(not dish or dish.is_box) and is_periodic(growth[::4, ::4], agar[::4, ::4]),
+    )
     return replace(found, notes=[*found.notes, *doubts(plate_flags(dish, grid.window_shape, surface))])
 
 

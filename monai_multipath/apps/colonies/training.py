@@ -31,7 +31,7 @@ ON_PHOTO_SHARE = 0.25
 MOST_REAL_PLATES = 40
 # Drawing a window takes longer than learning from it, so each serves several draws, among this many others.
 WINDOWS_AT_ONCE, DRAWS_A_WINDOW = 96, 4
-# Where whole plates must be drawn, this many serve at a time, for this many crops.
+# Where whole plates must be simulated, this many serve at a time, for this many crops.
 PLATES_AT_ONCE, CROPS_FROM_THEM = 8, 1024
 
 
@@ -62,8 +62,8 @@ class SimulatedPlates:
         share: of a run's crops.
         settings: the model's.
         transform: the random transforms of the real crops.
-        data: the real plates' datalist. They serve as backgrounds, and their colonies are cut out and used beside drawn
-            ones.
+        data: the real plates' datalist. They serve as backgrounds, and their colonies are cut out and used beside
+            synthetic ones.
         seed: the run's.
     """
 
@@ -123,7 +123,7 @@ class SimulatedPlates:
         if diameter:
             weight, peaks = targets["weight"][0].numpy(), targets["depth"][0].numpy() == 1
             weight[plate.decoys] = WEIGHT_RANGE[1]  # As much as a pinpoint colony, or every dot would pass for one.
-            # Where a colony's middle lies beyond the window, its depth cannot be told from the part that is drawn.
+            # Where a colony's middle lies beyond the window, its depth cannot be told from the part in view.
             peaks[1:-1, 1:-1] = False
             weight[np.isin(plate.labels, plate.labels[peaks])] = 0
         return targets | {"image": torch.from_numpy(image), "is_crop": True}

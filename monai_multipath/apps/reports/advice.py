@@ -1,9 +1,10 @@
 """What each flag means, and what to do about it, in words that need no manual."""
 
 from ...inference.flags import FEW_AND_LARGE, LOST, UNSTATED_STACK
+from ...measure.colours import UNCLEAR_COLOURS
 from ...results.current import OTHER_STACKING, STALE_CORRECTIONS
 from ...results.tables import NOTHING_FOUND, OTHER_METHOD
-from ..colonies.flags import ANTIBIOGRAM, OVERGROWN, STREAKED
+from ..colonies.flags import ANTIBIOGRAM, ARRAY, OVERGROWN, STREAKED, UNCOUNTED
 
 ADVICE = {
     "no dish found": "The whole photo was counted. Set the rim if it shows a dish.",
@@ -13,9 +14,12 @@ ADVICE = {
     "out of focus": "Small colonies may be lost. Take the photo again.",
     OVERGROWN: "The plate is taken as too numerous to count.",
     "confluent growth": "Some colonies have grown together, so the count may be low.",
-    "uneven surface, perhaps a lawn": "The agar is lumpy or of two colours, as under a lawn.",
+    "uneven surface, perhaps a lawn": "The surface is grainy. Check that it is a pad or agar, and not a lawn.",
     STREAKED: "The growth lies in streaks, so its colonies say nothing of CFU/mL. Leave it out of the sheet.",
-    ANTIBIOGRAM: "The plate seems to hold a lawn, not colonies to count.",
+    ANTIBIOGRAM: "The plate seems to hold a lawn, not colonies to count. If it has colonies, mark it as done.",
+    ARRAY: "Divide the plate with a grid to count each drop. If it is a spread plate, mark it as done.",
+    UNCOUNTED: "The plate has round spots or growth without an outline. Add those that are colonies.",
+    UNCLEAR_COLOURS: "Many objects lie between the colours that were asked for, or have none of them. Check them.",
     "a smaller dish, or something round, was not counted": "If it is a dish, add its rim.",
     "many circles taken for colonies, perhaps wells or dishes": "If they are wells or dishes, add their rims.",
     "chunks are missing, taken as blank": "The copy of this image may be incomplete. Copy its folder again.",

@@ -28,8 +28,9 @@ from ...results.record import FORMAT_VERSION, Entry, file_key
 from ...results.reviewed import write_examples, write_list
 from ...utils.errors import counted
 from ...utils.files import sha256_of, write_json
+from ..colonies.cfu.reporting import USUAL_UNIT
 from ..colonies.cfu.shared import PlateShared
-from ..colonies.cfu.tables import SampleTables, rule_title, sample_tables
+from ..colonies.cfu.tables import SampleTables, rule_title, sample_tables, sample_title
 from ..colonies.results import PlateResults, can_teach, stated_count
 from .conditions import CONDITIONS_NOTE, condition_plots, experiment_tables, readable_conditions
 from .films import MOST_FILMS, write_label_stacks
@@ -261,6 +262,7 @@ def _summary(
         lines.append(f"{'To check' if is_flag else 'Note'}: {text}{about}.")
     lines += [f"notes.csv has {len(said) - MOST_SAID:,} more."] * (len(said) > MOST_SAID)
     for row in cfu.samples:
-        result = f"{row['result']} CFU/mL" if row["cfu_per_ml"] else row["result"] or "no result"
-        lines.append(f"{row['sample']}: {result}" + f" (to check: {row['flags']})" * bool(row["flags"]))
+        unit = row.get("unit") or USUAL_UNIT
+        result = f"{row['result']} {unit}" if row["cfu_per_ml"] else row["result"] or "no result"
+        lines.append(f"{sample_title(row)}: {result}" + f" (to check: {row['flags']})" * bool(row["flags"]))
     return lines + [samples_note(entries, shared)] * bool(cfu.samples)

@@ -18,9 +18,10 @@ from ...results.tables import (
 )
 from ...utils.errors import counted
 from ..colonies.cfu.concentration import short_number
+from ..colonies.cfu.reporting import USUAL_UNIT
 from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.sheet import plate_key
-from ..colonies.cfu.tables import SampleTables, rule_title
+from ..colonies.cfu.tables import SampleTables, rule_title, sample_title
 from ..colonies.flags import OVERGROWN
 from ..colonies.results import TNTC, stated_count
 from .conditions import assay_titles, short
@@ -73,16 +74,16 @@ def summary_of(entries: Sequence[Entry], shared: PlateShared) -> str:
     return " ".join(sentences)
 
 
-def shown_count(row: Mapping[str, Any]) -> int | str:
+def shown_count(row: Mapping[str, Any]) -> int | str | None:
     """Give a count as pages show it.
 
     Args:
         row: an image's or a region's row.
 
     Returns:
-        The count, or ``TNTC`` for an overgrown plate, whose number would mislead.
+        The count, or ``TNTC`` for an overgrown plate, whose number would mislead, or ``not countable``.
     """
-    return TNTC if OVERGROWN in flags_in(row) else row.get("count", "")
+    return TNTC if OVERGROWN in flags_in(row) else stated_count({"count": ""} | dict(row))
 
 
 def samples_note(entries: Sequence[Entry], shared: PlateShared) -> str:
@@ -121,25 +122,26 @@ def readable_samples(cfu: SampleTables) -> list[dict[str, Any]]:
         dilution = "undiluted" if plate["dilution"] == 1 else f"at 1:{1 / plate['dilution']:,.7g}".replace("e+0", "e")
         count = "no count" if plate["count"] is None else plate["count"]
         name = plate_key(plate["image"] or "No photo", plate["region"])
-        plates[plate["sample"]].append(
+        plates[sample_title(plate)].append(
             f"{name}{replicate}: {count} in {plate['volume_ml']:g} mL {dilution}"
             + (", used" if plate["used"] == "yes" else ", not used")
             + f" ({plate['remark']})" * bool(plate["remark"])
         )
-    rows = []
+    rows, units = [], dict.fromkeys(row.get("unit") or USUAL_UNIT for row in cfu.samples)
     for row in cfu.samples:
+        result = Sortable(row["result"] or "no result", row["cfu_per_ml"])
         spread = "" if row["log10_sd"] is None else f" ± {row['log10_sd']:.2f} ({row['replicates']} replicates)"
         reduction = row["log_reduction"]
         rows.append(
             {
-                "Sample": row["sample"],
-                "CFU/mL": Sortable(row["result"] or "no result", row["cfu_per_ml"]),
+                "Sample": sample_title(row),
+                **{unit: result if unit == (row.get("unit") or USUAL_UNIT) else "" for unit in units},
                 "log10": Sortable("" if row["log10"] is None else f"{row['log10']:.2f}{spread}", row["log10"]),
                 "Log reduction": Sortable(
                     "" if reduction is None else f"{row['log_reduction_qualifier']} {reduction:.2f}".strip(), reduction
                 ),
                 "95% interval": " to ".join(short_number(row[end]) for end in ("low_95", "high_95") if row["high_95"]),
-                "Plates": "\n".join(plates[row["sample"]]),
+                "Plates": "\n".join(plates[sample_title(row)]),
                 "To check": (row["flags"] or "").replace(" | ", "\n"),
                 "Notes": (row["notes"] or "").replace(" | ", "\n"),
             }

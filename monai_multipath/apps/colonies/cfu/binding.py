@@ -113,7 +113,7 @@ def _bound(line: Plating, bearers: Sequence[Entry], given: Mapping[str, Entry], 
     fitting = [given[line.image]] if line.image in given else [each for each in bearers if each.key in came] or bearers
     if any(entry.frame and entry.name != line.image for entry in fitting):
         raise UserError(
-            f"The sheet names the film {line.image}; type the line for one of its frames in the review page."
+            f"The sheet names the time series {line.image}; type the line for one frame in the review page."
         )
     if len(fitting) > 1:
         samples = {each.key: lines.standing.get((each.key, line.region)) for each in fitting}

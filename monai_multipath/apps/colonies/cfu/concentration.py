@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import ROUND_HALF_EVEN, ROUND_HALF_UP, Context
 from typing import Literal, NamedTuple
 
@@ -97,6 +97,18 @@ class Concentration:
             A phrase, which is empty if there is nothing to say.
         """
         return self.remarks.get(plate, "")
+
+    def times(self, factor: int) -> "Concentration":
+        """Convert the result to a larger amount of sample.
+
+        Args:
+            factor: such as 100 for a result per 100 mL.
+
+        Returns:
+            A copy with its value and interval multiplied.
+        """
+        value, low, high = (each and two_figures(each * factor) for each in (self.value, self.low, self.high))
+        return replace(self, value=value, low=low, high=high)
 
     @property
     def bound(self) -> int:

@@ -123,7 +123,7 @@ class Lines:
         self._of_control |= self._plates_of(self.settings["control"])
         self._apply_format_3(values)
         for key, region, line in values.get("lines", ()):
-            self._put((key, region), line and Plating(**line))
+            self._put((key, region), line and self._as_reported(Plating(**line), (key, region)))
         if "sample" in values:
             for plate in self._plates_of(values["sample"]):
                 self.standing[plate] = replace(self.standing[plate], sample=values["sample"])
@@ -170,6 +170,11 @@ class Lines:
         for plate, (count, too_numerous) in typed.items():
             if not (line := self.standing.get(plate) or count_alone(plate, None, False)).is_counted:
                 self.standing[plate] = replace(line, count=count, too_numerous=too_numerous)
+
+    def _as_reported(self, typed: Plating, plate: Plate) -> Plating:
+        """The page has no cells for a unit or for colours, so a typed line keeps those of the one that it replaces."""
+        before = self.standing.get(plate) or typed
+        return replace(typed, unit=typed.unit or before.unit, targets=typed.targets or before.targets)
 
     def _follow_control(self) -> None:
         """When all of the control's plates have got another name, the control has it too."""

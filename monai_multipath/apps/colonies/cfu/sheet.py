@@ -2,42 +2,48 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ....core.notes import Note
-from ....io.tables.headings import COUNT, Notes, split_heading
+from ....io.tables.headings import COUNT, NAME, Notes, split_heading
 from ....io.tables.names import NameIndex
 from ....io.tables.reading import IMAGE_COLUMN, Row, Table, read_table
+from ....io.tables.spellings import REPLICATE_COLUMN, region_name, replicate_name
 from ....utils.errors import UserError
 from .concentration import PlateCount
 from .dilutions import DILUTION_NOTE, LARGEST_BARE_VOLUME, VOLUME_UNIT, parse_dilution, parse_factor, split_volume
+from .reporting import is_by_colour, parse_unit, target_of
 
+PLAQUES = ("plaques", "plaquecount", "plaquescounted", "numberofplaques", "noofplaques", "pfucount", "pfu", "pfus")
 COLUMNS = {
     "image": IMAGE_COLUMN,
     "sample": ("sample", "sampleid", "samplename", "samples"),
     "dilution": ("dilution", "dilutions"),
     "dilution factor": ("dilutionfactor",),
     "volume": tuple(
-        f"{name}{unit}" for name in ("volume", "vol", "volumeplated", "platedvolume") for unit in ("", "ml", "ul", "μl")
+        f"{name}{unit}"
+        for name in ("volume", "vol", "volumeplated", "platedvolume", "volumefiltered", "filteredvolume")
+        for unit in ("", "ml", "ul", "μl")
     ),
     "unit": ("volumeunit", "volumeunits", "volunit", "volunits", "unit", "units"),
+    "result unit": ("resultunit", "resultunits", "reportas", "reportedas", "reportunit", "reportingunit", "report"),
+    "colour": tuple(f"{of}{word}" for of in ("", "colony") for word in ("colour", "color", "colours", "colors")),
+    "organism": ("organism", "organisms", "targetorganism", "target", "analyte", "parameter"),
     "region": ("region",),
-    "replicate": (
-        "biologicalreplicate", "biologicalrep", "bioreplicate", "biorep", "biologicalrepeat",
-        "replicate", "replicates", "replicateno", "replicatenumber", "replicateid", "rep", "repeat",
-    ),
+    "replicate": REPLICATE_COLUMN,
     "count": (
         "count", "colonies", "colonycount", "manualcount", "handcount", "counts", "colonycounts", "coloniescounted",
         "numberofcolonies", "noofcolonies", "nocolonies", "colonynumber", "platecount", "coloniesperplate",
-        "cfucount", "cfucounted", "cfuperplate", "cfuplate", "numberofcfu", "numberofcfus", "cfu", "cfus",
+        "cfucount", "cfucounted", "cfuperplate", "cfuplate", "numberofcfu", "numberofcfus", "cfu", "cfus", *PLAQUES,
     ),
 }  # fmt: skip
 TOO_NUMEROUS = ("tntc", "tmtc", "too numerous", "too numerous to count", "overgrown", "confluent", "lawn")
 # As in "CFU/mL": the unit of a result that the sheet works out itself.
-OF_A_RESULT = r"(?:log\w*)?(?:cfus?)?(?:/|per)?(?:100)?(?:ml|g|cm2)|log\w*"
+OF_A_RESULT = r"(?:log\w*)?(?:[cp]fus?)?(?:/|per)?(?:100)?(?:ml|g|cm2)|log\w*"
 REQUIRED = ("image", "sample", "dilution", "volume")
 NOTES = {
     "dilution": Notes(DILUTION_NOTE, "each like 1e-3 or 1:1000"),
@@ -45,12 +51,20 @@ NOTES = {
     "count": Notes(COUNT, "the number of colonies on each plate", OF_A_RESULT),
     "volume": Notes(VOLUME_UNIT, "each like 0.1 mL or 100 uL"),
     "unit": Notes("volume", "mL or uL"),
+    "result unit": Notes("unit", "each like CFU/g or PFU/mL"),
+    "colour": Notes("colon(?:y|ies)", "each like blue or red + blue"),
+    "organism": Notes(NAME, "the organisms' names"),
 }
 
 
 @dataclass(frozen=True)
 class Plating:
-    """What was spread on one plate, and what a person counted on it. With such a count it needs no image."""
+    """What was spread on one plate, and what a person counted on it. With such a count it needs no image.
+
+    Attributes:
+        unit: of the sample's result, such as ``CFU/g``, if the sheet states one.
+        targets: the results that the plate gives: by each one's name, the colours of colony that it sums.
+    """
 
     image: str
     sample: str
@@ -60,6 +74,8 @@ class Plating:
     count: int | None = None
     too_numerous: bool = False
     region: str = ""
+    unit: str = ""
+    targets: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -142,8 +158,10 @@ def read_sheet(path: Path, images: Iterable[str]) -> Sheet:
     needs = "the columns image, sample, dilution and volume"
     table = read_table(path, COLUMNS, _is_enough, needs, NOTES)
     table.require_one_spelling("sample")
+    if "organism" in table.headings:
+        table.require_one_spelling("organism")
     index, platings = NameIndex(images), Sheet(replace(note, text=f"{note} of {path.name}") for note in table.notes)
-    listed, has_replicates = set[str](), dict[str, bool]()
+    places, firsts, units = dict[str, int](), dict[str, Plating](), dict[str, str]()
     for row in table.rows:
         plating = plating_of(row, table.headings)
         if plating.image:
@@ -151,17 +169,46 @@ def read_sheet(path: Path, images: Iterable[str]) -> Sheet:
             if len(found) != 1:
                 raise row.error(f"'{plating.image}' fits {' and '.join(found) or 'none of the photos'}")
             plating = replace(plating, image=found[0])
-            if plating.key in listed:
-                hint = "" if plating.region else "; if it shows several plates, name each in a column region"
-                raise row.error(f"{plating.key} is listed twice{hint}")
-            listed.add(plating.key)
-        if has_replicates.setdefault(plating.sample, bool(plating.replicate)) != bool(plating.replicate):
+        first = firsts.setdefault(plating.sample, plating)
+        if bool(first.replicate) != bool(plating.replicate):
             raise row.error("only some of the sample's plates name a replicate; name it on all or on none")
-        platings.append(plating)
+        if any(first.targets.values()) != any(plating.targets.values()):
+            raise row.error("only some of the sample's lines name a colour; write 'all' where every colony counts")
+        if plating.unit and units.setdefault(plating.sample, plating.unit) != plating.unit:
+            raise row.error(f"the sample is reported as {units[plating.sample]} above, and here as {plating.unit}")
+        if plating.image and (place := places.setdefault(plating.key, len(platings))) < len(platings):
+            platings[place] = _with_another_target(platings[place], plating, row)
+        else:
+            platings.append(plating)
+    platings[:] = _with_one_organism([replace(each, unit=units.get(each.sample, "")) for each in platings], path)
     _require_clear_units(table, path)
     if not platings:
         raise UserError(f"The sheet {path} lists no plates.")
     return platings
+
+
+def _with_another_target(earlier: Plating, plating: Plating, row: Row) -> Plating:
+    """A photo is listed once for each result that it gives, as for E. coli and for coliforms."""
+    if not any(plating.targets.values()) or replace(plating, targets=earlier.targets, unit=earlier.unit) != earlier:
+        hint = "" if plating.region else "; if it shows several plates, name each in a column region"
+        raise row.error(f"{plating.key} is listed twice{hint}")
+    ((name, colours),) = plating.targets.items()
+    if name in earlier.targets:
+        raise row.error(f"{plating.key} is listed twice for {name}; sum colours on one line, as in 'red + blue'")
+    if set(colours) in map(set, earlier.targets.values()):
+        raise row.error(f"{plating.key} is listed twice for {' + '.join(colours)}; shades of a colour count as one")
+    return replace(earlier, targets=earlier.targets | plating.targets)
+
+
+def _with_one_organism(platings: Sequence[Plating], path: Path) -> Iterator[Plating]:
+    """An organism that is typed once holds for all of its sample's lines, unless the sample has another too."""
+    named = defaultdict[str, dict[str, list[str]]](dict)
+    for plating in platings:
+        named[plating.sample] |= plating.targets
+    for plating in platings:
+        if not plating.targets and len(named[plating.sample]) > 1:
+            raise UserError(f"The sample '{plating.sample}' in {path} has several organisms; name one on each line.")
+        yield replace(plating, targets=plating.targets or named[plating.sample])
 
 
 def _is_enough(found: set[str]) -> bool:
@@ -204,10 +251,28 @@ def plating_of(row: Row, headings: Mapping[str, str]) -> Plating:
         raise row.error(f"the {'count' if empty[0] == 'image' and 'image' not in row.cells else empty[0]} is missing")
     dilution = _dilution(row, headings)
     volume = _millilitres(row, headings["volume"])
-    replicate = re.sub(r"^(\d+)[.,]0+$", r"\1", cells.get("replicate", "")).upper()  # Spreadsheets make 1.0 of 1.
+    replicate = replicate_name(cells.get("replicate", ""))
+    count, too_numerous = _own_count(row)
+    region, unit, targets = region_name(cells.get("region", "")), _result_unit(row, headings), target_of(row)
+    if cells["image"] and count and any(map(is_by_colour, targets.values())):
+        raise row.error("a photo's count is of all its colonies; for your own count of a colour, leave the image out")
     return Plating(
-        cells["image"], cells["sample"], dilution, volume, replicate, *_own_count(row), _region(cells.get("region", ""))
+        cells["image"], cells["sample"], dilution, volume, replicate, count, too_numerous, region, unit, targets
     )
+
+
+def _result_unit(row: Row, headings: Mapping[str, str]) -> str:
+    """The column ``unit`` holds either the volume's unit or the result's. A count of plaques gives PFU."""
+    of_plaques = split_heading(headings.get("count", ""))[0] in PLAQUES
+    given = [row.cells.get("result unit"), None if _unit_in_column(row) else row.cells.get("unit", "").strip("()[] ")]
+    units = set()
+    for written in filter(None, given):
+        if not (unit := parse_unit(written, "PFU" if of_plaques else "CFU")):
+            raise row.error(f"the unit '{written}' is not known; write CFU or PFU per mL, per 100 mL or per g")
+        units.add(unit)
+    if len(units) > 1:
+        raise row.error(f"it is reported both as {' and as '.join(sorted(units))}; keep one")
+    return units.pop() if units else "PFU/mL" * of_plaques
 
 
 def _dilution(row: Row, headings: Mapping[str, str]) -> float:
@@ -223,11 +288,6 @@ def _dilution(row: Row, headings: Mapping[str, str]) -> float:
             "keep one column, with the whole dilution"
         )
     return values[0]
-
-
-def _region(written: str) -> str:
-    """Spell ``a01`` as A1, and a spreadsheet's ``2.0`` as 2."""
-    return re.sub(r"\s|(?<![\d.,])0+(?=\d)|[.,]0+$", "", written).upper()
 
 
 def _own_count(row: Row) -> tuple[int | None, bool]:
@@ -252,7 +312,7 @@ def _unit_in_column(row: Row) -> float | None:
     rest, unit = split_volume(written.strip("()[]"))
     if not rest:
         return unit
-    if re.fullmatch(OF_A_RESULT, written.lower().replace(" ", "")) and re.search("cfu|/|per", written.lower()):
+    if re.search("[cp]fu|per|^/", written.lower()):  # It is the result's unit.
         return None
     raise row.error(f"the unit '{written}' is not known; write mL or uL")
 

@@ -1,5 +1,6 @@
-"""The tables of CFU/mL: one row for each sample, and one for each of their plates."""
+"""The tables of CFU/mL: one row for each sample and target, and one for each of their plates."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,9 +9,10 @@ from ....results.record import Entry, flags_in, notes_in
 from ....results.tables import flags_of
 from ..corrected import dish_of
 from ..flags import OVERGROWN
-from ..results import TNTC
+from ..results import NOT_COUNTABLE, TNTC, stated_count
 from .concentration import DISAGREE, RULES, Concentration, PlateCount, concentration
 from .replicates import SampleResult, combine
+from .reporting import USUAL_UNIT, colour_counts, factor_of, is_by_colour, why_not_by_colour
 from .shared import PlateShared
 from .sheet import Plating
 
@@ -19,6 +21,10 @@ SAMPLE_COLUMNS = (
     "rule", "replicates", "log10_sd", "mean_cfu_per_ml", "sd_cfu_per_ml", "control", "log_reduction",
     "log_reduction_qualifier", "notes",
 )  # fmt: skip
+# These appear once a sheet names colours or organisms, and a unit.
+TARGET_COLUMNS, UNIT_COLUMNS = ("target", "colours"), ("value", "unit")
+Key = tuple[str, str]
+"""A sample, and the name of one of its results, which is empty if it has just the one for all colonies."""
 
 
 class SampleTables(NamedTuple):
@@ -52,46 +58,103 @@ def sample_tables(entries: Sequence[Entry], shared: PlateShared, earlier: Sequen
     Returns:
         The rows of both tables.
     """
-    counted = {entry.name: entry for entry in entries if entry.method}
-    groups: dict[str, dict[str, list[Plating]]] = defaultdict(lambda: defaultdict(list))
-    for plating in shared.platings:
-        if plating.sample:
-            groups[plating.sample][plating.replicate].append(plating)
-    astray = _photos_that_lack_a_region(shared.platings, counted)
-    tables, results = SampleTables([dict.fromkeys(SAMPLE_COLUMNS) | row for row in earlier], []), {}
-    for sample, replicates in groups.items():
-        found, flags, noted = [], [], defaultdict(list)
-        for platings in replicates.values():
-            rows = [None if each.image in astray else _row_of(each, counted.get(each.image)) for each in platings]
-            plates = list(map(_plate, platings, rows))
-            usable = list(filter(None, plates))
-            result = concentration(usable, shared.countable, shared.rule) if usable else None
+    platings = [plating for plating in shared.platings if plating.sample]
+    units = {plating.sample: plating.unit for plating in platings if plating.unit}
+    groups = defaultdict[Key, list[Plating]](list)
+    for plating in platings:
+        for target in plating.targets or [""]:
+            groups[plating.sample, target].append(plating)
+    asked = [*TARGET_COLUMNS] * any(target for _, target in groups) + [*UNIT_COLUMNS] * bool(units)
+    blank, photos = dict.fromkeys([*SAMPLE_COLUMNS, *asked]), _Photos(entries, shared)
+    tables, results = SampleTables([blank | row for row in earlier], []), dict[Key, SampleResult]()
+    for (sample, target), own in groups.items():
+        unit, readings = units.get(sample, USUAL_UNIT), [photos.read(plating, target) for plating in own]
+        found = []
+        for replicate in dict.fromkeys(plating.replicate for plating in own):
+            series = [each for each in readings if each.plating.replicate == replicate]
+            plates = [each.plate for each in series if each.plate]
+            result = concentration(plates, shared.countable, shared.rule) if plates else None
             found += [result] if result else []
-            for plating, plate, own in zip(platings, plates, rows, strict=True):
-                entry = counted.get(plating.image)
-                cause = astray.get(plating.image) or _why_none(entry, plating.region)
-                doubts = flags_of(entry, shared, own) if entry and own else [] if plate else [cause]
-                flags += [f"{plating.key}: {flag}" for flag in doubts]
-                for note in notes_in(own or {}):
-                    noted[note].append(plating.key)
-                said = {"flags": " | ".join(doubts), "notes": (own or {}).get("notes", "")}
-                tables.plates.append(_plate_row(plating, plate, own, result) | said)
-        notes = [f"{', '.join(keys)}: {note}" for note, keys in noted.items()]
-        row = dict.fromkeys(SAMPLE_COLUMNS) | {"sample": sample, "result": "", "rule": rule_title(shared)}
+            named = {"target": target} if "target" in asked else {}
+            tables.plates.extend(_plate_row(each, result and result.times(factor_of(unit))) | named for each in series)
+        colours = dict.fromkeys(colour for plating in own for colour in plating.targets.get(target, ()))
+        row: dict[str, Any] = {"sample": sample, "result": "", "rule": rule_title(shared), "unit": unit}
+        row |= {"target": target, "colours": " + ".join(colours), "notes": _notes(readings)}
+        flags = [f"{each.plating.key}: {flag}" for each in readings for flag in each.flags]
         if found:
-            results[sample] = combine(found)
-            if (whole := results[sample].result).qualifier == DISAGREE:
+            results[sample, target] = combine(found)
+            if (whole := results[sample, target].result).qualifier == DISAGREE:
                 flags.insert(0, f"{DISAGREE}: {whole.reason}")
-            row |= _sample_row(results[sample]) | {"replicates": len(found)}
-        tables.samples.append(row | {"flags": " | ".join(flags), "notes": " | ".join(notes)})
+            row |= _sample_row(results[sample, target], factor_of(unit)) | {"replicates": len(found)}
+        row["flags"] = " | ".join(flags)
+        tables.samples.append({column: row.get(column) for column in blank})
     _add_reductions(tables.samples, results, shared.control)
     return tables
 
 
-def _row_of(plating: Plating, entry: Entry | None) -> dict[str, Any] | None:
-    """The plate's line of ``counts.csv``, if that is where its count comes from."""
-    place = plating.place_among(entry.rows) if entry and not plating.is_counted else None
-    return entry.rows[place] if entry and place is not None else None
+def sample_title(row: Mapping[str, Any]) -> str:
+    """Name a result for a person.
+
+    Args:
+        row: a row of ``samples.csv`` or ``plates.csv``.
+
+    Returns:
+        Such as ``river`` or ``river, E. coli``.
+    """
+    return ", ".join(filter(None, (row["sample"], row.get("target"))))
+
+
+class _Reading(NamedTuple):
+    """What one line gives for one result: its count if it has one, the photo's row, and the reasons for doubt."""
+
+    plating: Plating
+    plate: PlateCount | None
+    row: Mapping[str, Any]
+    flags: list[str]
+
+
+class _Photos:
+    """Finds each line's count among a folder's images."""
+
+    def __init__(self, entries: Sequence[Entry], shared: PlateShared) -> None:
+        self.shared, self.counted = shared, {entry.name: entry for entry in entries if entry.method}
+        self.astray = _photos_that_lack_a_region(shared.platings, self.counted)
+        self.colours = {name for entry in self.counted.values() for name in colour_counts(entry.row)}
+
+    def read(self, plating: Plating, target: str) -> _Reading:
+        entry, colours = self.counted.get(plating.image), plating.targets.get(target, [])
+        by_colour = is_by_colour(colours) and bool(plating.image)
+        if plating.is_counted and not by_colour:
+            return _Reading(plating, plating.plate(plating.count or 0, plating.too_numerous), {}, [])
+        place = plating.place_among(entry.rows) if entry and plating.image not in self.astray else None
+        if entry is None or place is None:
+            return _Reading(plating, None, {}, [self.astray.get(plating.image) or _why_none(entry, plating.region)])
+        row = entry.rows[place]
+        flags, is_overgrown = flags_of(entry, self.shared, row), OVERGROWN in flags_in(row)
+        if stated_count(row) == NOT_COUNTABLE:
+            return _Reading(plating, None, row, [*flags, "has no count"])
+        if not by_colour:
+            return _Reading(plating, plating.plate(row["count"], is_overgrown), row, flags)
+        if cause := "it is overgrown" if is_overgrown else why_not_by_colour(row, colours, self.colours):
+            return _Reading(plating, None, row, [*flags, f"has no count by colour, since {cause}"])
+        count = row["count"] and sum(colour_counts(row).get(colour, 0) for colour in colours)
+        return _Reading(plating, plating.plate(count), row, flags + self._colour_flags(plating, row))
+
+    def _colour_flags(self, plating: Plating, row: Mapping[str, Any]) -> list[str]:
+        """Colonies that the sheet calls red may have been named pink, and a crowd can hide those of a rare colour."""
+        wanted: Any = self.shared.method.options.get("colours") or []
+        expected = set(wanted).union(*plating.targets.values())
+        others = [f"{count} {name}" for name, count in colour_counts(row).items() if name not in expected]
+        flags = [f"also has colours that no line names: {', '.join(others)}"] * bool(others)
+        return flags + [f"is crowded, with {row['count']} colonies"] * (row["count"] > self.shared.countable_range[1])
+
+
+def _notes(readings: Sequence[_Reading]) -> str:
+    noted = defaultdict(list)
+    for reading in readings:
+        for note in notes_in(reading.row):
+            noted[note].append(reading.plating.key)
+    return " | ".join(f"{', '.join(keys)}: {note}" for note, keys in noted.items())
 
 
 def _photos_that_lack_a_region(platings: Sequence[Plating], counted: Mapping[str, Entry]) -> dict[str, str]:
@@ -122,15 +185,8 @@ def _span(entry: Entry) -> str:
     return f"{entry.rows[0]['region']} to {entry.rows[-1]['region']}"
 
 
-def _plate(plating: Plating, row: Mapping[str, Any] | None) -> PlateCount | None:
-    if plating.is_counted:
-        return plating.plate(plating.count or 0, plating.too_numerous)
-    return plating.plate(row["count"], OVERGROWN in flags_in(row)) if row else None
-
-
-def _plate_row(
-    plating: Plating, plate: PlateCount | None, row: Mapping[str, Any] | None, result: Concentration | None
-) -> dict[str, Any]:
+def _plate_row(reading: _Reading, result: Concentration | None) -> dict[str, Any]:
+    plating, plate, row, flags = reading
     return {
         "sample": plating.sample,
         "replicate": plating.replicate,
@@ -143,30 +199,37 @@ def _plate_row(
         "replicate_result": str(result or ""),
         "region": plating.region,
         "remark": result.remark_on(plate) if result and plate else "",
+        "flags": " | ".join(flags),
+        "notes": row.get("notes", ""),
     }
 
 
-def _sample_row(sample: SampleResult) -> dict[str, Any]:
-    result = sample.result
+def _sample_row(sample: SampleResult, factor: int) -> dict[str, Any]:
+    result = sample.result.times(factor)
     return {
-        "cfu_per_ml": result.value,
+        "cfu_per_ml": sample.result.value,
+        "value": result.value,
         "qualifier": result.qualifier,
         "low_95": result.low,
         "high_95": result.high,
         "plates_used": len(result.used),
         "colonies": sum(plate.count for plate in result.used),
         "result": str(result),
-        "log10": _two_places(sample.log10),
+        "log10": None if sample.log10 is None else round(sample.log10 + math.log10(factor), 2),
         "log10_sd": _two_places(sample.log10_sd),
         "mean_cfu_per_ml": sample.mean,
         "sd_cfu_per_ml": sample.sd,
     }
 
 
-def _add_reductions(rows: Sequence[dict[str, Any]], results: Mapping[str, SampleResult], control: str) -> None:
+def _add_reductions(rows: Sequence[dict[str, Any]], results: Mapping[Key, SampleResult], control: str) -> None:
+    """Each result is compared with the control's for the same target."""
+    of_control = {target: result for (sample, target), result in results.items() if sample == control}
     for row in rows if control else ():
-        if row["sample"] != control and row["sample"] in results:
-            value, bound = results[row["sample"]].reduction_from(results[control]) if control in results else (None, "")
+        target = row.get("target") or ""
+        if row["sample"] != control and (own := results.get((row["sample"], target))):
+            other = of_control.get(target)
+            value, bound = own.reduction_from(other) if other else (None, "")
             row |= {"control": control, "log_reduction": _two_places(value), "log_reduction_qualifier": bound}
 
 

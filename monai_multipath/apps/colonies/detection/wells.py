@@ -13,7 +13,7 @@ from .edges import Edges
 PITCHES = {(2, 3): 39.12, (3, 4): 26.01, (4, 6): 19.3, (6, 8): 13.0, (8, 12): 9.0}
 FOOTPRINT_MM = np.array([85.48, 127.76])
 WELL_SHARES = (0.7, 1.03)  # A well's diameter over the pitch.
-NARROWEST_OF_96 = 0.6  # Its walls are thick for its size.
+NARROWEST_OF_96 = 0.66  # Its walls are thick for its size. Narrower circles are spots on agar.
 LEAST_FOUND = 0.7  # Of a plate's wells. Glare or a lawn can hide the others.
 MOST_ASTRAY = 0.03  # Of the pitch.
 
