@@ -189,9 +189,11 @@ def read_sheet(path: Path, images: Iterable[str]) -> Sheet:
 
 def _with_another_target(earlier: Plating, plating: Plating, row: Row) -> Plating:
     """A photo is listed once for each result that it gives, as for E. coli and for coliforms."""
-    if not any(plating.targets.values()) or replace(plating, targets=earlier.targets, unit=earlier.unit) != earlier:
-        hint = "" if plating.region else "; if it shows several plates, name each in a column region"
+    hint = "" if plating.region else "; if it shows several plates, name each in a column region"
+    if not any(plating.targets.values()):
         raise row.error(f"{plating.key} is listed twice{hint}")
+    if replace(plating, targets=earlier.targets, unit=earlier.unit) != earlier:
+        raise row.error(f"{plating.key} is listed twice, with another sample, replicate, dilution or volume{hint}")
     ((name, colours),) = plating.targets.items()
     if name in earlier.targets:
         raise row.error(f"{plating.key} is listed twice for {name}; sum colours on one line, as in 'red + blue'")
