@@ -175,3 +175,10 @@ def test_a_time_series_has_a_row_for_each_frame_and_wells_must_be_known(tmp_path
         ("1", "2", "2"),
         ("2", "4", "2"),
     ]
+
+
+def test_a_name_that_could_be_a_wells_does_not_overrule_the_sheet_or_the_regions(tmp_path):
+    photos = [entry(name, regions=[{"region": "A1"}, {"region": "A2"}]) for name in ("P1.jpg", "P2.jpg")]
+    found = observed(tmp_path, "plate,well,condition\nP1,A2,DMSO\nP2,A2,drug\n", photos)
+    assert [(each.source, each.condition) for each in found] == [("P1.jpg A02", "DMSO"), ("P2.jpg A02", "drug")]
+    assert [each.well for each in observed(tmp_path, "image,condition\nt1,drug\n", [entry("t1.png")])] == [""]

@@ -232,10 +232,14 @@ class PredictionJob:
             current.refresh()
             intake = Intake(current, inputs, self.shared, preview)
             intake.refuse_mixing(self._paths)
-            edits = assay_edits(intake, options, bool(options.regions or self.predictor.settings.dish_pixels))
-            if options.control in current.experiment(*(values for _, values in edits)).names:
-                options = replace(options, control=options.control if options.plates else None)
-            edits += job_edits(intake, current.lines(self.shared), options)
+            lines, has_regions = (
+                current.lines(self.shared),
+                bool(options.regions or self.predictor.settings.dish_pixels),
+            )
+            edits = assay_edits(intake, options, has_regions, {line.sample for line in lines.standing.values()})
+            if not options.plates and options.control in current.experiment(*(values for _, values in edits)).names:
+                options = replace(options, control=None)  # It is not for log reductions.
+            edits += job_edits(intake, lines, options)
             notes = [note for item in self.items for note in item.get("notes", ())]
             shared = intake.store(folder, self._paths, notes, edits)
         return shared, {frame_name(film, e.frame): e for film, frames in intake.planned.items() for e in frames}

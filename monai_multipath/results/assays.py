@@ -1,7 +1,7 @@
 """What a job's options, and the folder as a whole, set for all images: conditions, thresholds, filters and tracks."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +22,16 @@ CONTROL_PERCENTILE = 99  # So about 1% of the negative control is positive.
 MOST_POOLED = 200_000  # Objects, taken evenly from all images.
 
 
-def assay_edits(intake: Intake, options: PredictOptions, has_regions: bool) -> list[tuple[str, dict[str, Any]]]:
+def assay_edits(
+    intake: Intake, options: PredictOptions, has_regions: bool, samples: Collection[str]
+) -> list[tuple[str, dict[str, Any]]]:
     """Turn a job's options into edits for all images. They need no new prediction, and stay until they are changed.
 
     Args:
         intake: the job's images and its folder.
         options: the job's.
         has_regions: whether its images may be divided into regions that are named as wells.
+        samples: the names besides the conditions that the option ``control`` may have.
 
     Returns:
         The actions and values of those that change something.
@@ -47,7 +50,7 @@ def assay_edits(intake: Intake, options: PredictOptions, has_regions: bool) -> l
         edits.append(
             (CONDITIONS, {"negative_control": options.control} if options.control != experiment.control else {})
         )
-    elif options.control and experiment.sheets and not options.plates:
+    elif options.control and experiment.sheets and not options.plates and options.control not in samples:
         raise UserError(
             f"The control '{options.control}' is none of the conditions{suggest(options.control, experiment.names)}"
         )

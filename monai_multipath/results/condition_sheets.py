@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from ..core.notes import Note, named
 from ..core.settings import Strict
 from ..io.images.wells import well_name
 from ..io.tables.headings import FULL_WIDTH, NAME, HeaderSearch, Notes
-from ..io.tables.names import NameIndex, stem_of
+from ..io.tables.names import NameIndex
 from ..io.tables.plate_maps import read_plate_map
 from ..io.tables.reading import IMAGE_COLUMN, Row, Table, find_table
 from ..io.tables.spellings import REPLICATE_COLUMN, region_name, replicate_name
@@ -120,6 +120,7 @@ def read_conditions(path: Path, entries: Sequence[Entry], given: Mapping[str, En
     images, lines, blank = firsts | came, dict[Place, ConditionLine](), list[str]()
     index, has_replicates = NameIndex(came), dict[str, bool]()
     others, plates = NameIndex(firsts), {plate_of(entry) for entry in came.values()}
+    photos = NameIndex(entry.image for entry in came.values() if not entry.well)
     for row in (row for row in table.rows if any(row.cells.values())):
         cells = dict.fromkeys(_COLUMNS, "") | row.cells
         well = _well(row, cells["well"] or cells["row"] + region_name(cells["column"]))
@@ -130,7 +131,7 @@ def read_conditions(path: Path, entries: Sequence[Entry], given: Mapping[str, En
                 well=well,
             )
         elif well:
-            place = Place(plate=cells["plate"] and _plate(row, cells["plate"], plates), well=well)
+            place = Place(plate=cells["plate"] and _plate(row, cells["plate"], plates, photos), well=well)
         else:
             raise row.error(f"the {'image' if 'image' in row.cells else 'well'} is missing")
         line = ConditionLine(place, cells["condition"], replicate_name(cells["replicate"]))
@@ -152,30 +153,16 @@ def read_conditions(path: Path, entries: Sequence[Entry], given: Mapping[str, En
     return ConditionSheet(name=path.name, lines=list(lines.values()), images=keys, notes=notes)
 
 
-def well_of(entry: Entry) -> str:
-    """Name the well that an image shows.
-
-    Args:
-        entry: the image's.
-
-    Returns:
-        The well that its file states, or that it is named after, as in ``B2.png``; otherwise an empty text.
-    """
-    return entry.well or well_name(PurePosixPath(stem_of(entry.given_name or entry.image)).name)
-
-
 def plate_of(entry: Entry) -> str:
-    """Name the plate that an image belongs to.
+    """Name the plate that an image of one well belongs to.
 
     Args:
         entry: the image's.
 
     Returns:
-        The plate that its file states, or its folder. An image of no single well is a plate of its own.
+        The plate that its file states, or else its folder among the job's inputs.
     """
-    if entry.well:
-        return entry.plate
-    return (entry.given_name or entry.image).rpartition("/")[0] if well_of(entry) else entry.image
+    return entry.plate if entry.well else (entry.given_name or entry.image).rpartition("/")[0]
 
 
 def _well(row: Row, written: str) -> str:
@@ -191,9 +178,8 @@ def _only(row: Row, name: str, found: Sequence[str], kind: str = "images") -> st
     return found[0]
 
 
-def _plate(row: Row, name: str, plates: set[str]) -> str:
-    """Find a plate by its name, with or without its folders. Images that name no plate are those of the only one."""
-    if plates == {""}:
-        return ""
-    found = NameIndex(plates).find(name) or [each for each in plates if name.casefold() in each.casefold().split("/")]
+def _plate(row: Row, name: str, plates: set[str], photos: NameIndex) -> str:
+    """Find a photo or a plate by its name. Images that name no plate are those of the only one."""
+    found = photos.find(name) or NameIndex(plates).find(name)
+    found = found or [each for each in plates if name.casefold() in each.casefold().split("/") or plates == {""}]
     return _only(row, name, sorted(found), f"plates, which are {named(sorted(plates))}")

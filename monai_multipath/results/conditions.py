@@ -4,12 +4,14 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from ..core.notes import Note, named
 from ..io.images.wells import well_name
+from ..io.tables.names import stem_of
 from ..utils.errors import counted
-from .condition_sheets import ConditionLine, ConditionSheet, Place, plate_of, well_of
+from .condition_sheets import ConditionLine, ConditionSheet, Place, plate_of
 from .record import Entry
 from .tables import THRESHOLD
 
@@ -143,18 +145,18 @@ def _observations(sheet: ConditionSheet, entries: Sequence[Entry]) -> Iterator[O
     for line in sheet.lines:
         by_image[images.get(line.place.image, "")].append(line)
     for entry in entries:
-        plate, own_well = plate_of(entry), well_of(entry)
         regions = [str(row["region"]) for row in entry.regions]
-        wells = {own_well: ""} if own_well else {well_name(name): name for name in regions if well_name(name)}
+        # A photo whose regions are wells is a plate, even if its name, such as P1, could be a well's.
+        wells = {} if entry.well else {well_name(name): name for name in regions if well_name(name)}
         for line in by_image.get(entry.image, ()):
-            _, region, _, well = line.place
-            region = region or wells.get(well, "")
-            # A well that the sheet gives to whole images makes them sites of one well.
-            where = plate if own_well or region else entry.image.rpartition("/")[0]
-            well = well or (well_name(region) if region else own_well)
+            region = line.place.region or wells.get(line.place.well, "")
+            well = line.place.well or (well_name(region) if region else entry.well)
             if not region or region in regions or not entry.method:
-                yield Observation(line.condition, line.replicate, where, well, entry, region)
-        for well, region in () if entry.image in by_image else wells.items():
+                plate = entry.image if region else plate_of(entry)
+                yield Observation(line.condition, line.replicate, plate, well, entry, region)
+        plate = entry.image if wells else plate_of(entry)
+        own = wells or {entry.well or well_name(PurePosixPath(stem_of(entry.given_name or entry.image)).name): ""}
+        for well, region in () if entry.image in by_image else own.items():
             if found := lines.get(Place(plate=plate, well=well)) or lines.get(Place(well=well)):
                 yield Observation(found.condition, found.replicate, plate, well, entry, region)
 

@@ -121,8 +121,16 @@ class Corrected:
     @cached_property
     def filter(self) -> ObjectFilter:
         """Which objects count. A size that was set for all images applies to those that have its unit."""
+        if self._is_spared_by_filters:
+            return ObjectFilter()
         sizes = {name: self.values.get(name, (0, "")) for name in SIZE_LIMITS}
         return ObjectFilter.of(self.values | {n: size * (unit in ("", self.unit)) for n, (size, unit) in sizes.items()})
+
+    @property
+    def _is_spared_by_filters(self) -> bool:
+        """Up to format 4 a filter, which had two limits, passed over a result without a geometry. Its count stands."""
+        filters = [edit for edit in self.edits if edit.action == "filter"]
+        return not self.geometry and not any(edit.by_job or "exclude_edge" in edit.values for edit in filters)
 
     @cached_property
     def contents(self) -> Contents:
@@ -344,9 +352,13 @@ class Corrected:
             cells["filtered_out"] = int((within & self.in_place & ~self.counted).sum())
             shown = ", which the label image and the picture still show" * (not self.geometry)
             notes.append(f"{self.filter.in_words(self.unit)} left out {cells['filtered_out']:,}{shown}")
+        elif self._is_spared_by_filters and (
+            self.values.get("least_diameter", [0])[0] or self.values.get("least_confidence")
+        ):
+            notes.append("no filter applies, since there are too many objects to correct")
         for name in SIZE_LIMITS:
             size, unit = self.values.get(name, (0, ""))
-            if size and name not in cells:
+            if size and unit not in ("", self.unit):
                 notes.append(f"the {name.replace('_', ' ')} in {unit} does not apply to sizes in {self.unit}")
         if marked := int((within & ~self._outside_exclusions(self.table["x"], self.table["y"])).sum()):
             notes.append(f"left out {counted(marked, 'object')} in areas that a person marked")
