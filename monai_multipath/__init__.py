@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .inference import Predictor, Segmentation
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = ["Predictor", "Segmentation"]
 
 

@@ -68,17 +68,18 @@ def test_the_outlines_correct_a_wrong_proposal(monkeypatch, factor):
     assert NUCLEI.prepare(image).diameter == pytest.approx(right, rel=0.15)
 
 
-@pytest.mark.parametrize(("found", "certainty"), [(4.6, 0.7), (8, 0.3)])
-def test_enlarged_noise_sets_no_scale(monkeypatch, found, certainty):
-    monkeypatch.setattr(
-        scale.ScaleFinder, "_tried", lambda *given: scale.Trial(given[-1], found, 300, certainty, False)
-    )
-    assert NUCLEI.prepare(FIELD[:256, :256]).diameter is None
+@pytest.mark.parametrize("grain", [0.6, 1.2])
+def test_a_camera_s_noise_gives_no_scale_and_no_objects(grain):
+    noise = skimage.filters.gaussian(np.random.default_rng(0).normal(0, 12, (256, 256)), grain)
+    result = NUCLEI((300 + noise).astype(np.uint16))
+    assert result.scale_diameter is None and result.count == 0
 
 
-def test_large_images_are_enlarged_less():
-    scales = [NUCLEI.scale_finder.scale_for(8, (side, side)) for side in (300, 1000, 10_000)]
-    assert scales == [3, 2, 1] and NUCLEI.scale_finder.scale_for(96, (10_000, 10_000)) == 0.25
+@pytest.mark.parametrize("side", [300, 1000, 10_000])
+def test_enlarging_keeps_to_the_limit_on_pixels_and_shrinking_has_none(side):
+    enlarged = NUCLEI.scale_finder.scale_for(8, (side, side))
+    assert enlarged >= 1 and (side * enlarged) ** 2 <= max(side**2, scale.MOST_PIXELS)
+    assert 96 * NUCLEI.scale_finder.scale_for(96, (side, side)) == NUCLEI.settings.object_diameter
 
 
 def test_a_given_diameter_takes_the_place_of_the_search():

@@ -33,7 +33,7 @@ MOST_LOG_ODDS = 3.5
 LEAST_CERTAINTY = 0.48  # Below this, a count is flagged.
 LEAST_FOREGROUND = 0.1  # A lower probability of foreground counts as none.
 # What a trial's score loses for each octave between the tried and the found size, and gains from the small network.
-MISMATCH_COST, VOTES_WEIGHT = 0.15, 0.03
+MISMATCH_COST, VOTES_WEIGHT = 0.15, 0.05
 FEW = 2  # The certainty of this many objects counts half, since in a shrunken image anything round is a cell.
 # A rod's or a filament's diameter counts as at most this many times its width, or it would be seen too thin.
 MOST_WIDTHS = 3
