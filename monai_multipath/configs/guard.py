@@ -35,7 +35,11 @@ OPTIONS_OF_ONE_PART = ("learning_rate", "batch_size", "val_interval", "augment",
 
 @dataclass(frozen=True)
 class Verbatim:
-    """An option's value that the config parser must not read as an expression or a reference."""
+    """An option's value that the config parser must not read as an expression or a reference.
+
+    Attributes:
+        value: as the user gave it.
+    """
 
     value: Any
 

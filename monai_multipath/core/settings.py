@@ -40,7 +40,12 @@ class Strict(BaseModel):
 
 
 class Component(Strict):
-    """A network, transform or inferer by the name of its class, with plain arguments."""
+    """A network, transform or inferer by the name of its class, with plain arguments.
+
+    Attributes:
+        name: of the class.
+        args: its keyword arguments, as JSON values.
+    """
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z_][\w.]*$")]
     args: dict[str, JsonValue] = {}

@@ -19,7 +19,13 @@ NumberFormat = Literal["float32", "int8"]
 
 
 class StoredTensor(Strict):
-    """Where a tensor lies in ``model.pt``, which holds its values uncompressed and in order."""
+    """Where a tensor lies in ``model.pt``, which holds its values uncompressed and in order.
+
+    Attributes:
+        offset: of its first byte in the file.
+        dtype: the stored number type.
+        shape: its sides.
+    """
 
     offset: NonNegativeInt
     dtype: Literal["float16", "float32"]

@@ -39,7 +39,12 @@ CLEAR_MARGIN, FARTHEST = 1.25, 50  # How much nearer to its name than to another
 
 
 class Colours(NamedTuple):
-    """Red, green and blue from 0 to 1: of each object's middle, and of the background round it."""
+    """Red, green and blue from 0 to 1, with a row for each object.
+
+    Attributes:
+        own: of the object's middle.
+        around: of the background round it.
+    """
 
     own: np.ndarray
     around: np.ndarray

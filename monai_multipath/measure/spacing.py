@@ -13,7 +13,13 @@ NO_PIXEL_SIZE = "no pixel size, so sizes are in voxels"
 
 
 class Spacing(NamedTuple):
-    """A pixel's side along each axis, their unit, and what was assumed or could not be used."""
+    """The size of an image's pixels.
+
+    Attributes:
+        sides: along each axis.
+        unit: of those sides.
+        notes: what was assumed or could not be used.
+    """
 
     sides: tuple[float, ...]
     unit: str

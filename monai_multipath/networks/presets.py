@@ -7,7 +7,13 @@ import numpy as np
 
 
 class Pathway(NamedTuple):
-    """A pooling window (one number, or one for each axis), the width of each level, and the kind of encoder."""
+    """One pathway of a Multi-Path U-Net.
+
+    Attributes:
+        window: the pooling window: one number, or one for each axis.
+        widths: the number of channels at each level.
+        encoder: convolutions, or the blocks of SAM 2.1's encoder.
+    """
 
     window: int | Sequence[int]
     widths: Sequence[int]
@@ -15,7 +21,13 @@ class Pathway(NamedTuple):
 
 
 class ResolvedPathway(NamedTuple):
-    """A validated pathway, with a window for each axis."""
+    """A validated :class:`Pathway`.
+
+    Attributes:
+        window: the pooling window along each axis.
+        widths: the number of channels at each level.
+        is_hiera: whether its encoder is SAM 2.1's.
+    """
 
     window: tuple[int, ...]
     widths: tuple[int, ...]
@@ -23,7 +35,15 @@ class ResolvedPathway(NamedTuple):
 
 
 class HieraBlock(NamedTuple):
-    """One block of SAM 2.1's encoder: its widths, its window size and shift, and whether it has a position bias."""
+    """One block of SAM 2.1's encoder.
+
+    Attributes:
+        in_width: its input's channels.
+        width: its output's channels.
+        window: the side of its attention windows.
+        shift: the offset of those windows.
+        is_biased: whether it has a position bias.
+    """
 
     in_width: int
     width: int

@@ -20,7 +20,12 @@ _WINDOW = np.argwhere(np.ones((5, 5))) - 2
 
 
 class Noted(NamedTuple):
-    """Pixels, and notes on what was done to them."""
+    """Pixels after a filter.
+
+    Attributes:
+        pixels: channels first.
+        notes: what was done to them.
+    """
 
     pixels: np.ndarray
     notes: list[Note]

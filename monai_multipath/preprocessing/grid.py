@@ -94,8 +94,11 @@ def spacing_in(unit: str, spacing: tuple[float, ...], own_unit: str) -> np.ndarr
 class Grid:
     """The part, scale and orientation of an image that the network sees.
 
-    ``window`` of an image of ``image_shape`` is resized to ``shape``. A volume is then turned by ``orientation``, which
-    is nibabel's, so that its axes are the world's.
+    Attributes:
+        image_shape: the whole image's sides.
+        window: the part that is seen.
+        shape: the sides to which that part is resized.
+        orientation: for a volume, nibabel's turn that makes its axes the world's.
     """
 
     image_shape: tuple[int, ...]

@@ -16,7 +16,13 @@ FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
 
 
 class Levels(NamedTuple):
-    """An image's dark and bright levels, and its noise."""
+    """An image's brightness.
+
+    Attributes:
+        low: its dark level.
+        high: its bright level.
+        noise: the standard deviation of its noise.
+    """
 
     low: float
     high: float
@@ -27,6 +33,12 @@ def levels_of(pixels: np.ndarray) -> Levels:
     """Return the 1st and 99.9th percentiles and the noise's standard deviation, over all channels together.
 
     A sparse image's levels are those of its few objects. A few spots that outshine the other objects do not count.
+
+    Args:
+        pixels: channels first.
+
+    Returns:
+        The three levels, in the image's own values.
     """
     step = math.ceil(pixels.size / SAMPLE_SIZE) | 1
     flat = pixels.reshape(-1)

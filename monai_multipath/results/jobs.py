@@ -26,7 +26,13 @@ LARGE_IMAGE = (
 
 
 class Job(Protocol):
-    """Work on a list of images, whether our own loop or a MONAI evaluator runs the network."""
+    """Work on a list of images, whether our own loop or a MONAI evaluator runs the network.
+
+    Attributes:
+        items: the images that are still to do.
+        predictor: what segments them.
+        result: what the finished job gives back.
+    """
 
     items: list[Item]
     predictor: Predictor

@@ -105,7 +105,14 @@ def hash_of_input(*paths: Path) -> str:
 
 
 class Method(Strict):
-    """What made a result. For one from format version 1, only the model's name is known."""
+    """What made a result. For one from format version 1, only the model's name is known.
+
+    Attributes:
+        model: the model's name.
+        weights_sha256: one for each model of an ensemble.
+        model_settings: likewise.
+        options: those that change results.
+    """
 
     model: str
     weights_sha256: list[str] = []
@@ -278,6 +285,9 @@ class Record:
 
     An image's file has two lines of JSON: its :class:`Entry`, then its objects, picture and geometry. So listing the
     entries reads little, and memory does not grow with what the folder holds.
+
+    Args:
+        results: the results folder.
     """
 
     def __init__(self, results: Path) -> None:

@@ -28,6 +28,9 @@ class SharedData(DataCheck):
     """A checked data set that several runs share, each excluding different images.
 
     All of them plan their preprocessing on the whole set, so each image is preprocessed once, into ``cache_dir``.
+
+    Attributes:
+        cache_dir: where the preprocessed images are kept.
     """
 
     cache_dir: Path

@@ -23,7 +23,14 @@ TIME_UNITS = {"h": 3600, "min": 60, "s": 1}
 
 
 class Curve(NamedTuple):
-    """The counts and total sizes of a time series, for each of its regions."""
+    """The counts and total sizes of a time series, for each of its regions.
+
+    Attributes:
+        film: the series' name.
+        time_title: the label of the time axis.
+        size_title: the label of the size axis.
+        points: each frame's figures, by region.
+    """
 
     film: str
     time_title: str

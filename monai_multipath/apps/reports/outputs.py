@@ -45,7 +45,12 @@ MOST_SAID = 12  # Notes, in the terminal.
 
 
 class Outputs(NamedTuple):
-    """The rows of ``counts.csv``, and lines that sum the results up."""
+    """What writing a results folder gives back.
+
+    Attributes:
+        rows: of ``counts.csv``.
+        lines: sentences that sum the results up.
+    """
 
     rows: list[dict[str, Any]]
     lines: list[str]

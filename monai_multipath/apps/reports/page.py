@@ -33,7 +33,14 @@ BINS_PER_DOUBLING = 4
 
 
 class Section(NamedTuple):
-    """A titled table, with an optional sentence and picture."""
+    """A part of a report.
+
+    Attributes:
+        title: its heading.
+        rows: its table, by column title.
+        text: a sentence beside the table.
+        picture: a picture to show with it, or nothing.
+    """
 
     title: str
     rows: Sequence[Mapping[str, Any]] = ()
@@ -43,7 +50,12 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True)
 class Sortable:
-    """A table's cell whose text does not sort as its value does."""
+    """A table's cell whose text does not sort as its value does.
+
+    Attributes:
+        text: what the cell shows.
+        value: what it sorts by.
+    """
 
     text: str
     value: float | None

@@ -16,7 +16,14 @@ from .editing import OUTSIDE, Editor, Effect, Outliner
 
 
 class StackEditor(Editor):
-    """An :class:`Editor` whose points lie in the slice at ``index``, and whose objects reach through others."""
+    """An :class:`Editor` whose points lie in the slice at ``index``, and whose objects reach through others.
+
+    Args:
+        result: the stack with its corrections so far.
+        picture: its pixels, if they can be read.
+        first_id: the id of the first new object.
+        index: of the slice, from 0.
+    """
 
     def __init__(self, result: CorrectedPlate, picture: Picture | None, first_id: int, index: int) -> None:
         super().__init__(result, picture, first_id)

@@ -16,7 +16,14 @@ from ...training.model_planning import ModelParts, plan_model
 
 @dataclass(frozen=True)
 class DataSet:
-    """A checked data set and its folds."""
+    """A checked data set and its folds.
+
+    Attributes:
+        name: in the study's tables.
+        folder: where it lies.
+        checked: the result of its data check.
+        splits: one for each fold.
+    """
 
     name: str
     folder: Path

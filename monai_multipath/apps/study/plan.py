@@ -30,7 +30,16 @@ SECONDS_PER_MEGAPIXEL = {"own": 0.08, "working": 0.17}
 
 
 class DataPlan(Strict):
-    """The training that every network gets on one data set."""
+    """The training that every network gets on one data set.
+
+    Attributes:
+        crop: a training crop's sides.
+        batch_size: crops in a step.
+        epochs: of each run.
+        steps_per_epoch: steps between checkpoints.
+        costs: by network.
+        seconds_per_fold: the expected time of a run, by network.
+    """
 
     crop: list[int]
     batch_size: int
@@ -41,7 +50,12 @@ class DataPlan(Strict):
 
 
 class StudyPlan(Strict):
-    """What a study was asked for, and each data set's training."""
+    """What a study was asked for, and each data set's training.
+
+    Attributes:
+        request: the options of the first start.
+        data: by the data set's name.
+    """
 
     request: dict[str, JsonValue]
     data: dict[str, DataPlan]

@@ -22,7 +22,14 @@ CACHE = ".cache"
 
 @dataclass(frozen=True)
 class Run:
-    """One network on one fold of one data set."""
+    """One network on one fold of one data set.
+
+    Attributes:
+        study: the study's folder.
+        data: the data set.
+        network: its name in the study.
+        fold: the fold's number.
+    """
 
     study: Path
     data: DataSet

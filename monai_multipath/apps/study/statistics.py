@@ -12,7 +12,11 @@ from ...metrics.tallies import STATISTICS
 
 @dataclass(frozen=True)
 class Outcome:
-    """One network on one data set: each fold's ``result.json``."""
+    """One network on one data set.
+
+    Attributes:
+        folds: each fold's ``result.json``.
+    """
 
     folds: Sequence[dict[str, Any]]
 

@@ -125,7 +125,14 @@ class Concentration:
 
 
 class Choice(NamedTuple):
-    """The plates that a rule uses, and the bound that it states in place of their mean."""
+    """The plates that a rule uses, and the bound that it states in place of their mean.
+
+    Attributes:
+        used: the plates that enter the mean.
+        qualifier: what the result is marked with, such as an estimate or a bound.
+        bound: the limit that stands in place of a mean, if any.
+        reason: why, in words for the table.
+    """
 
     used: Sequence[PlateCount]
     qualifier: Qualifier = ""
@@ -134,7 +141,14 @@ class Choice(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """How plates are chosen and the result is rounded."""
+    """How plates are chosen and the result is rounded.
+
+    Attributes:
+        title: the rule's name in reports.
+        countable: the least and the most colonies of a countable plate.
+        choose: picks plates, given that range.
+        rounding: one of ``decimal``'s modes.
+    """
 
     title: str
     countable: tuple[int, int]

@@ -120,7 +120,11 @@ class Plating:
 
 
 class Sheet(list[Plating]):
-    """A sheet's lines, with ``notes`` on the columns and lines that were left out."""
+    """A sheet's lines, with ``notes`` on the columns and lines that were left out.
+
+    Args:
+        notes: what was left out or assumed in reading it.
+    """
 
     def __init__(self, notes: Iterable[Note] = ()) -> None:
         super().__init__()

@@ -28,7 +28,12 @@ Key = tuple[str, str]
 
 
 class SampleTables(NamedTuple):
-    """The rows of ``samples.csv`` and of ``plates.csv``."""
+    """The rows of ``samples.csv`` and of ``plates.csv``.
+
+    Attributes:
+        samples: one row for each result.
+        plates: one row for each plate of a sample.
+    """
 
     samples: list[dict[str, Any]]
     plates: list[dict[str, Any]]

@@ -30,7 +30,13 @@ START_AS_DETECTIONS = 3  # Moving an inherited weight by 1 costs as much as abou
 
 
 class LabelledPlate(NamedTuple):
-    """A plate's detections, whether each is a colony (NaN if unknown), and the plate's weight."""
+    """A plate's detections with their truth.
+
+    Attributes:
+        candidates: the detections' features.
+        is_colony: 1 or 0 for each, or NaN if that is unknown.
+        weight: of the plate in the loss.
+    """
 
     candidates: Candidates
     is_colony: np.ndarray

@@ -20,7 +20,12 @@ USUAL_PIECES = 0.15  # Of the detections. That many lie so close in real clumps.
 
 @dataclass(frozen=True, eq=False)
 class Perceptron:
-    """A network with one hidden layer. The last row of each matrix is its bias."""
+    """A network with one hidden layer. The last row of each matrix is its bias.
+
+    Attributes:
+        hidden: the weights from the features to the hidden units.
+        output: the weights from those to the logit.
+    """
 
     hidden: np.ndarray
     output: np.ndarray

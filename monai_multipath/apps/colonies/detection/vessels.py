@@ -31,7 +31,12 @@ MANY_CIRCLES = Note("assumed", "many circles taken for colonies, perhaps wells o
 
 
 class Vessels(NamedTuple):
-    """A photo's dishes, wells or plates, and notes on the circles that were passed over or are in doubt."""
+    """What holds colonies in a photo.
+
+    Attributes:
+        dishes: its dishes, wells or rectangular plates.
+        notes: on the circles that were passed over or are in doubt.
+    """
 
     dishes: list[Dish]
     notes: list[Note]

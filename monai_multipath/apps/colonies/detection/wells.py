@@ -19,7 +19,12 @@ MOST_ASTRAY = 0.03  # Of the pitch.
 
 
 class Lattice(NamedTuple):
-    """The wells' rows and columns, and the projection that takes a well's indices to its place in the photo."""
+    """The grid of a plate's wells.
+
+    Attributes:
+        shape: its rows and columns.
+        projection: takes a well's indices to its place in the photo.
+    """
 
     shape: tuple[int, int]
     projection: np.ndarray
