@@ -5,8 +5,9 @@ import statistics
 import openpyxl
 import pytest
 from assay_support import PLACES, TINY_MODEL, predict, write_film, write_stained
-from support import cli, do, rows
+from support import cli, do, drawn_dish, ring_of, rows, save
 
+from monai_multipath import api
 from monai_multipath.apps.review import Review
 from monai_multipath.results.condition_sheets import read_conditions
 from monai_multipath.results.conditions import Experiment, condition_tables
@@ -182,3 +183,13 @@ def test_a_name_that_could_be_a_wells_does_not_overrule_the_sheet_or_the_regions
     found = observed(tmp_path, "plate,well,condition\nP1,A2,DMSO\nP2,A2,drug\n", photos)
     assert [(each.source, each.condition) for each in found] == [("P1.jpg A02", "DMSO"), ("P2.jpg A02", "drug")]
     assert [each.well for each in observed(tmp_path, "image,condition\nt1,drug\n", [entry("t1.png")])] == [""]
+
+
+def test_a_plate_without_one_of_the_colours_counts_as_zero_of_it(tmp_path):
+    white, agar = ring_of(4), (150, 135, 90)
+    save(tmp_path / "in/one.png", drawn_dish(white + ring_of(3, (50, 90, 160), 0.2), agar=agar))
+    save(tmp_path / "in/two.png", drawn_dish(white, agar=agar))
+    (tmp_path / "sheet.csv").write_text("plate,condition\none,c\ntwo,c\n")
+    api.count(tmp_path / "in", tmp_path / "out", conditions=tmp_path / "sheet.csv")
+    (row,) = rows(tmp_path / "out/conditions.csv")
+    assert (row["count"], row["count_colour_blue"], row["count_colour_white"]) == ("5.5", "1.5", "4")

@@ -73,6 +73,8 @@ interface ImageSummary {
   /** Counts by colour group. */
   groups: Record<string, number>;
   tooNumerous: boolean;
+  /** Whether the model says that the plate shows no colonies to count, and no person has overruled it. */
+  notCountable: boolean;
   /** The time series that the image is a frame of. */
   film: string | 0 | null;
   error: string;

@@ -14,7 +14,7 @@ import numpy as np
 from ...io.images.scenes import row_letters
 from ...results.conditions import ConditionTables, Experiment, condition_tables
 from ...results.record import Entry, Shared
-from ...results.tables import flags_of
+from ...results.tables import BY_COLOUR, colour_columns, flags_of, is_sorted
 from ..colonies.results import stated_count
 from .page import Sortable
 
@@ -51,11 +51,14 @@ def experiment_tables(experiment: Experiment, entries: Sequence[Entry], shared: 
     Returns:
         The tables, which are empty without a sheet of conditions.
     """
-    observed = []
+    observed, colours = [], colour_columns(entries, shared)
     for each in experiment.observations(entries):
         row: dict[str, Any] = next((r for r in each.entry.regions if r["region"] == each.region), each.entry.row)
-        stated = {"count": stated_count(row)} if each.entry.method else {}
-        observed.append((each, row | stated | {"flags": flags_of(each.entry, shared, row), "error": each.entry.error}))
+        stated = {column: value for column, value in row.items() if not column.startswith(BY_COLOUR)}
+        stated |= {"count": stated_count(row)} if each.entry.method else {}
+        if isinstance(stated.get("count"), int) and is_sorted(row):  # A row names only the colours that it has.
+            stated |= {column: row.get(column, 0) for column in colours}
+        observed.append((each, stated | {"flags": flags_of(each.entry, shared, row), "error": each.entry.error}))
     return condition_tables(observed, experiment.names)
 
 

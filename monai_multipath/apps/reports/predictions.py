@@ -30,7 +30,7 @@ from ...visualize import (
 from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.tables import SampleTables
 from ..colonies.corrected import CorrectedPlate
-from ..colonies.results import TNTC
+from ..colonies.results import NOT_COUNTABLE, TNTC
 from .films import MOST_FILMS, growth_curves, growth_picture
 from .overlays import Overlay, overlays
 from .page import Section, card_html, card_view, outlines_png, provenance, size_bins, tooltips, write_page
@@ -144,12 +144,14 @@ class Report:
             caption += f" in {counted(len(entry.regions), 'region')}" + f", {crowded} of them TNTC" * bool(crowded)
         if crowded == len(entry.rows):
             caption = TNTC
+        elif not entry.regions and shown_count(row) == NOT_COUNTABLE:
+            caption = NOT_COUNTABLE
         elif row.get("count_low") != row.get("count_high"):
             caption += f" (likely {row['count_low']} to {row['count_high']})"
         if checked := sum(each["counted_by"] != "model" for each in entry.rows):
             caption += f", {checked} of them" if checked < len(entry.rows) else ","
             caption += f" by {COUNTED_BY[str(row['counted_by'])]}"
-        if checked or crowded or entry.count != row["model_count"]:
+        if checked or crowded or caption == NOT_COUNTABLE or entry.count != row["model_count"]:
             caption += f"; the model counted {row['model_count']:,}"
         caption = "; ".join([caption, *notes_in(row)])
         flags = flags_of(entry, shared) + [without_folders(entry.error, entry)] * bool(entry.error)

@@ -28,7 +28,7 @@ from ..colonies.cfu.sheet import Plating
 from ..colonies.cfu.tables import sample_tables
 from ..colonies.corrected import CorrectedPlate
 from ..colonies.flags import OVERGROWN
-from ..colonies.results import can_teach
+from ..colonies.results import NOT_COUNTABLE, can_teach, stated_count
 from ..reports.advice import ADVICE
 from ..reports.conditions import assay_titles, experiment_tables, readable_conditions, short
 from ..reports.overlays import overlays
@@ -140,6 +140,7 @@ def _brief(entry: Entry, shared: PlateShared, platings: Sequence[Plating], revie
         else "",
         "groups": {name.removeprefix(BY_COLOUR): count for name, count in row.items() if name.startswith(BY_COLOUR)},
         "tooNumerous": all(region["tooNumerous"] for region in regions),
+        "notCountable": bool(entry.method) and all(stated_count(own) == NOT_COUNTABLE for own in entry.rows),
         "film": entry.frame and entry.image,
         "error": in_page_words(entry.error),
         "isWaiting": entry.is_waiting,

@@ -78,7 +78,7 @@ function showRow(image) {
   else [row.className, mark.textContent] = needsReview(image) ? ["open", "!"] : ["", ""];
   name.textContent = image.name;
   const noCount = image.isWaiting ? "…" : "–";
-  count.textContent = image.tooNumerous ? "TNTC" : String(image.count ?? noCount);
+  count.textContent = image.tooNumerous ? "TNTC" : String(image.notCountable ? "none" : (image.count ?? noCount));
   const matches = image.name.toLowerCase().includes(byId("search").value.toLowerCase());
   row.hidden = !matches || (byId("only-open").checked && !needsReview(image));
   return row;
@@ -129,7 +129,8 @@ function aboutCount(image, total) {
         : "This was typed in, and takes the place of the outlines' count.",
     );
   }
-  const isCorrected = image.countedBy !== "model" || total !== image.modelCount || image.tooNumerous;
+  const isCorrected =
+    image.countedBy !== "model" || total !== image.modelCount || image.tooNumerous || image.notCountable;
   if (image.count !== null && isCorrected) sentences.push(`The model counted ${image.modelCount}.`);
   else if (low !== high) sentences.push(`Likely ${low} to ${high}.`);
   return [...sentences, ...image.notes.map((note) => `${note[0].toUpperCase()}${note.slice(1)}.`)].join(" ");
@@ -140,8 +141,9 @@ editor.hooks.onchange = ({ image, count, doubtful, isAsking, edits }) => {
   showRegions(image, editor.change, edits);
   showGrowth(image);
   byId("name").textContent = image.name;
-  byId("count").textContent = image.tooNumerous ? "TNTC" : (total?.toLocaleString("en") ?? "No count");
-  byId("things").textContent = total === null || image.tooNumerous ? "" : counted(total, objectNoun()).split(" ")[1];
+  const verdict = (image.tooNumerous && "TNTC") || (image.notCountable && "Not countable");
+  byId("count").textContent = verdict || (total?.toLocaleString("en") ?? "No count");
+  byId("things").textContent = total === null || verdict ? "" : counted(total, objectNoun()).split(" ")[1];
   byId("beside").textContent = aboutCount(image, total);
   const flags = image.flags.map((flag) => make("li", {}, make("b", {}, flag), state.folder.advice[flag] ?? ""));
   byId("flags").replaceChildren(...flags, ...(image.error ? [make("li", {}, image.error)] : []));
