@@ -96,11 +96,11 @@ if "films" in given.parts:
         [],
     )
     for frames in (20, 200):
-        film = given.out / f"film-{frames}.tif"
-        tifffile.imwrite(film, np.stack(fields * (frames // 10)), imagej=True, metadata={"axes": "TYX"})
-        shutil.rmtree(film.with_suffix(""), ignore_errors=True)
+        series = given.out / f"film-{frames}.tif"
+        tifffile.imwrite(series, np.stack(fields * (frames // 10)), imagej=True, metadata={"axes": "TYX"})
+        shutil.rmtree(series.with_suffix(""), ignore_errors=True)
         peaks.append(
-            ours("predict", film, "--model", "nuclei", "--diameter", 30, "--out", film.with_suffix("")).gigabytes
+            ours("predict", series, "--model", "nuclei", "--diameter", 30, "--out", series.with_suffix("")).gigabytes
         )
         show(f"A film of {frames} frames: peak memory in GB", peaks[-1])
     show("Ten times the frames: times the memory", peaks[1] / peaks[0], at_most=1.1)

@@ -13,7 +13,7 @@ from monai_multipath.io.images.files import read_image
 from monai_multipath.io.images.picture import ball_diameter
 from monai_multipath.metrics.tallies import tally
 from monai_multipath.objects.geometry import moments
-from monai_multipath.objects.matching import match_marks
+from monai_multipath.objects.matching import match_annotations
 from monai_multipath.utils.files import write_bytes
 
 POLARITIES = ("bil", "reg", "inv")
@@ -29,7 +29,7 @@ def tallies_by_setting(data: Path, only: tuple[str, ...], cache: Path) -> dict[s
             continue
         picture, upright = read_image(case.image), cache / "upright.bmp"
         Image.fromarray(np.moveaxis(picture.pixels, 0, -1)).save(upright)
-        boxes = _boxes_of(case.mask) if case.mask else case.marks.in_pixels(picture.shape).extents()
+        boxes = _boxes_of(case.mask) if case.mask else case.annotations.in_pixels(picture.shape).extents()
         for setting, rows in tallies.items():
             printed = cache / f"{case.name}{setting.replace(' ', '')}.csv"
             if not printed.exists():
@@ -41,7 +41,7 @@ def tallies_by_setting(data: Path, only: tuple[str, ...], cache: Path) -> dict[s
             for label, row in enumerate(csv.DictReader(printed.read_text().splitlines()), start=1):
                 if int(row["IsValid"]):
                     found[int(float(row["Y"])), int(float(row["X"]))] = label
-            rows.append(tally(match_marks(found, boxes, centres_only=True)))
+            rows.append(tally(match_annotations(found, boxes, centres_only=True)))
     return tallies
 
 

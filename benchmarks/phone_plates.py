@@ -37,7 +37,11 @@ def plates(data: Path) -> list[tuple[str, Path, np.ndarray]]:
         for case in read_layouts([data / source]).cases:
             if source == "agar" or case.name in UNSEEN_MAKRAI:
                 found.append(
-                    (source, data / source / "images" / case.name, case.marks.on(read_image(case.image)).extents())
+                    (
+                        source,
+                        data / source / "images" / case.name,
+                        case.annotations.on(read_image(case.image)).extents(),
+                    )
                 )
     for row in csv.DictReader((LABELS / "boxes.csv").read_text().splitlines()):
         boxes[row["image"]] += [float(row[side]) for side in ("xmin", "ymin", "xmax", "ymax") if row[side]]

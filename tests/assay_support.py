@@ -28,7 +28,7 @@ def write_stained(path, levels, seed=0):
     write_channels(path, image_of(labels, seed), np.array([10, *levels], np.uint8)[labels])
 
 
-def write_film(path, frames):
+def write_time_series(path, frames):
     """Each frame is a list of a row, a column and a radius for each disc."""
     planes = [sum((discs(SHAPE, [disc[:2]], disc[2]) for disc in frame), np.zeros(SHAPE)) for frame in frames]
     stack = np.stack([image_of(plane, seed) for seed, plane in enumerate(planes)])

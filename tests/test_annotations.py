@@ -12,7 +12,7 @@ from skimage import draw
 
 from monai_multipath.datasets.cases import Case
 from monai_multipath.datasets.truth import load_truth
-from monai_multipath.io.annotations.files import read_annotation_file, read_marks
+from monai_multipath.io.annotations.files import read_annotation_file, read_annotations
 from monai_multipath.io.annotations.masks import UNKNOWN
 from monai_multipath.io.annotations.polygons import Patch, trace
 from monai_multipath.io.annotations.writers import write_geojson, write_rois
@@ -75,7 +75,7 @@ def saved(tmp_path, *rois):
         archive.writestr("__MACOSX/._0.roi", b"junk")
         for number, roi in enumerate(rois):
             archive.writestr(f"{number}.roi", roi.tobytes())
-    return read_marks(tmp_path / "a.zip")
+    return read_annotations(tmp_path / "a.zip")
 
 
 def test_a_composite_selection_is_its_pieces_with_their_holes(tmp_path):
@@ -121,7 +121,7 @@ def test_outlines_lie_on_the_stored_photo_and_come_back_upright(tmp_path, name, 
     stored = blocks((5, 8, 15, 12), (30, 20, 34, 45))
     upright = turn_upright(stored, orientation)
     write_shapes(tmp_path / name, upright, orientation)
-    marks = read_marks(tmp_path / name)
+    marks = read_annotations(tmp_path / name)
     np.testing.assert_array_equal(truth_of(marks).labels, stored)
     np.testing.assert_array_equal(truth_of(marks, Picture(upright[None], orientation=orientation)).labels, upright)
 
@@ -148,7 +148,7 @@ def test_rois_that_were_drawn_upright_stay_so(tmp_path):
 @pytest.mark.parametrize("content", ["Iout", "{", '{"type": "Polygon", "coordinates": [[[1, 2], [3], [4, "x"]]]}'])
 def test_damaged_files_are_named(tmp_path, name, content):
     with pytest.raises(UserError, match=f"{name} is not"):
-        read_marks(written(tmp_path / name, content))
+        read_annotations(written(tmp_path / name, content))
 
 
 def runs(flat):
@@ -229,7 +229,7 @@ def test_cvat_for_images(tmp_path):
      "0.5 0.5 2 0.8 0.7 2", "0.8 0.7 0.99 0.82 0.71 0.35 0.91", "0.8 0.7 0.99 0.91 3"],
 )  # fmt: skip
 def test_yolo_boxes_with_scores_tracks_or_poses(tmp_path, after):
-    marks = read_marks(written(tmp_path / "a.txt", f"0 0.8 0.7 0.1 0.2 {after}\n")).on(PICTURE)
+    marks = read_annotations(written(tmp_path / "a.txt", f"0 0.8 0.7 0.1 0.2 {after}\n")).on(PICTURE)
     np.testing.assert_allclose(marks.boxes, [(60, 36, 68, 48)])
 
 
@@ -237,14 +237,14 @@ def test_yolo_boxes_with_scores_tracks_or_poses(tmp_path, after):
 @pytest.mark.parametrize("box", [(8, 6, 24, 18), (0, 0, 4, 3), (40, 50, 48, 60), (0, 0, 40, 30)])
 def test_yolo_polygons_with_scores_or_tracks(tmp_path, box, after):
     corners = " ".join(f"{value:g}" for value in (np.array(ring(*box)[:4]) / (80, 60)).ravel())
-    marks = read_marks(written(tmp_path / "a.txt", f"0 {corners} {after}\n"))
+    marks = read_annotations(written(tmp_path / "a.txt", f"0 {corners} {after}\n"))
     np.testing.assert_array_equal(truth_of(marks).labels, blocks(box))
 
 
 def test_yolo_triangles_stay_triangles_and_pixels_are_refused(tmp_path):
-    assert len(read_marks(written(tmp_path / "a.txt", "0 0.5 0.5 0.6 0.5 0.55 0.6")).polygons) == 1
+    assert len(read_annotations(written(tmp_path / "a.txt", "0 0.5 0.5 0.6 0.5 0.55 0.6")).polygons) == 1
     with pytest.raises(UserError, match="line 2"):
-        read_marks(written(tmp_path / "a.txt", "0 0.5 0.5 0.1 0.1\n0 40 30 8 6"))
+        read_annotations(written(tmp_path / "a.txt", "0 0.5 0.5 0.1 0.1\n0 40 30 8 6"))
 
 
 def feature(form, coordinates, kind="annotation", **properties):
@@ -259,7 +259,7 @@ def test_qupath_holes_and_objects_in_two_parts(tmp_path, wrap):
         feature("Polygon", [ring(*outer), ring(*hole)]),
         feature("MultiPolygon", [[ring(*one)], [ring(*other)]]),
     ]
-    truth = truth_of(read_marks(written(tmp_path / "a.geojson", wrap(features))))
+    truth = truth_of(read_annotations(written(tmp_path / "a.geojson", wrap(features))))
     np.testing.assert_array_equal(truth.labels, np.array([0, 1, 0, 2, 2])[blocks(outer, hole, one, other)])
 
 
@@ -270,7 +270,9 @@ def test_qupath_objects_in_a_region_leave_the_rest_unknown(tmp_path, form):
     if form == "points":
         inside = [feature("MultiPoint", [box[:2] for box in cells])]
     around = feature("Polygon", [ring(*region)], childObjects=inside if form == "children" else [])
-    truth = truth_of(read_marks(written(tmp_path / "a.geojson", [around] + ([] if form == "children" else inside))))
+    truth = truth_of(
+        read_annotations(written(tmp_path / "a.geojson", [around] + ([] if form == "children" else inside)))
+    )
     assert truth.count == 3
     np.testing.assert_array_equal(truth.labels == UNKNOWN, blocks(region) == 0)
     assert without_unknown(blocks(cells[0], (60, 45, 70, 55)), truth).max() == 1
@@ -279,11 +281,11 @@ def test_qupath_objects_in_a_region_leave_the_rest_unknown(tmp_path, form):
 def test_qupath_ignored_areas_and_a_cell_around_its_nucleus(tmp_path):
     ignored = feature("Polygon", [ring(60, 0, 80, 60)], classification={"name": "Ignore*"})
     features = [feature("Polygon", [ring(5, 5, 45, 45)]), feature("Polygon", [ring(20, 20, 26, 26)]), ignored]
-    truth = truth_of(read_marks(written(tmp_path / "a.geojson", features)))
+    truth = truth_of(read_annotations(written(tmp_path / "a.geojson", features)))
     expected = np.array([0, 1, 2, UNKNOWN])[blocks((5, 5, 45, 45), (20, 20, 26, 26), (60, 0, 80, 60))]
     np.testing.assert_array_equal(truth.labels, expected)
     with pytest.raises(UserError, match="LineString"):
-        read_marks(written(tmp_path / "a.geojson", feature("LineString", [[0, 0], [5, 5]])))
+        read_annotations(written(tmp_path / "a.geojson", feature("LineString", [[0, 0], [5, 5]])))
 
 
 def table(tmp_path, header, rows):

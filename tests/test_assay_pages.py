@@ -1,6 +1,6 @@
 """Conditions, filters and tracks in the review page, in a real browser."""
 
-from assay_support import SHAPE, image_of, predict, write_film, write_stained
+from assay_support import SHAPE, image_of, predict, write_stained, write_time_series
 from playwright.sync_api import expect
 from support import discs, rows, save
 from test_conditions import LEVELS, MAP
@@ -47,7 +47,7 @@ def test_the_page_filters_as_the_command_does(tmp_path, open_page):  # noqa: F81
 
 
 def test_tracking_is_switched_on_in_the_page(tmp_path, open_page):  # noqa: F811
-    predict(write_film(tmp_path / "a.tif", FRAMES), tmp_path / "out")
+    predict(write_time_series(tmp_path / "a.tif", FRAMES), tmp_path / "out")
     with serving(tmp_path / "out") as address:
         page = open_page(address)
         with page.expect_response(lambda answer: "/images/" in answer.url and b'"track":[1,2,3]' in answer.body()):

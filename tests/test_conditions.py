@@ -4,7 +4,7 @@ import statistics
 
 import openpyxl
 import pytest
-from assay_support import PLACES, TINY_MODEL, predict, write_film, write_stained
+from assay_support import PLACES, TINY_MODEL, predict, write_stained, write_time_series
 from support import cli, do, drawn_dish, ring_of, rows, save
 
 from monai_multipath import api
@@ -165,7 +165,7 @@ def test_a_second_days_plate_adds_wells_and_a_corrected_sheet_replaces_its_own(p
 
 def test_a_time_series_has_a_row_for_each_frame_and_wells_must_be_known(tmp_path):
     for name, counts in (("one", (1, 2)), ("two", (3, 6))):
-        write_film(tmp_path / f"{name}.tif", [[(*place, 6) for place in PLACES[:count]] for count in counts])
+        write_time_series(tmp_path / f"{name}.tif", [[(*place, 6) for place in PLACES[:count]] for count in counts])
     (sheet := tmp_path / "sheet.csv").write_text(MAP)
     images, out = [tmp_path / "one.tif", tmp_path / "two.tif"], tmp_path / "out"
     with pytest.raises(UserError, match="None of the images is of a well"):

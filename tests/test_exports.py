@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from roifile import ROI_TYPE, roiread
 
-from monai_multipath.io.annotations.files import read_annotation_file, read_marks
+from monai_multipath.io.annotations.files import read_annotation_file, read_annotations
 from monai_multipath.io.annotations.writers import write_geojson, write_rois
 from monai_multipath.objects.outlines import fill_polygons
 from monai_multipath.utils.errors import UserError
@@ -49,7 +49,7 @@ def test_holes_and_pieces_are_kept(tmp_path):
     assert [roi.roitype for roi in roiread(tmp_path / "a.zip")] == [ROI_TYPE.RECT, ROI_TYPE.POLYGON, ROI_TYPE.RECT]
     for name in ("a.geojson", "a.zip"):
         filled = np.zeros_like(LABELS)
-        fill_polygons(filled, read_marks(tmp_path / name).polygons)
+        fill_polygons(filled, read_annotations(tmp_path / name).polygons)
         np.testing.assert_array_equal(filled, LABELS)
 
 
@@ -57,8 +57,8 @@ def test_qupaths_other_spellings_and_ignored_classes_are_read(tmp_path):
     cell, artefact, _ = features(tmp_path / "a.geojson")
     artefact["properties"] = {"type": "annotation", "classification": "Artefact*", "children": [cell]}
     (tmp_path / "a.geojson").write_text(json.dumps([artefact]))
-    marks = read_marks(tmp_path / "a.geojson")
-    assert (len(marks.polygons), len(marks.crowds)) == (1, 1)
+    annotations = read_annotations(tmp_path / "a.geojson")
+    assert (len(annotations.polygons), len(annotations.crowds)) == (1, 1)
 
 
 def test_two_coco_images_of_one_name_do_not_lose_ones_labels(tmp_path):

@@ -142,9 +142,9 @@ def test_yolo_folders_and_what_data_yaml_says_of_them(tmp_path, config, expected
 
 def test_data_yaml_settles_a_pose_that_could_be_a_triangle(tmp_path):
     write(tmp_path, {"train/images/a.png": LABELS, "train/labels/a.txt": "0 0.4 0.4 0.5 0.5 0.3 0.45"})
-    assert cases(tmp_path)[0].marks.polygons
+    assert cases(tmp_path)[0].annotations.polygons
     write(tmp_path, {"data.yaml": "kpt_shape: [1, 2]"})
-    assert cases(tmp_path)[0].marks.boxes and cases(tmp_path / "train")[0].marks.boxes
+    assert cases(tmp_path)[0].annotations.boxes and cases(tmp_path / "train")[0].annotations.boxes
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_dots_in_a_workbook(tmp_path):
     for row in (("Image", "X", "Y"), ("a.png", 4, 5.5)):
         workbook.active.append(row)
     workbook.save(write(tmp_path, {"images/a.png": LABELS, "notes.json": {}}) / "dots.xlsx")
-    assert cases(tmp_path)[0].marks.dots == [(4, 5.5)]
+    assert cases(tmp_path)[0].annotations.dots == [(4, 5.5)]
 
 
 def test_images_without_labels_are_refused(tmp_path):

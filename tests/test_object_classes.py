@@ -17,7 +17,7 @@ from monai_multipath.datasets.check.checking import check_data
 from monai_multipath.datasets.truth import Truth, load_truth
 from monai_multipath.inference.model import Model, load_model, make_network
 from monai_multipath.inference.torch_backend import activate
-from monai_multipath.io.annotations.files import read_marks
+from monai_multipath.io.annotations.files import read_annotations
 from monai_multipath.io.annotations.masks import UNRESOLVED
 from monai_multipath.io.images.files import read_image
 from monai_multipath.losses import ObjectLoss, SegmentationLoss
@@ -174,7 +174,7 @@ def test_one_class_plans_the_same_model_as_none(tmp_path):
 )
 def test_a_column_of_labels_is_no_class_if_it_holds_ids_or_the_images_title(tmp_path, heading, labels, expected):
     write(tmp_path / "a.csv", "\n".join([f"x,y,{heading}", *(f"{n},5,{label}" for n, label in enumerate(labels))]))
-    assert read_marks(tmp_path / "a.csv").class_names() == expected
+    assert read_annotations(tmp_path / "a.csv").class_names() == expected
 
 
 def test_imagejs_groups_and_counters_are_classes(tmp_path):
@@ -182,7 +182,7 @@ def test_imagejs_groups_and_counters_are_classes(tmp_path):
     points.roitype, points.counters = ROI_TYPE.POINT, np.uint8([1, 0])
     ovals = [ImagejRoi(roitype=ROI_TYPE.OVAL, right=9, bottom=9, group=group, name=f"r{group}") for group in (0, 3)]
     roiwrite(tmp_path / "a.zip", [points, *ovals])
-    assert read_marks(tmp_path / "a.zip").class_names() == ["", "group 3", "counter 1", "counter 0"]
+    assert read_annotations(tmp_path / "a.zip").class_names() == ["", "group 3", "counter 1", "counter 0"]
 
 
 def test_folders_that_number_their_classes_differently_agree_by_name(tmp_path):

@@ -12,7 +12,7 @@ from monai_multipath.core.settings import Thresholds
 from monai_multipath.io.images.picture import Picture
 from monai_multipath.measure.shapes import measure_objects
 from monai_multipath.metrics import ForegroundDice, ObjectMetric, ObjectScore
-from monai_multipath.objects.matching import match_marks, match_objects
+from monai_multipath.objects.matching import match_annotations, match_objects
 from monai_multipath.objects.outlines import fill_polygons, outlines
 from monai_multipath.postprocessing.depth import depth_and_weight
 from monai_multipath.postprocessing.separating import Objects, find_objects
@@ -101,7 +101,7 @@ def test_count_bins_and_the_ignite_handler():
 
 def test_boxes_match_one_centre_each():
     found = discs((40, 40), [(10, 8), (10, 14), (30, 30)], 2)
-    matching = match_marks(found, np.array([[4.0, 4, 18, 16], [0, 25, 10, 35]]), centres_only=True)
+    matching = match_annotations(found, np.array([[4.0, 4, 18, 16], [0, 25, 10, 35]]), centres_only=True)
     assert matching.true.tolist() == [True, False] and matching.found.sum() == 1
 
 

@@ -18,7 +18,7 @@ from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.core.options import TrainOptions
 from monai_multipath.core.settings import Normalisation, Settings
 from monai_multipath.objects.geometry import moments
-from monai_multipath.objects.matching import match_marks
+from monai_multipath.objects.matching import match_annotations
 from monai_multipath.training import SimulatedPlates
 from monai_multipath.training.model_planning import ModelParts, plan_model
 from monai_multipath.transforms import RandIntensityd, RandWarpedCropd
@@ -118,7 +118,7 @@ def test_the_shipped_model_counts_a_real_photo():
     folder = REAL_PLATE.parent
     result = api.Predictor("colonies")(folder / "plate.jpg")
     boxes = np.loadtxt(folder / "boxes.csv", delimiter=",", skiprows=1)
-    assert len(boxes) == 23 and match_marks(result.labels, boxes).true.sum() >= 22
+    assert len(boxes) == 23 and match_annotations(result.labels, boxes).true.sum() >= 22
     assert result.count <= 25 and result.count_range[0] <= 23 <= result.count_range[1]
     assert result.unit == "mm"
 

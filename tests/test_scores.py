@@ -16,14 +16,14 @@ from monai_multipath.datasets.cases import Case
 from monai_multipath.datasets.truth import Truth, load_truth
 from monai_multipath.inference.predictor import Segmentation
 from monai_multipath.io.annotations.masks import UNKNOWN, mark_unoutlined
-from monai_multipath.io.annotations.shapes import Marks
+from monai_multipath.io.annotations.shapes import Annotations
 from monai_multipath.io.images.picture import Picture
 from monai_multipath.measure.regions import Layout
 from monai_multipath.measure.shapes import measure_objects
 from monai_multipath.metrics import ObjectMetric, ObjectScore
 from monai_multipath.metrics.scores import score_image, summarise
 from monai_multipath.objects.geometry import moments
-from monai_multipath.objects.matching import match_marks, match_truth
+from monai_multipath.objects.matching import match_annotations, match_truth
 from monai_multipath.postprocessing.separating import Objects
 from monai_multipath.results.folder import ResultsFolder
 from monai_multipath.visualize import PALETTE, class_colours, class_titles, with_outlines
@@ -40,7 +40,7 @@ def test_dots_near_the_centres_match_and_random_dots_match_by_chance_only():
     random, centres = np.random.default_rng(0), moments(labels)[1][:, ::-1] + 0.5
 
     def recall(dots):
-        case = Case("a", (), marks=Marks(dots=[tuple(dot) for dot in dots]))
+        case = Case("a", (), annotations=Annotations(dots=[tuple(dot) for dot in dots]))
         return match_truth(labels, load_truth(case, Picture(image[None]), "instances", [1])).true.mean()
 
     assert recall(centres + random.uniform(-2, 2, centres.shape)) > 0.97
@@ -52,7 +52,7 @@ def test_a_dot_matches_the_end_of_a_rod_the_middle_of_a_ring_and_a_pinpoint_besi
     found[discs((200, 200), [(50, 50)], 6) > 0], found[found == 2] = 0, 0
     found[149:152, 49:52], found[20:24, 100:190] = 2, 4
     dots = np.array([(50, 50), (53, 150), (170, 150), (188, 22)], float)
-    assert match_marks(found, np.tile(dots, 2)).true.tolist() == [True, True, False, True]
+    assert match_annotations(found, np.tile(dots, 2)).true.tolist() == [True, True, False, True]
 
 
 @pytest.mark.parametrize(

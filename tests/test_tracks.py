@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
-from assay_support import SHAPE, TINY_MODEL, image_of, predict, write_film
+from assay_support import SHAPE, TINY_MODEL, image_of, predict, write_time_series
 from ctc_metrics import evaluate_sequence, validate_sequence
 from support import cli, discs, do, rows, save
 
@@ -49,7 +49,7 @@ def test_the_reach_limits_a_move_and_empty_frames_end_tracks():
 
 @pytest.fixture
 def out(tmp_path):
-    predict(write_film(tmp_path / "a.tif", FRAMES), tmp_path / "out", track=True, pixel_size=0.5)
+    predict(write_time_series(tmp_path / "a.tif", FRAMES), tmp_path / "out", track=True, pixel_size=0.5)
     return tmp_path / "out"
 
 
@@ -57,8 +57,8 @@ def test_the_challenges_own_measures_accept_the_layout_and_find_no_fault(out, tm
     (truth := tmp_path / "a_GT/TRA").mkdir(parents=True)
     (truth / "man_track.txt").write_text(LINEAGE)
     for index, frame in enumerate(FRAMES):
-        marks = sum(disc[3] * discs(SHAPE, [disc[:2]], 3) for disc in frame)
-        tifffile.imwrite(truth / f"man_track{index:03d}.tif", marks.astype(np.uint16))
+        annotations = sum(disc[3] * discs(SHAPE, [disc[:2]], 3) for disc in frame)
+        tifffile.imwrite(truth / f"man_track{index:03d}.tif", annotations.astype(np.uint16))
     found = str(out / "tracks/a.tif_RES")
     assert validate_sequence(found, threads=1) == {"Valid": 1}
     assert evaluate_sequence(found, str(truth.parent), ["Valid", "TRA"], threads=1)["TRA"] == 1

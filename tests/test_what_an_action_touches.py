@@ -236,5 +236,5 @@ def test_messages_name_settings_as_the_page_does():
     assert "“A round dish is” is -1" in in_page_words(str(error.value)) and "dish_mm" not in in_page_words(
         str(error.value)
     )
-    expected = "choose “the frames of a film” in Settings if it is a film"
-    assert in_page_words("give --stack frames if it is a film") == expected
+    expected = "choose “the frames of a film” in Settings if it is a time series"
+    assert in_page_words("give --stack frames if it is a time series") == expected

@@ -76,7 +76,7 @@ interface ImageSummary {
   /** Whether the model says that the plate shows no colonies to count, and no person has overruled it. */
   notCountable: boolean;
   /** The time series that the image is a frame of. */
-  film: string | 0 | null;
+  series: string | 0 | null;
   error: string;
   isWaiting: boolean;
   /** When it was marked as done, or empty. */

@@ -219,15 +219,15 @@ class PredictionJob:
 
     def _plan(self) -> tuple[Shared, dict[str, Entry]]:
         """Check all that could stop the job, before any result changes. Returns the state that every rank needs."""
-        folder, options, films = self.folder, self.options, defaultdict(list)
+        folder, options, all_series = self.folder, self.options, defaultdict(list)
         tables_written = [*TABLES, *["samples.csv"] * bool(options.plates), *["tracks/any"] * bool(options.track)]
         tables_written += CONDITION_FILES if options.conditions else ()
         folder.refuse_strangers([*tables_written, *self._paths(Entry(name="any", position=0)).values()])
         if needs_migration(folder, self.record):
             migrate(folder, self.record, self.shared)
         for item in self.items:
-            films[item["film"]].append(item["image"])
-        inputs, current = hashed(films), self._current
+            all_series[item["series"]].append(item["image"])
+        inputs, current = hashed(all_series), self._current
         with current.journal.changing():
             current.refresh()
             intake = Intake(current, inputs, self.shared, preview)
@@ -242,7 +242,7 @@ class PredictionJob:
             edits += job_edits(intake, lines, options)
             notes = [note for item in self.items for note in item.get("notes", ())]
             shared = intake.store(folder, self._paths, notes, edits)
-        return shared, {frame_name(film, e.frame): e for film, frames in intake.planned.items() for e in frames}
+        return shared, {frame_name(series, e.frame): e for series, frames in intake.planned.items() for e in frames}
 
     def _is_same_result(self, stored: Entry, planned: Entry) -> bool:
         alike = stored.method and not self.shared.method.differences_from(stored.method)
@@ -309,12 +309,12 @@ def shared_of(predictor: Predictor, config_edits: Mapping[str, Any] | None = Non
 
 
 def _frames(items: Sequence[Item], depth_is_time: bool) -> list[Item]:
-    """Make an item of each frame of a time series. All have ``film``, which is the name that the item had."""
+    """Make an item of each frame of a time series. All have ``series``, which is the name that the item had."""
     frames = []
     for item in items:
         sources = frames_in(item["image"], depth_is_time)
         axis = "z" if depth_is_time and len(frames_in(replace(item["image"], frame=None))) == 1 else "t"
-        own = {"film": item["name"], "frame_axis": axis}
+        own = {"series": item["name"], "frame_axis": axis}
         frames += [item | own | {"name": frame_name(item["name"], each.frame), "image": each} for each in sources]
     return frames
 

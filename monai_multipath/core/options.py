@@ -140,7 +140,8 @@ class PredictorOptions(DeviceOptions):
         None, "Segment on this channel, counted from 1; repeat it for the cells' and then the nuclei's."
     )
     stack: Stacking | None = option(
-        None, "For a 2D model: join a stack's slices, which is the default, project them, or take them as a film."
+        None,
+        "For a 2D model: join a stack's slices, which is the default, project them, or take them as a time series.",
     )
     wells: bool | None = option(None, "Whether the circles are a plate's wells or dishes.", "--wells/--no-wells")
     pixel_size: Positive | None = option(None, "Along X and Y, in micrometres. It overrules the files' own.")

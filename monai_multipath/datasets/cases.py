@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..io.annotations.masks import UNKNOWN, numbered, read_mask
-from ..io.annotations.shapes import Marks
+from ..io.annotations.shapes import Annotations
 from ..io.images.picture import Picture
 from ..io.tables.names import stem_of
 from ..utils.errors import UserError
@@ -39,7 +39,7 @@ class Case:
         name: unique within the data set.
         image: one file, or one for each channel.
         mask: a label image; read it with :func:`read_case_mask`.
-        marks: boxes, points, polygons or a count, if there is no mask.
+        annotations: boxes, points, polygons or a count, if there is no mask.
         markers: Cell Tracking Challenge markers: every cell, outlined or not.
         group: cases of one group stay on one side of every split.
         frame: its index in a time series.
@@ -56,7 +56,7 @@ class Case:
     name: str
     image: tuple[Path, ...]
     mask: Path | None = None
-    marks: Marks | None = None
+    annotations: Annotations | None = None
     markers: Path | None = None
     group: str = ""
     frame: int | None = None
@@ -89,14 +89,14 @@ class DataLayout:
     is_ct: bool = False
 
 
-def make_case(name: str, image: tuple[Path, ...], label_file: Path, marks: Marks | None = None) -> Case:
+def make_case(name: str, image: tuple[Path, ...], label_file: Path, annotations: Annotations | None = None) -> Case:
     """Pair an image with its label. Names such as ``t001`` are grouped as the frames of one sequence.
 
     Args:
         name: unique within the data set.
         image: one file, or one for each channel.
-        label_file: a mask, or the file that ``marks`` came from.
-        marks: vector annotations, if there is no mask.
+        label_file: a mask, or the file that ``annotations`` came from.
+        annotations: vector annotations, if there is no mask.
 
     Returns:
         The case.
@@ -105,8 +105,8 @@ def make_case(name: str, image: tuple[Path, ...], label_file: Path, marks: Marks
     return Case(
         name,
         image,
-        mask=None if marks else label_file,
-        marks=marks,
+        mask=None if annotations else label_file,
+        annotations=annotations,
         group=frame[1] if frame else stem_of(name),
         frame=int(frame[2]) if frame else None,
         label_file=label_file,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..io.annotations.files import MARK_SUFFIXES, read_marks
+from ..io.annotations.files import SINGLE_IMAGE_SUFFIXES, read_annotations
 from ..io.annotations.provenance import Origin, Provenance, only_predicted
 from ..io.annotations.yolo import YoloConfig, read_yolo_config
 from ..io.images.files import label_file_name, suffix_of
@@ -148,8 +148,8 @@ def _case(
     origin = provenances[folder].origin(label, label.name == label_file_name(files[0].name, 3))
     if origin == Origin.PREDICTION:
         raise only_predicted(files[0], label)
-    marks = read_marks(label, yolo) if label.suffix.lower() in MARK_SUFFIXES else None
-    return replace(make_case(name, files, label, marks), is_prediction=origin != Origin.PERSON)
+    annotations = read_annotations(label, yolo) if label.suffix.lower() in SINGLE_IMAGE_SUFFIXES else None
+    return replace(make_case(name, files, label, annotations), is_prediction=origin != Origin.PERSON)
 
 
 def _missing(path: Path, datalist: Path) -> UserError:

@@ -156,7 +156,7 @@ def _paired_layout(folder: Path, config: YoloConfig, subset: Subset) -> DataLayo
 def _subsets_by_name(images: Mapping[str, tuple[Path, ...]], labels: Sequence[Label]) -> dict[str, Subset]:
     """From folders such as images/train, or else from files such as instances_train.json."""
     by_folder = {name: name.split("/")[0] for name in images if "/" in name}
-    by_file = {label.name: label.file.stem for label in labels if label.marks}
+    by_file = {label.name: label.file.stem for label in labels if label.annotations}
     for words in (by_folder, by_file):
         subsets = {name: _subset_named(word) for name, word in words.items()}
         if "training" in subsets.values() or {"default", "instances_default"} & set(words.values()):

@@ -6,9 +6,15 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 
-from ..io.annotations.files import ANNOTATION_SUFFIXES, MARK_SUFFIXES, NotAnnotations, read_annotation_file, read_marks
+from ..io.annotations.files import (
+    ANNOTATION_SUFFIXES,
+    SINGLE_IMAGE_SUFFIXES,
+    NotAnnotations,
+    read_annotation_file,
+    read_annotations,
+)
 from ..io.annotations.provenance import Origin, Provenance, only_predicted
-from ..io.annotations.shapes import Marks
+from ..io.annotations.shapes import Annotations
 from ..io.annotations.yolo import NAME_LISTS, YoloConfig
 from ..io.images.files import label_file_name
 from ..io.images.folders import images_in, visible_files
@@ -38,19 +44,19 @@ class Label:
     Attributes:
         name: by which its image is looked up.
         file: where it is.
-        marks: its annotations, if ``file`` covers many images.
+        annotations: its annotations, if ``file`` covers many images.
         rank: its precedence.
         origin: who made it.
     """
 
     name: str
     file: Path
-    marks: Marks | None = None
+    annotations: Annotations | None = None
     rank: Rank = Rank.USUAL
     origin: Origin = Origin.PERSON
 
     def __str__(self) -> str:
-        return f"'{self.name}' in {self.file}" if self.marks else str(self.file)
+        return f"'{self.name}' in {self.file}" if self.annotations else str(self.file)
 
 
 def children(folder: Path) -> dict[str, Path]:
@@ -108,7 +114,7 @@ def _mark_files(folder: Path) -> dict[str, Path]:
     return {
         path.relative_to(folder).as_posix(): path
         for path in visible_files(folder)
-        if path.suffix.lower() in (*MARK_SUFFIXES, *LAST_RESORT_SUFFIXES) and path.name not in NAME_LISTS
+        if path.suffix.lower() in (*SINGLE_IMAGE_SUFFIXES, *LAST_RESORT_SUFFIXES) and path.name not in NAME_LISTS
     }
 
 
@@ -154,14 +160,18 @@ def _in_annotation_files(provenance: Provenance, image_folder: Path) -> list[Lab
     if not any(path.suffix.lower() in (".csv", ".tsv") for path in files):
         # A workbook beside a CSV file is most often what that was saved from.
         files += [path for path in candidates if path.suffix.lower() == ".xlsx"]
-    readable: dict[Path, dict[str, Marks]] = {}
+    readable: dict[Path, dict[str, Annotations]] = {}
     errors: list[UserError] = []
     for path in files:
         try:
             readable[path] = read_annotation_file(path)
         except UserError as error:
             errors.append(error)
-    placed = {path: marks for path, marks in readable.items() if any(m.count is None for m in marks.values())}
+    placed = {
+        path: annotations
+        for path, annotations in readable.items()
+        if any(m.count is None for m in annotations.values())
+    }
     broken = [error for error in errors if not isinstance(error, NotAnnotations)]
     # Bare counts must not stand in for a file of boxes that has a mistake in it.
     readable = placed or ({} if broken else readable)
@@ -171,13 +181,15 @@ def _in_annotation_files(provenance: Provenance, image_folder: Path) -> list[Lab
         advice = "put them in a folder labels or masks beside a folder images, or add an annotation file"
         raise [*broken, *errors, NotAnnotations(f"There are no labels in {provenance.folder}; {advice}.")][0]
     path, by_image = readable.popitem()
-    return [Label(name, path, marks, Rank.EXTRA) for name, marks in by_image.items()]
+    return [Label(name, path, annotations, Rank.EXTRA) for name, annotations in by_image.items()]
 
 
 def _in_subset_file(path: Path, image_folder: Path) -> list[Label]:
     subset = path.stem.removeprefix("instances_")
     prefix = f"{subset}/" if (image_folder / subset).is_dir() else ""
-    return [Label(prefix + name, path, marks, Rank.EXTRA) for name, marks in read_annotation_file(path).items()]
+    return [
+        Label(prefix + name, path, annotations, Rank.EXTRA) for name, annotations in read_annotation_file(path).items()
+    ]
 
 
 def pair(
@@ -250,7 +262,7 @@ def _case(name: str, files: tuple[Path, ...], ranked: Sequence[Label], yolo: Yol
         )
     if len(equals) > 1 and label.origin == Origin.PERSON:
         raise UserError(f"{files[0]} has several labels, {' and '.join(map(str, equals))}; keep one.")
-    marks = label.marks
-    if marks is None and suffix in (*MARK_SUFFIXES, ".json"):
-        marks = read_marks(label.file, yolo)
-    return replace(make_case(name, files, label.file, marks), is_prediction=label.origin != Origin.PERSON)
+    annotations = label.annotations
+    if annotations is None and suffix in (*SINGLE_IMAGE_SUFFIXES, ".json"):
+        annotations = read_annotations(label.file, yolo)
+    return replace(make_case(name, files, label.file, annotations), is_prediction=label.origin != Origin.PERSON)

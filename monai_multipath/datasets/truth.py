@@ -9,7 +9,7 @@ from skimage import measure
 from ..core.options import LabelKind
 from ..io.annotations.classes import ClassKey
 from ..io.annotations.masks import UNKNOWN, mark_unoutlined, numbered, read_mask
-from ..io.annotations.shapes import Marks
+from ..io.annotations.shapes import Annotations
 from ..io.images.picture import Picture
 from ..objects.outlines import fill_area, fill_polygons
 from ..objects.truth import Truth
@@ -77,26 +77,26 @@ def _with_classes(truth: Truth, object_classes: np.ndarray | None) -> Truth:
 
 
 def _from_marks(case: Case, picture: Picture, class_values: Sequence[int]) -> Truth:
-    assert case.marks is not None
-    marks = case.marks.on(picture)
-    if marks.count is not None:
-        return Truth(marks.count)
-    labels, boxes, outlined = _background(marks, picture.shape), marks.extents(), len(marks.polygons)
-    fill_polygons(labels, marks.polygons)
-    classes = _class_indices(case, marks.class_names(), class_values) if len(class_values) > 1 else None
-    if outlined and outlined == marks.total:
+    assert case.annotations is not None
+    annotations = case.annotations.on(picture)
+    if annotations.count is not None:
+        return Truth(annotations.count)
+    labels, boxes, outlined = _background(annotations, picture.shape), annotations.extents(), len(annotations.polygons)
+    fill_polygons(labels, annotations.polygons)
+    classes = _class_indices(case, annotations.class_names(), class_values) if len(class_values) > 1 else None
+    if outlined and outlined == annotations.total:
         visible = np.unique(labels[labels > 0]) - 1
         return _with_classes(Truth(len(visible), numbered(labels)), None if classes is None else classes[visible])
     discs = fit_discs(picture.pixels, boxes[outlined:])
     fill_discs(labels, discs, outlined + 1)
-    return _with_classes(Truth(marks.total, labels, boxes=boxes), classes)
+    return _with_classes(Truth(annotations.total, labels, boxes=boxes), classes)
 
 
-def _background(marks: Marks, shape: tuple[int, ...]) -> np.ndarray:
+def _background(annotations: Annotations, shape: tuple[int, ...]) -> np.ndarray:
     """0 wherever objects were looked for, and ``UNKNOWN`` elsewhere."""
-    labels = np.full(shape, UNKNOWN if marks.regions else 0, np.int32)
-    for rings in marks.regions:
+    labels = np.full(shape, UNKNOWN if annotations.regions else 0, np.int32)
+    for rings in annotations.regions:
         fill_area(labels, rings, 0)
-    for rings in marks.crowds:
+    for rings in annotations.crowds:
         fill_area(labels, rings, UNKNOWN)
     return labels

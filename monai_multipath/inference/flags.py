@@ -12,7 +12,7 @@ from .sizing import votes_of
 
 LOST = "unlike the images that the model knows, try another model or teach this one"
 FEW_AND_LARGE = "scale taken from one or two large shapes, check them or give --diameter"
-UNSTATED_STACK = "taken as a Z-stack, give --stack frames if it is a film"
+UNSTATED_STACK = "taken as a Z-stack, give --stack frames if it is a time series"
 LEAST_SHARE = 0.01  # A smaller doubtful or foreign share of an image does not make it out of distribution.
 EMPTY_CHANNEL = "the segmented channel seems empty"
 SIZE_TOLERANCE = 2.5

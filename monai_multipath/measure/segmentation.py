@@ -9,8 +9,8 @@ import numpy as np
 
 from ..core.notes import Note, doubts, flags_among
 from ..core.options import MeasureOptions, PredictorOptions
-from ..io.annotations.files import read_marks
-from ..io.annotations.shapes import Marks
+from ..io.annotations.files import read_annotations
+from ..io.annotations.shapes import Annotations
 from ..io.images.picture import Picture, ball_diameter
 from ..io.tables.reading import SIZE_LIMIT
 from ..postprocessing.separating import Objects
@@ -122,9 +122,9 @@ def region_column(layout: Layout, places: np.ndarray, anchors: np.ndarray | None
     return {"region": np.array([*(region.name for region in regions), ""])[found]} if regions[0].name else {}
 
 
-def _is_analysis(marks: Marks) -> bool:
+def _is_analysis(annotations: Annotations) -> bool:
     """Very many outlines within larger ones are the detections of an earlier analysis."""
-    return bool(marks.regions) and len(marks.polygons) > MOST_DRAWN
+    return bool(annotations.regions) and len(annotations.polygons) > MOST_DRAWN
 
 
 def _without_gaps(labels: np.ndarray, picture: Picture) -> tuple[Picture, np.ndarray]:
@@ -192,7 +192,7 @@ class Measurer:
         self.drawn  # noqa: B018
 
     @cached_property
-    def drawn(self) -> Marks | None:
+    def drawn(self) -> Annotations | None:
         """The regions, if they come from a file."""
         if not self.options.regions or Division.parse(self.options.regions):
             return None
@@ -204,10 +204,10 @@ class Measurer:
             )
         if path.stat().st_size > SIZE_LIMIT:
             raise UserError(f"{path} is past the limit of {SIZE_LIMIT:,} bytes for regions; export only those.")
-        marks = read_marks(path)
-        if not (marks.regions or marks.polygons or marks.boxes):
+        annotations = read_annotations(path)
+        if not (annotations.regions or annotations.polygons or annotations.boxes):
             raise UserError(f"{path} holds no outlines or boxes to take as regions.")
-        return marks
+        return annotations
 
     def division(self, picture: Picture) -> Division | None:
         """Work out how the option ``regions`` divides an image.
@@ -223,9 +223,12 @@ class Measurer:
         """
         if self.drawn is None:
             return Division.parse(self.options.regions) if self.options.regions else None
-        marks = self.drawn.on(picture)
-        boxes = [np.reshape(box, (2, 2))[[[0, 0], [1, 0], [1, 1], [0, 1]], [0, 1]] for box in marks.boxes]
-        outlines = [*map(_one_ring, [*marks.regions, *(() if _is_analysis(marks) else marks.polygons)]), *boxes]
+        annotations = self.drawn.on(picture)
+        boxes = [np.reshape(box, (2, 2))[[[0, 0], [1, 0], [1, 1], [0, 1]], [0, 1]] for box in annotations.boxes]
+        outlines = [
+            *map(_one_ring, [*annotations.regions, *(() if _is_analysis(annotations) else annotations.polygons)]),
+            *boxes,
+        ]
         if any((outline.min(axis=0) >= picture.shape[:-3:-1]).any() for outline in outlines):
             raise UserError(f"A region in {self.options.regions} lies outside an image of size {picture.shape}.")
         areas = [(outline[:, ::-1] - 0.5).round(1).tolist() for outline in outlines]

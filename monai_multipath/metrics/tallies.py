@@ -9,7 +9,7 @@ from monai.handlers import IgniteMetricHandler
 from monai.metrics import CumulativeIterationMetric
 
 from ..measure.bins import count_class, fine_bins
-from ..objects.matching import Matching, match_marks, match_objects
+from ..objects.matching import Matching, match_annotations, match_objects
 
 FOUND, TRUE, MATCHED, JACCARD, OUTLINES = range(5)
 
@@ -81,7 +81,7 @@ class ObjectMetric(CumulativeIterationMetric):
         boxes = y is not None and y.dtype == torch.float64 and y.shape != y_pred.shape and y.shape[-1] == 4
         if y is None or y_pred.shape[1] != 1 or not (boxes or y.shape == y_pred.shape) or (y_pred % 1).any():
             raise ValueError("y_pred and y must be whole-number label images of one shape, with one channel.")
-        match = match_marks if boxes else match_objects
+        match = match_annotations if boxes else match_objects
         pairs = zip(y_pred.long().cpu().numpy(), (y if boxes else y.long()).cpu().numpy(), strict=True)
         return torch.tensor([tally(match(found[0], true[0])) for found, true in pairs], dtype=torch.float64)
 

@@ -55,7 +55,7 @@ def match_truth(found_labels: np.ndarray, truth: Truth) -> Matching:
         raise ValueError("A count alone cannot be matched with objects.")
     known = without_unknown(found_labels, truth)
     if truth.boxes is not None:
-        return match_marks(known, truth.boxes)
+        return match_annotations(known, truth.boxes)
     matching = match_objects(known, truth.labels)
     if not (truth.labels == UNKNOWN).any():
         return matching
@@ -115,7 +115,7 @@ def overlaps(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return rows, columns, shared, shared / (sizes[rows] + other_sizes[columns] - shared)
 
 
-def match_marks(found: np.ndarray, marks: np.ndarray, centres_only: bool = False) -> Matching:
+def match_annotations(found: np.ndarray, annotations: np.ndarray, centres_only: bool = False) -> Matching:
     """Match the objects of a 2D label image with box and point annotations.
 
     An annotation's centre must lie on the object or close to its centroid. A box must also contain that centroid and be
@@ -133,7 +133,7 @@ def match_marks(found: np.ndarray, marks: np.ndarray, centres_only: bool = False
     found = numbered(found)
     sizes, centres, _ = moments(found)
     centres = centres[:, ::-1] + 0.5
-    middles, halves = (marks[:, :2] + marks[:, 2:]) / 2, (marks[:, 2:] - marks[:, :2]) / 2
+    middles, halves = (annotations[:, :2] + annotations[:, 2:]) / 2, (annotations[:, 2:] - annotations[:, :2]) / 2
     is_dot = ~halves.any(axis=1)
     if centres_only:
         rows, columns = _within(middles, halves.max(axis=1), centres, norm=np.inf)
@@ -145,7 +145,7 @@ def match_marks(found: np.ndarray, marks: np.ndarray, centres_only: bool = False
         least, most = np.outer(BOX_FILL, 2 * halves[rows].max(axis=1))
         fits = is_dot[rows] | (fits & (least <= lengths[columns]) & (lengths[columns] <= most))
     true_sizes = np.where(is_dot, np.nan, np.pi * halves.prod(axis=1))
-    return _pair(rows[fits], columns[fits], true_sizes, np.full(len(marks), np.nan), found_ids)
+    return _pair(rows[fits], columns[fits], true_sizes, np.full(len(annotations), np.nan), found_ids)
 
 
 def _ids(labels: np.ndarray) -> np.ndarray:

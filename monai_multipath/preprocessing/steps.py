@@ -65,7 +65,7 @@ def require_axes(content: Content) -> Content:
     """
     shape, dims = content.picture.shape, content.settings.spatial_dims
     if len(shape) != dims and not content.is_stack:
-        hint = "; give --stack frames if it is a film" * ("split_stack" not in steps_of(content.settings))
+        hint = "; give --stack frames if it is a time series" * ("split_stack" not in steps_of(content.settings))
         raise UserError(f"it is {len(shape)}D, of size {shape}, and the model is {dims}D{hint}")
     return content
 

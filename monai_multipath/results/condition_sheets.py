@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..core.notes import Note, named
 from ..core.settings import Strict
 from ..io.images.wells import well_name
-from ..io.tables.headings import FULL_WIDTH, NAME, HeaderSearch, Notes
+from ..io.tables.headings import FULL_WIDTH, NAME, HeaderSearch, Qualifiers
 from ..io.tables.names import NameIndex
 from ..io.tables.plate_maps import read_plate_map
 from ..io.tables.reading import IMAGE_COLUMN, Row, Table, find_table
@@ -27,7 +27,7 @@ _COLUMNS = {
     "replicate": REPLICATE_COLUMN,
 }
 # A condition is only a name, so a unit in its heading, as in "Treatment (uM)", changes nothing.
-_NOTES = {name: Notes(NAME, f"each {name}'s name") for name in _COLUMNS} | {"condition": Notes(".*", "")}
+_NOTES = {name: Qualifiers(NAME, f"each {name}'s name") for name in _COLUMNS} | {"condition": Qualifiers(".*", "")}
 
 
 class Place(NamedTuple):

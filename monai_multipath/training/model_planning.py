@@ -297,10 +297,14 @@ def _with_inherited(own: list[Component], inherited: list[Component]) -> list[Co
 def _diameters(records: Sequence[CaseSummary]) -> list[float]:
     """Of each image's median object. Dots have no size, so discs are fitted to some of them."""
     diameters = [record.diameter for record in records if record.diameter]
-    dotted = [(record.case, record.case.marks) for record in records if record.case.marks and record.case.marks.dots]
-    for case, marks in [] if diameters else dotted[:5]:
+    dotted = [
+        (record.case, record.case.annotations)
+        for record in records
+        if record.case.annotations and record.case.annotations.dots
+    ]
+    for case, annotations in [] if diameters else dotted[:5]:
         picture = read_image(case.image)
-        diameters.append(2 * float(np.median(fit_discs(picture.pixels, marks.on(picture).extents()[:50])[:, 2])))
+        diameters.append(2 * float(np.median(fit_discs(picture.pixels, annotations.on(picture).extents()[:50])[:, 2])))
     return diameters
 
 

@@ -124,7 +124,7 @@ class Plan:
     def score_weights(self) -> dict[str, float]:
         """What the best epoch is chosen by. Dice against discs fitted to boxes or dots would say little."""
         weights = {"dice": 0.5, "f1": 0.5} if self.settings.counting == "separate" else {"dice": 1.0}
-        if not all(case.mask or (case.marks and case.marks.polygons) for case in self.split.held_out):
+        if not all(case.mask or (case.annotations and case.annotations.polygons) for case in self.split.held_out):
             weights = dict(OBJECT_SCORE_WEIGHTS)
         return with_class_f1(weights) if self.settings.classifies_objects else weights
 

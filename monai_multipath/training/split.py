@@ -61,7 +61,7 @@ def check_training_data(
     data.require_clean()
     excluded = full_names(options.exclude, (record.case.name for record in data.records))
     data = replace(data, records=[r for r in data.records if r.case.name not in excluded and r.case.subset != "test"])
-    if any(record.case.marks and record.case.marks.count is not None for record in data.records):
+    if any(record.case.annotations and record.case.annotations.count is not None for record in data.records):
         raise UserError("Counts alone can score a model but not train one; add boxes, dots, polygons or masks.")
     if not data.records:
         raise UserError("No image is left to train on; those of a test set are never used.")

@@ -1,4 +1,4 @@
-"""Make the shipped colony model: train its network, put it into the bundle, and fit its second look."""
+"""Make the shipped colony model: train its network, put it into the bundle, and fit its false-positive classifier."""
 
 import argparse
 from pathlib import Path
@@ -8,8 +8,8 @@ from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.core.settings import Thresholds
 
 from ..shipping import ship
+from .classifier import add_classifier
 from .plates import KEPT_FOR_MEASURING, VALIDATION, write_model_labelled
-from .second_look import add_second_look
 
 # The validation plates have few small colonies that touch, so the prominence that tuning gives would join such.
 THRESHOLDS = Thresholds(prominence=0.1, usual_size=300)
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="A working folder. A stopped run in it is continued.")
     given = parser.parse_args()
     ship(train_network(given.data, given.out), COLONY_BUNDLE, thresholds=THRESHOLDS)
-    add_second_look(given.data, given.out / "finds.pickle")
+    add_classifier(given.data, given.out / "finds.pickle")
 
 
 if __name__ == "__main__":

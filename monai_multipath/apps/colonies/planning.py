@@ -51,7 +51,7 @@ def plate_preset(records: Sequence[CaseSummary], options: TrainOptions, parent: 
 
 def _are_plates(records: Sequence[CaseSummary]) -> bool:
     """Photos with boxes, dots or polygons are plates if most show a dish. A clear lead ends the count early."""
-    if not all(record.case.marks and len(record.shape) == 2 for record in records):
+    if not all(record.case.annotations and len(record.shape) == 2 for record in records):
         return False
     lead = 0
     for index in np.random.default_rng(0).permutation(len(records)):

@@ -33,11 +33,11 @@ from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.tables import SampleTables, rule_title, sample_tables, sample_title
 from ..colonies.results import PlateResults, can_teach, stated_count
 from .conditions import CONDITIONS_NOTE, condition_plots, experiment_tables, readable_conditions
-from .films import MOST_FILMS, write_label_stacks
 from .page import Section, embedded
 from .predictions import Report
 from .summaries import samples_note, summary_of
-from .tracks import FilmTracks, tracks_of, write_tracks
+from .time_series import MOST_SERIES, write_label_stacks
+from .tracks import SeriesTracks, tracks_of, write_tracks
 
 EXPORTED_FILE = "exported.json"
 CONDITION_FILES = ("conditions.csv", "replicates.csv", "conditions.png", "plate_map.png")
@@ -119,7 +119,7 @@ def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) ->
             report.write(path, cfu, run, sections)
     write_label_stacks(folder, entries)
     write_json(current.record.path / EXPORTED_FILE, {"state": _state(current), "images": exported, "tracks": tracks})
-    said = [f"{film}: {own.text}" for film, own in tracks.items()][:MOST_SAID]
+    said = [f"{series}: {own.text}" for series, own in tracks.items()][:MOST_SAID]
     said += [f"conditions.csv has the means of {counted(len(set(conditions.values())), 'condition')}."] * bool(
         conditions
     )
@@ -141,12 +141,12 @@ def _write_plots(folder: ResultsFolder, averages: ConditionTables, control: str)
     return sections
 
 
-def _track_sections(folder: ResultsFolder, tracks: Mapping[str, FilmTracks]) -> list[Section]:
+def _track_sections(folder: ResultsFolder, tracks: Mapping[str, SeriesTracks]) -> list[Section]:
     sections = []
-    for film, own in list(tracks.items())[:MOST_FILMS]:
+    for series, own in list(tracks.items())[:MOST_SERIES]:
         picture = embedded((folder.path / own.files[-1]).read_bytes(), "jpeg") if own.files else ""
         legend = " Each colour is a lineage, and a ring marks a division." * bool(picture)
-        sections.append(Section(f"Tracks in {film}", text=own.text + legend, picture=picture))
+        sections.append(Section(f"Tracks in {series}", text=own.text + legend, picture=picture))
     return sections
 
 

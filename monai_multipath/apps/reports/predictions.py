@@ -31,7 +31,6 @@ from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.tables import SampleTables
 from ..colonies.corrected import CorrectedPlate
 from ..colonies.results import NOT_COUNTABLE, TNTC
-from .films import MOST_FILMS, growth_curves, growth_picture
 from .overlays import Overlay, overlays
 from .page import Section, card_html, card_view, outlines_png, provenance, size_bins, tooltips, write_page
 from .summaries import (
@@ -44,6 +43,7 @@ from .summaries import (
     summary_of,
     thing_counted,
 )
+from .time_series import MOST_SERIES, growth_curves, growth_picture
 
 
 def legend_of(settings: Settings) -> dict[int, str]:
@@ -176,8 +176,8 @@ class Report:
         entries, shared = self.entries, self.shared
         sections = [Section("CFU/mL", readable_samples(cfu), samples_note(entries, shared))] if cfu.samples else []
         sections += first
-        for curve in growth_curves(entries)[:MOST_FILMS]:
-            sections.append(Section(f"Growth in {curve.film}", picture=growth_picture(curve)))
+        for curve in growth_curves(entries)[:MOST_SERIES]:
+            sections.append(Section(f"Growth in {curve.series}", picture=growth_picture(curve)))
         sections.append(Section("Counts", readable_counts(entries, shared)))
         if shared.passed_over:
             sections.append(Section("Passed over", [{"Note": note.text} for note in shared.passed_over]))
@@ -203,7 +203,7 @@ def region_marks(entry: Entry, result: CorrectedPlate) -> list[dict[str, Any]]:
     Returns:
         Each region's outline as a path, with its name and count, and the x and y at which to write those.
     """
-    layout, marks = result.layout, []
+    layout, annotations = result.layout, []
     regions = layout.divide(result.anchors)[0] if layout.vessels or entry.regions else []
     for region, row in zip(regions, entry.rows, strict=False):
         ring = region.outline[:, ::-1] + 0.5
@@ -212,10 +212,10 @@ def region_marks(entry: Entry, result: CorrectedPlate) -> list[dict[str, Any]]:
         x, y = 0.7 * ring[ring[:, 1] - low[1] <= 0.3 * (high[1] - low[1])].mean(axis=0) + 0.3 * ring.mean(axis=0)
         size = float(min(0.14 * (high - low).min(), 0.035 * max(layout.shape)))
         text = f"{region.name}: {shown_count(row)}" if region.name else ""
-        marks.append({"path": _path(ring), "text": text, "x": round(x), "y": round(y), "size": round(size, 1)})
+        annotations.append({"path": _path(ring), "text": text, "x": round(x), "y": round(y), "size": round(size, 1)})
     if layout.division and layout.division.kind in ("grid", "drawn") and entry.regions:
-        marks += [{"path": _path(vessel.dish.outline()[:, ::-1] + 0.5), "text": ""} for vessel in layout.vessels]
-    return marks
+        annotations += [{"path": _path(vessel.dish.outline()[:, ::-1] + 0.5), "text": ""} for vessel in layout.vessels]
+    return annotations
 
 
 def _path(ring: ArrayLike) -> str:
@@ -233,14 +233,14 @@ def _view(
         if not result.edits or "size" not in view:
             return view
         return view | {"outlines": outlines_png([(result.labels(), places)], result.geometry.blank(), view["size"])}
-    objects, by_colour, marks = result.objects, defaultdict(list), region_marks(entry, result)
+    objects, by_colour, annotations = result.objects, defaultdict(list), region_marks(entry, result)
     for layer in layers:
         by_colour[layer.colour].append(layer.path)
     for colour, path in zip(colours_of(objects, shared, colours), result.paths(), strict=True):
         by_colour[colour].append(path)
-    for colour, rings in ((MISSED, [mark["path"] for mark in marks]), (FALSE, map(_path, result.exclusions))):
+    for colour, rings in ((MISSED, [mark["path"] for mark in annotations]), (FALSE, map(_path, result.exclusions))):
         by_colour[colour] += rings
     paths = {css_colour(colour): "".join(parts) for colour, parts in by_colour.items() if parts}
-    shape, labels = result.geometry.shape, [mark for mark in marks if mark["text"]]
+    shape, labels = result.geometry.shape, [mark for mark in annotations if mark["text"]]
     drawn = {"frame": shape[::-1], "paths": paths, "labels": labels, "objects": tooltips(objects, shape)}
     return result.details["view"] | drawn

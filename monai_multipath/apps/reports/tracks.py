@@ -25,13 +25,13 @@ from ...results.record import Entry, file_key
 from ...utils.errors import counted
 from ...utils.files import atomic_path, shortened_path
 from ...visualize import PALETTE, class_colours
-from .films import films_among
+from .time_series import series_among
 
 _COLUMNS = ("track", "parent", "first_frame", "last_frame", "divides", "distance", "displacement", "unit")
 _PICTURE_SIDE = 800
 
 
-class FilmTracks(NamedTuple):
+class SeriesTracks(NamedTuple):
     """What was written for one time series.
 
     Attributes:
@@ -47,7 +47,7 @@ class FilmTracks(NamedTuple):
 
 def write_tracks(
     folder: ResultsFolder, current: CurrentResults, entries: Sequence[Entry], before: Mapping[str, Any]
-) -> dict[str, FilmTracks]:
+) -> dict[str, SeriesTracks]:
     """Track each time series that has changed, a frame at a time, if the folder is set to.
 
     Args:
@@ -59,21 +59,23 @@ def write_tracks(
     Returns:
         What was written, by the time series' name.
     """
-    settings, after = current.settings(), dict[str, FilmTracks]()
-    for film, frames in films_among(entries).items() if settings.get(TRACK) else ():
+    settings, after = current.settings(), dict[str, SeriesTracks]()
+    for series, frames in series_among(entries).items() if settings.get(TRACK) else ():
         results = [
             (e.key, e.date, e.method and e.method.options, [x.number for x in current.edits(e.name)]) for e in frames
         ]
         state = file_key(json.dumps([__version__, settings.get("track_distance"), results]))
-        known = FilmTracks(*before.get(film, ("", [], "")))
+        known = SeriesTracks(*before.get(series, ("", [], "")))
         if known.state == state and all((folder.path / name).exists() for name in known.files):
-            after[film] = known
+            after[series] = known
         elif max((entry.count for entry in frames if entry.method), default=0) > MOST_TRACKED:
-            after[film] = FilmTracks(state, [], f"No tracks, since a frame has over {MOST_TRACKED:,} objects.")
+            after[series] = SeriesTracks(state, [], f"No tracks, since a frame has over {MOST_TRACKED:,} objects.")
         elif any(entry.method for entry in frames):
-            after[film] = FilmTracks(state, *_track(folder, current, frames, Tracker(settings.get("track_distance"))))
+            after[series] = SeriesTracks(
+                state, *_track(folder, current, frames, Tracker(settings.get("track_distance")))
+            )
     written = {name for tracks in after.values() for name in tracks.files}
-    for name in {name for tracks in before.values() for name in FilmTracks(*tracks).files} - written:
+    for name in {name for tracks in before.values() for name in SeriesTracks(*tracks).files} - written:
         folder.remove(name)
     return after
 

@@ -141,7 +141,7 @@ def _brief(entry: Entry, shared: PlateShared, platings: Sequence[Plating], revie
         "groups": {name.removeprefix(BY_COLOUR): count for name, count in row.items() if name.startswith(BY_COLOUR)},
         "tooNumerous": all(region["tooNumerous"] for region in regions),
         "notCountable": bool(entry.method) and all(stated_count(own) == NOT_COUNTABLE for own in entry.rows),
-        "film": entry.frame and entry.image,
+        "series": entry.frame and entry.image,
         "error": in_page_words(entry.error),
         "isWaiting": entry.is_waiting,
         "done": row.get("reviewed", ""),

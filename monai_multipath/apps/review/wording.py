@@ -36,7 +36,7 @@ FIELDS = {
     "cells": "The line",
 } | {name: f"The setting “{label}”" for name, label in LABELS.items()}
 CHOICES = {
-    "frames": "the frames of a film",
+    "frames": "the frames of a time series",
     "max": "slices, to flatten to the brightest",
     "join": "slices, to join in 3D",
 }

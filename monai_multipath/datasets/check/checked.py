@@ -47,7 +47,7 @@ class DataCheck:
             The number of instances, connected components or annotations.
         """
         if record.mask is None:
-            return record.case.marks.total if record.case.marks else 0
+            return record.case.annotations.total if record.case.annotations else 0
         return record.mask.ids if self.labels == "instances" else record.mask.pieces
 
     @property

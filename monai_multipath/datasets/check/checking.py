@@ -129,7 +129,9 @@ def _with_unnamed_settled(found: DataCheck, stated: LabelKind | None) -> DataChe
     records = [
         replace(
             record,
-            case=replace(record.case, marks=record.case.marks and record.case.marks.without_class(name)),
+            case=replace(
+                record.case, annotations=record.case.annotations and record.case.annotations.without_class(name)
+            ),
             classes=Counter({key: count for key, count in record.classes.items() if key != name}),
         )
         for record in found.records

@@ -7,7 +7,7 @@ from scipy import ndimage
 from skimage import measure
 
 from ...io.annotations.masks import UNKNOWN
-from ...io.annotations.shapes import Marks
+from ...io.annotations.shapes import Annotations
 from ...io.images.picture import Picture
 from ...utils.errors import UserError
 from .mask_faults import Fault
@@ -23,14 +23,14 @@ UNLABELLED_MARGIN = 10
 """This many more objects must be unlabelled than labelled, since dirt can look like a few."""
 
 
-def checked_extents(file: Path, image: Path, picture: Picture, marks: Marks) -> np.ndarray:
+def checked_extents(file: Path, image: Path, picture: Picture, annotations: Annotations) -> np.ndarray:
     """Check that annotations can lie on their image.
 
     Args:
         file: where they came from, for messages.
         image: the image's file, for messages.
         picture: the image.
-        marks: the annotations, in its pixels.
+        annotations: the annotations, in its pixels.
 
     Returns:
         (n, 4): their bounding boxes.
@@ -38,13 +38,14 @@ def checked_extents(file: Path, image: Path, picture: Picture, marks: Marks) -> 
     Raises:
         UserError: if the image is a volume or has another size, or they lie outside it or within one pixel.
     """
-    if len(picture.shape) != 2 and marks.count is None:
+    if len(picture.shape) != 2 and annotations.count is None:
         raise UserError(f"{image} is a volume, which needs a label image; boxes, dots and polygons are for 2D.")
-    if marks.shape and tuple(marks.shape) != picture.shape:
+    if annotations.shape and tuple(annotations.shape) != picture.shape:
         raise UserError(
-            f"{image} has size {picture.shape} when upright but was annotated at {marks.shape}; annotate it as it is."
+            f"{image} has size {picture.shape} when upright but was annotated at {annotations.shape}; "
+            "annotate it as it is."
         )
-    extents = marks.extents()
+    extents = annotations.extents()
     if not len(extents):
         return extents
     centres, size = _centres(extents), np.array(picture.shape[::-1])

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...io.annotations.classes import ClassKey
 from ...io.annotations.masks import MaskSummary, numbered, read_mask, summarise_mask
-from ...io.annotations.shapes import Marks
+from ...io.annotations.shapes import Annotations
 from ...io.images.files import ITK, NIFTI, read_image, suffix_of
 from ...io.images.picture import Picture
 from ...preprocessing.intensity import levels_of
@@ -90,12 +90,12 @@ def examine(case: Case) -> tuple[CaseSummary, Fault | None]:
         else:
             misfit = mask_fault(case.mask, image, picture, mask.pixels[0], diameter)
     else:
-        marks, file = (case.marks or Marks()).on(picture), case.label_file or image
-        extents = checked_extents(file, image, picture, marks)
-        classes = marks.class_names()
+        annotations, file = (case.annotations or Annotations()).on(picture), case.label_file or image
+        extents = checked_extents(file, image, picture, annotations)
+        classes = annotations.class_names()
         sides = (extents[:, 2:] - extents[:, :2]).mean(axis=1)
-        diameter, label_digest = float(np.median(sides)) if len(sides) else 0, _digest(extents) + str(marks.total)
-        misfit = mark_fault(file, image, picture, extents, covers_all=not (marks.crowds or marks.regions))
+        diameter, label_digest = float(np.median(sides)) if len(sides) else 0, _digest(extents) + str(annotations.total)
+        misfit = mark_fault(file, image, picture, extents, covers_all=not (annotations.crowds or annotations.regions))
     grey = picture.is_grey
     pixels = picture.pixels[:1] if grey else picture.pixels
     levels = levels_of(pixels)

@@ -22,10 +22,10 @@ from .polygons import (
     union,
     without_crumbs,
 )
-from .shapes import Marks
+from .shapes import Annotations
 
 
-def read_coco(content: Mapping[str, Any]) -> dict[str, Marks]:
+def read_coco(content: Mapping[str, Any]) -> dict[str, Annotations]:
     """Read COCO annotations. An object without a segmentation becomes its box.
 
     Args:
@@ -35,28 +35,28 @@ def read_coco(content: Mapping[str, Any]) -> dict[str, Marks]:
         Each image's annotations, by its name.
     """
     by_id = {
-        image["id"]: Marks(shape=(image["height"], image["width"]) if image.get("height") else None)
+        image["id"]: Annotations(shape=(image["height"], image["width"]) if image.get("height") else None)
         for image in content["images"]
     }
     single = [a["bbox"] for a in content["annotations"] if a.get("bbox") and not a.get("iscrowd")]
     largest = max((float(width) * float(height) for _, _, width, height in single), default=np.inf)
     names = {str(category.get("id")): category.get("name") for category in content.get("categories") or ()}
     for annotation in content["annotations"]:
-        marks, outline = by_id[annotation["image_id"]], annotation.get("segmentation") or []
+        annotations, outline = by_id[annotation["image_id"]], annotation.get("segmentation") or []
         if isinstance(outline, dict):
-            _add_mask(marks, annotation, largest)
+            _add_mask(annotations, annotation, largest)
         elif rings := _polygon(outline):
-            (marks.crowds if annotation.get("iscrowd") else marks.polygons).append(rings)
+            (annotations.crowds if annotation.get("iscrowd") else annotations.polygons).append(rings)
         else:
             left, top, width, height = as_ring(annotation["bbox"]).ravel()
             box = (left, top, left + width, top + height)
             if annotation.get("iscrowd"):
-                marks.crowds.append([rectangle(*box)])
+                annotations.crowds.append([rectangle(*box)])
             else:
-                marks.boxes.append(box)
+                annotations.boxes.append(box)
         category = annotation.get("category_id")
-        marks.classify("" if category is None else str(names.get(str(category)) or f"class {category}"))
-    by_name: dict[str, Marks] = {}
+        annotations.classify("" if category is None else str(names.get(str(category)) or f"class {category}"))
+    by_name: dict[str, Annotations] = {}
     for image in content["images"]:
         if by_name.setdefault(image["file_name"], by_id[image["id"]]) is not by_id[image["id"]]:
             raise ValueError(f"two of its images are called {image['file_name']}")
@@ -68,22 +68,22 @@ def _polygon(outline: list[Any]) -> Rings:
     return union([ring for ring in map(as_ring, parts) if len(ring) >= 3])
 
 
-def _add_mask(marks: Marks, annotation: Mapping[str, Any], largest_single: float) -> None:
+def _add_mask(annotations: Annotations, annotation: Mapping[str, Any], largest_single: float) -> None:
     counts, (height, width) = annotation["segmentation"]["counts"], annotation["segmentation"]["size"]
-    if marks.shape not in (None, (height, width)):
+    if annotations.shape not in (None, (height, width)):
         raise ValueError(f"the mask of annotation {annotation.get('id')} is not of its image's size")
-    marks.shape = (height, width)
+    annotations.shape = (height, width)
     # COCO's runs go down the columns.
     mask, left, top = _decode_runs(_unpack_counts(counts) if isinstance(counts, str) else counts, width, height)
     patch = Patch(mask.T, top, left)
     if not mask.any():
         return
     if not annotation.get("iscrowd"):
-        marks.polygons.append(trace(patch))
+        annotations.polygons.append(trace(patch))
     elif _is_crowd(annotation, patch, largest_single):
-        marks.crowds.append(trace(patch))
+        annotations.crowds.append(trace(patch))
     else:
-        marks.polygons += painted_objects(patch)
+        annotations.polygons += painted_objects(patch)
 
 
 def _is_crowd(annotation: Mapping[str, Any], patch: Patch, largest_single: float) -> bool:
@@ -124,7 +124,7 @@ def _decode_runs(counts: Sequence[int], height: int, width: int) -> Patch:
     return Patch(rows[:, columns[0] : columns[-1] + 1], top, int(columns[0]))
 
 
-def read_cvat(root: ElementTree.Element, path: Path) -> dict[str, Marks]:
+def read_cvat(root: ElementTree.Element, path: Path) -> dict[str, Annotations]:
     """Read annotations in the format "CVAT for images".
 
     Args:
@@ -141,35 +141,35 @@ def read_cvat(root: ElementTree.Element, path: Path) -> dict[str, Marks]:
         raise UserError(f"{path} holds a video's tracks; export it as 'CVAT for images' or COCO.")
     by_name = {}
     for image in root.findall("image"):
-        marks = Marks(shape=(int(image.attrib["height"]), int(image.attrib["width"])))
+        annotations = Annotations(shape=(int(image.attrib["height"]), int(image.attrib["width"])))
         for shape in image:
             if shape.tag in ("box", "ellipse", "polygon", "points", "mask"):
-                _add_cvat_shape(marks, shape.tag, shape.attrib)
-                marks.classify(shape.get("label", ""))
+                _add_cvat_shape(annotations, shape.tag, shape.attrib)
+                annotations.classify(shape.get("label", ""))
             elif shape.tag != "tag":
                 raise UserError(f"{path}: {image.get('name')} has a {shape.tag}; use points, boxes, outlines or masks.")
         # A project keeps the images of each subset in a folder of that name.
-        by_name[Path(image.get("subset", ""), image.attrib["name"]).as_posix()] = marks
+        by_name[Path(image.get("subset", ""), image.attrib["name"]).as_posix()] = annotations
     return by_name
 
 
-def _add_cvat_shape(marks: Marks, kind: str, values: Mapping[str, str]) -> None:
+def _add_cvat_shape(annotations: Annotations, kind: str, values: Mapping[str, str]) -> None:
     turn = np.radians(float(values.get("rotation", 0)))
     if kind == "mask":
         top, left, height, width = (int(values[name]) for name in ("top", "left", "height", "width"))
         patch = _decode_runs([int(count) for count in values["rle"].split(",")], height, width)
-        marks.polygons += painted_objects(Patch(patch.mask, top + patch.top, left + patch.left))
+        annotations.polygons += painted_objects(Patch(patch.mask, top + patch.top, left + patch.left))
     elif kind == "ellipse":
         centre, radii = as_ring([values[name] for name in ("cx", "cy", "rx", "ry")])
-        marks.polygons.append([EuclideanTransform(rotation=turn, translation=centre)(ellipse(*-radii, *radii))])
+        annotations.polygons.append([EuclideanTransform(rotation=turn, translation=centre)(ellipse(*-radii, *radii))])
     elif kind == "box":
         corners = as_ring([values[name] for name in ("xtl", "ytl", "xbr", "ybr")])
         centre = corners.mean(axis=0)
         ring = EuclideanTransform(rotation=turn, translation=centre)(rectangle(*(corners - centre).ravel()))
-        marks.boxes.append((*ring.min(axis=0), *ring.max(axis=0)))
+        annotations.boxes.append((*ring.min(axis=0), *ring.max(axis=0)))
     else:
         points = as_ring([point.split(",") for point in values["points"].split(";")])
         if kind == "polygon":
-            marks.polygons.append([points])
+            annotations.polygons.append([points])
         else:
-            marks.dots += [tuple(point) for point in points]
+            annotations.dots += [tuple(point) for point in points]

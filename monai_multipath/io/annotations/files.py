@@ -13,15 +13,15 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ...utils.errors import UserError
-from ..tables.headings import Notes
+from ..tables.headings import Qualifiers
 from ..tables.reading import IMAGE_COLUMN, Row, read_table
 from .coco import read_coco, read_cvat
 from .geojson import read_geojson
 from .imagej import read_rois
-from .shapes import Marks
+from .shapes import Annotations
 from .yolo import YoloConfig, read_yolo
 
-MARK_SUFFIXES = (".txt", ".zip", ".roi", ".csv", ".tsv", ".geojson")
+SINGLE_IMAGE_SUFFIXES = (".txt", ".zip", ".roi", ".csv", ".tsv", ".geojson")
 """Suffixes of annotation files for one image."""
 ANNOTATION_SUFFIXES = (".csv", ".tsv", ".json", ".xml")
 """Suffixes of annotation files for many images."""
@@ -44,7 +44,7 @@ COLUMNS = {
     ),
     "label": ("label",),
 }  # fmt: skip
-ANY_NOTE = Notes(".*", "anything")
+ANY_NOTE = Qualifiers(".*", "anything")
 CLASS_NOTES = {"class": ANY_NOTE, "label": ANY_NOTE}
 IMAGE_TITLE = re.compile(r"\.(tiff?|png|jpe?g|gif|bmp|czi|nd2|lif|lsm)\b", re.IGNORECASE)
 # Columns by which our own counts.csv and objects.csv are known, even after a spreadsheet has saved them.
@@ -55,7 +55,7 @@ class NotAnnotations(UserError):
     """The file is readable, but holds something other than annotations."""
 
 
-def read_marks(path: Path, yolo: YoloConfig | None = None) -> Marks:
+def read_annotations(path: Path, yolo: YoloConfig | None = None) -> Annotations:
     """Read the annotations of one image.
 
     Args:
@@ -77,13 +77,13 @@ def read_marks(path: Path, yolo: YoloConfig | None = None) -> Marks:
     if suffix in (".geojson", ".json"):
         with _read_as(path, "GeoJSON as QuPath exports it"):
             return read_geojson(path)
-    marks, table = Marks(), read_table(path, COLUMNS, _has_positions, "the columns x and y", CLASS_NOTES)
+    annotations, table = Annotations(), read_table(path, COLUMNS, _has_positions, "the columns x and y", CLASS_NOTES)
     for row in _with_classes(_with_image_sizes(table.rows)):
-        _add_row(marks, row)
-    return marks
+        _add_row(annotations, row)
+    return annotations
 
 
-def read_annotation_file(path: Path) -> dict[str, Marks]:
+def read_annotation_file(path: Path) -> dict[str, Annotations]:
     """Read the annotations of many images.
 
     Args:
@@ -128,7 +128,7 @@ def _read_as(path: Path, form: str) -> Iterator[None]:
         raise UserError(f"{path} is not {form} ({cause}).") from error
 
 
-def _read_table_of_images(path: Path) -> dict[str, Marks]:
+def _read_table_of_images(path: Path) -> dict[str, Annotations]:
     telltale = {name: (name,) for names in OUR_TABLES for name in names}
     table = read_table(
         path,
@@ -142,7 +142,7 @@ def _read_table_of_images(path: Path) -> dict[str, Marks]:
             f"{path} holds a model's results, which are never taken for labels; "
             "give your own in a table with only the columns image and count, or image, x and y."
         )
-    by_image: dict[str, Marks] = defaultdict(Marks)
+    by_image: dict[str, Annotations] = defaultdict(Annotations)
     for row in _with_classes(_with_image_sizes(table.rows)):
         if not row.cells["image"]:
             raise row.error("it names no image")
@@ -188,16 +188,16 @@ def _with_classes(rows: Sequence[Row]) -> Sequence[Row]:
     return [replace(row, cells=row.cells | {"class": row.cells["label"]}) for row in rows]
 
 
-def _add_row(marks: Marks, row: Row) -> None:
+def _add_row(annotations: Annotations, row: Row) -> None:
     cells = row.cells
     if not _has_positions(set(cells)):
         count = row.number("count")
-        if count < 0 or count % 1 or marks.count is not None:
+        if count < 0 or count % 1 or annotations.count is not None:
             raise row.error("each image needs one count, a whole number")
-        marks.count = int(count)
+        annotations.count = int(count)
         return
     if cells.get("image width") and cells.get("image height"):
-        marks.shape = (round(row.number("image height")), round(row.number("image width")))
+        annotations.shape = (round(row.number("image height")), round(row.number("image width")))
     position = _position(row)
     if position is None:
         return  # A row without a position says that the image is empty.
@@ -209,10 +209,10 @@ def _add_row(marks: Marks, row: Row) -> None:
         x, y = (x, y) if "x" in cells else (x - width / 2, y - height / 2)
         box = (x, y, x + width, y + height)
     else:
-        marks.dots.append((x, y))
-        marks.classify(cells.get("class", ""))
+        annotations.dots.append((x, y))
+        annotations.classify(cells.get("class", ""))
         return
     if box[2] < box[0] or box[3] < box[1]:
         raise row.error("the box has a negative size")
-    marks.boxes.append(box)
-    marks.classify(cells.get("class", ""))
+    annotations.boxes.append(box)
+    annotations.classify(cells.get("class", ""))

@@ -11,7 +11,7 @@ from skimage.measure import points_in_poly
 
 from ...utils.errors import UserError
 from .polygons import Rings, as_ring, bounds, painted_objects, rasterise
-from .shapes import Marks
+from .shapes import Annotations
 
 # A region is at least this many times the size of the objects in it.
 REGION_FACTOR = 4
@@ -32,7 +32,7 @@ class _Shape:
         return len(self.rings[0]) == 1
 
 
-def read_geojson(path: Path) -> Marks:
+def read_geojson(path: Path) -> Annotations:
     """Read QuPath's outlines and points. An annotation around other objects is the region that was annotated.
 
     Args:
@@ -41,25 +41,25 @@ def read_geojson(path: Path) -> Marks:
     Returns:
         The annotations, on the image as it is stored.
     """
-    marks, shapes = Marks(drawn_on="stored"), []
+    annotations, shapes = Annotations(drawn_on="stored"), []
     for shape in _shapes(json.loads(path.read_bytes()), path):
         if shape.classification == "Region*" or shape.kind == "tmacore":
-            marks.regions.append(shape.rings)
+            annotations.regions.append(shape.rings)
         elif shape.classification.endswith("*"):  # QuPath ignores every such class, and not only its own Ignore*.
-            marks.crowds.append(shape.rings)
+            annotations.crowds.append(shape.rings)
         elif shape.kind != "tile":
             shapes.append(shape)
     for shape, is_region in zip(shapes, _find_regions(shapes), strict=True):
         if is_region:
-            marks.regions.append(shape.rings)
+            annotations.regions.append(shape.rings)
         elif shape.is_point:
-            marks.dots.append(tuple(shape.rings[0][0]))
+            annotations.dots.append(tuple(shape.rings[0][0]))
         elif shape.is_multipart and shape.kind == "annotation":
-            marks.polygons += painted_objects(rasterise(shape.rings))
+            annotations.polygons += painted_objects(rasterise(shape.rings))
         else:
-            marks.polygons.append(shape.rings)
-        marks.classify(shape.classification)
-    return marks
+            annotations.polygons.append(shape.rings)
+        annotations.classify(shape.classification)
+    return annotations
 
 
 def _shapes(content: Any, path: Path) -> Iterator[_Shape]:

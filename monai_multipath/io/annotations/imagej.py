@@ -10,7 +10,7 @@ from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 from ...utils.errors import UserError
 from ..tables.reading import SIZE_LIMIT
 from .polygons import Rings, as_ring, ellipse, pieces_of, rasterise, trace
-from .shapes import Marks
+from .shapes import Annotations
 
 AS_STORED = "exif_orientation: ignored\n"
 """A property of the ROIs that we write. ImageJ keeps it when it saves them again, if its key has no spaces."""
@@ -20,7 +20,7 @@ POINTS_IN_STEP = {MOVE: 1, LINE: 1, QUADRATIC: 2, CUBIC: 3, CLOSE: 0}
 ALONG_CURVE = np.linspace(0, 1, 33)[1:]
 
 
-def read_rois(path: Path) -> Marks:
+def read_rois(path: Path) -> Annotations:
     """Read ImageJ's outlines, ovals, rectangles and points.
 
     Each piece of a composite selection is an object, unless this package wrote it. A ROI's group is its class; for a
@@ -36,7 +36,7 @@ def read_rois(path: Path) -> Marks:
         UserError: if a ROI is a line, or the archive is too large.
     """
     rois = _rois_in(path)
-    marks = Marks(drawn_on="upright" if any(map(_is_from_release_0_2, rois)) else "stored")
+    annotations = Annotations(drawn_on="upright" if any(map(_is_from_release_0_2, rois)) else "stored")
     for roi in rois:
         if roi.subtype in (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE):
             continue
@@ -44,28 +44,28 @@ def read_rois(path: Path) -> Marks:
         if roi.multi_coordinates is not None:
             rings = _path_rings(roi.multi_coordinates)
             if rings and AS_STORED.strip() in roi.props:
-                marks.polygons.append(rings)
+                annotations.polygons.append(rings)
             elif rings:
-                marks.polygons += map(trace, pieces_of(rasterise(rings)))
+                annotations.polygons += map(trace, pieces_of(rasterise(rings)))
         elif roi.roitype == ROI_TYPE.POINT:
             for index, point in enumerate(as_ring(roi.coordinates()) + 0.5):
-                marks.dots.append(tuple(point))
-                marks.classify(group or f"counter {0 if roi.counters is None else roi.counters[index]}")
+                annotations.dots.append(tuple(point))
+                annotations.classify(group or f"counter {0 if roi.counters is None else roi.counters[index]}")
         elif roi.roitype == ROI_TYPE.RECT and not roi.rounded_rect_arc_size:
-            marks.boxes.append(_box(roi))
+            annotations.boxes.append(_box(roi))
         elif roi.roitype == ROI_TYPE.RECT:
-            marks.polygons.append([_rounded_rectangle(_box(roi), roi.rounded_rect_arc_size)])
+            annotations.polygons.append([_rounded_rectangle(_box(roi), roi.rounded_rect_arc_size)])
         elif roi.roitype == ROI_TYPE.OVAL:
             # ImageJ fills an oval by its whole-pixel bounds, also where it stores finer ones.
-            marks.polygons.append([ellipse(roi.left, roi.top, roi.right, roi.bottom)])
+            annotations.polygons.append([ellipse(roi.left, roi.top, roi.right, roi.bottom)])
         elif roi.roitype in (ROI_TYPE.POLYGON, ROI_TYPE.FREEHAND, ROI_TYPE.TRACED):
             ring = as_ring(roi.coordinates())
             if len(ring) >= 3:
-                marks.polygons.append([_spline(ring) if roi.options & ROI_OPTIONS.SPLINE_FIT else ring])
+                annotations.polygons.append([_spline(ring) if roi.options & ROI_OPTIONS.SPLINE_FIT else ring])
         else:
             raise UserError(f"{path}: the ROI '{roi.name}' is a line; use points, boxes, ovals or outlines.")
-        marks.classify(group)
-    return marks
+        annotations.classify(group)
+    return annotations
 
 
 def _rois_in(path: Path) -> list[ImagejRoi]:

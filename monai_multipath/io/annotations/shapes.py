@@ -13,7 +13,7 @@ FORMS = ("polygons", "boxes", "dots")
 
 
 @dataclass
-class Marks:
+class Annotations:
     """One image's annotations, in (x, y) from its top left corner. :meth:`on` converts them to the image's pixels.
 
     Attributes:
@@ -55,7 +55,7 @@ class Marks:
             names = self.classes.setdefault(form, [])
             names += [name.strip()] * (len(getattr(self, form)) - len(names))
 
-    def without_class(self, name: str) -> "Marks":
+    def without_class(self, name: str) -> "Annotations":
         """Unset one class.
 
         Args:
@@ -84,7 +84,7 @@ class Marks:
         rows = [*map(bounds, self.polygons), *self.boxes, *((*dot, *dot) for dot in self.dots)]
         return np.array(rows, dtype=float).reshape(-1, 4)
 
-    def on(self, picture: Picture) -> "Marks":
+    def on(self, picture: Picture) -> "Annotations":
         """Convert the coordinates to pixels of the upright image.
 
         Args:
@@ -93,16 +93,16 @@ class Marks:
         Returns:
             The converted annotations.
         """
-        marks = self.in_pixels(picture.shape)
-        if marks.drawn_on == "upright" or picture.orientation == 1:
-            return marks
+        annotations = self.in_pixels(picture.shape)
+        if annotations.drawn_on == "upright" or picture.orientation == 1:
+            return annotations
         size = np.array(picture.shape[:-3:-1])
-        marks = replace(marks, drawn_on="upright")
-        turned = marks._moved(lambda points: _turn_upright(points, picture.orientation, size))
+        annotations = replace(annotations, drawn_on="upright")
+        turned = annotations._moved(lambda points: _turn_upright(points, picture.orientation, size))
         # Annotations that fit only without the rotation were made after someone had turned the photo by hand.
-        return marks if marks._lie_within(size) and not turned._lie_within(size) else turned
+        return annotations if annotations._lie_within(size) and not turned._lie_within(size) else turned
 
-    def in_pixels(self, shape: tuple[int, ...]) -> "Marks":
+    def in_pixels(self, shape: tuple[int, ...]) -> "Annotations":
         """Convert the coordinates to pixels, ignoring EXIF orientation.
 
         Args:
@@ -120,7 +120,7 @@ class Marks:
             return replace(self, boxes=[], dots=self.dots + [box[:2] for box in self.boxes], classes=classes)
         return self
 
-    def _moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Marks":
+    def _moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Annotations":
         def areas(before: list[Rings]) -> list[Rings]:
             return [[move(ring) for ring in rings] for rings in before]
 

@@ -9,7 +9,7 @@ import yaml
 
 from ...utils.errors import UserError
 from ..tables.reading import read_text
-from .shapes import Marks
+from .shapes import Annotations
 
 # Tools let an annotation reach this far past the image's edge, as a share of its size.
 OVERHANG = 0.05
@@ -90,7 +90,7 @@ def _locate(folder: Path, entry: str) -> list[Path]:
     return [path for path in ends if path.exists()][:1]
 
 
-def read_yolo(path: Path, config: YoloConfig) -> Marks:
+def read_yolo(path: Path, config: YoloConfig) -> Annotations:
     """Read one image's boxes or polygons. Keypoints, confidences and track ids are skipped.
 
     Args:
@@ -115,17 +115,17 @@ def read_yolo(path: Path, config: YoloConfig) -> Marks:
                 raise _bad_line(path, number)
     has_keypoints = config.has_keypoints or _are_poses(list(lines.values()))
     has_ids = any(values[-1] >= 2 for values in lines.values())
-    marks = Marks(relative=True)
+    annotations = Annotations(relative=True)
     for number, values in lines.items():
         values = values[:4] if has_keypoints else _without_scores(values, has_ids)
         if not (np.abs(values - 0.5) <= 0.5 + OVERHANG).all():
             raise _bad_line(path, number)
         if len(values) > 4:
-            marks.polygons.append([values.reshape(-1, 2)])
+            annotations.polygons.append([values.reshape(-1, 2)])
         else:
-            marks.boxes.append((*(values[:2] - values[2:] / 2), *(values[:2] + values[2:] / 2)))
-        marks.classify(classes[number])
-    return marks
+            annotations.boxes.append((*(values[:2] - values[2:] / 2), *(values[:2] + values[2:] / 2)))
+        annotations.classify(classes[number])
+    return annotations
 
 
 def _class_name(word: str, names: dict[str, str]) -> str:

@@ -19,7 +19,7 @@ NAME = r"id|name|no|number|code|label|file|filename|path|jpe?g|png|tiff?"
 COUNT = r"n|#|manual|total|(cfus?|colonies|cells|nuclei)?((/|per)(plate|dish|image))?"
 
 
-class Notes(NamedTuple):
+class Qualifiers(NamedTuple):
     """The qualifiers, such as units, that a column's heading may have.
 
     Attributes:
@@ -33,12 +33,12 @@ class Notes(NamedTuple):
     unrelated: str | None = None
 
 
-IN_PIXELS = Notes(PIXELS, "its values in pixels")
+IN_PIXELS = Qualifiers(PIXELS, "its values in pixels")
 USUAL_NOTES = {
-    "image": Notes(NAME, "the images' names"),
-    "sample": Notes(NAME, "the samples' names"),
-    "group": Notes(NAME, "the groups' names"),
-    "count": Notes(COUNT, "the number of objects in each image"),
+    "image": Qualifiers(NAME, "the images' names"),
+    "sample": Qualifiers(NAME, "the samples' names"),
+    "group": Qualifiers(NAME, "the groups' names"),
+    "count": Qualifiers(COUNT, "the number of objects in each image"),
 }
 
 _UNITS = rf"{PIXELS}|[nμumc]m|microns?|inch(?:es)?|[nμum]l|mcl|(?:micro|milli)[a-z]+|percent|pct|log(?:10)?"
@@ -92,7 +92,7 @@ class HeaderSearch:
 
     columns: Mapping[str, Sequence[str]]
     enough: Callable[[set[str]], bool]
-    notes: Mapping[str, Notes]
+    notes: Mapping[str, Qualifiers]
 
     def find(self, lines: Iterable[Line]) -> Header | None:
         """Find the header among the first ``HEADER_WITHIN`` lines.

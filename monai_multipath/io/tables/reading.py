@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...core.notes import Note
 from ...utils.errors import UserError
-from .headings import FULL_WIDTH, HEADER_WITHIN, Header, HeaderSearch, Notes, tidy
+from .headings import FULL_WIDTH, HEADER_WITHIN, Header, HeaderSearch, Qualifiers, tidy
 from .workbook_reader import NO_RESULT, Line, Place, Worksheet, read_workbook
 
 IMAGE_COLUMN = ("image", "imagename", "imagefile", "imagepath", "file", "filename", "photo", "plate")
@@ -135,7 +135,7 @@ def read_table(
     columns: Mapping[str, Sequence[str]],
     enough: Callable[[set[str]], bool],
     needs: str,
-    notes: Mapping[str, Notes] | None = None,
+    notes: Mapping[str, Qualifiers] | None = None,
 ) -> Table:
     """Read the rows under the first line whose headings are ``enough``.
 
@@ -313,7 +313,7 @@ def _refuse_errors(row: Row) -> None:
 def _decimal_mark(cells: Iterable[str], delimiter: str) -> str:
     """The mark that the table's unambiguous numbers use, or else the one that goes with its delimiter."""
     clear = (cell for cell in cells if re.fullmatch(r"\d*[.,]\d+", cell) and not GROUPED.fullmatch(cell))
-    marks = {"," if "," in cell else "." for cell in clear}
-    if len(marks) == 1:
-        return marks.pop()
+    annotations = {"," if "," in cell else "." for cell in clear}
+    if len(annotations) == 1:
+        return annotations.pop()
     return "," if delimiter == ";" else "."

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ....core.notes import Note
-from ....io.tables.headings import COUNT, NAME, Notes, split_heading
+from ....io.tables.headings import COUNT, NAME, Qualifiers, split_heading
 from ....io.tables.names import NameIndex
 from ....io.tables.reading import IMAGE_COLUMN, Row, Table, read_table
 from ....io.tables.spellings import REPLICATE_COLUMN, region_name, replicate_name
@@ -46,14 +46,14 @@ TOO_NUMEROUS = ("tntc", "tmtc", "too numerous", "too numerous to count", "overgr
 OF_A_RESULT = r"(?:log\w*)?(?:[cp]fus?)?(?:/|per)?(?:100)?(?:ml|g|cm2)|log\w*"
 REQUIRED = ("image", "sample", "dilution", "volume")
 NOTES = {
-    "dilution": Notes(DILUTION_NOTE, "each like 1e-3 or 1:1000"),
-    "dilution factor": Notes(DILUTION_NOTE, "each like 1e-3 or 1:1000"),
-    "count": Notes(COUNT, "the number of colonies on each plate", OF_A_RESULT),
-    "volume": Notes(VOLUME_UNIT, "each like 0.1 mL or 100 uL"),
-    "unit": Notes("volume", "mL or uL"),
-    "result unit": Notes("unit", "each like CFU/g or PFU/mL"),
-    "colour": Notes("colon(?:y|ies)", "each like blue or red + blue"),
-    "organism": Notes(NAME, "the organisms' names"),
+    "dilution": Qualifiers(DILUTION_NOTE, "each like 1e-3 or 1:1000"),
+    "dilution factor": Qualifiers(DILUTION_NOTE, "each like 1e-3 or 1:1000"),
+    "count": Qualifiers(COUNT, "the number of colonies on each plate", OF_A_RESULT),
+    "volume": Qualifiers(VOLUME_UNIT, "each like 0.1 mL or 100 uL"),
+    "unit": Qualifiers("volume", "mL or uL"),
+    "result unit": Qualifiers("unit", "each like CFU/g or PFU/mL"),
+    "colour": Qualifiers("colon(?:y|ies)", "each like blue or red + blue"),
+    "organism": Qualifiers(NAME, "the organisms' names"),
 }
 
 

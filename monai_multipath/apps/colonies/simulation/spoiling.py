@@ -15,7 +15,7 @@ FRAME = 1.12  # The photo's side, in diameters of the dish.
 
 
 def spoil(
-    random: np.random.Generator, pixels: np.ndarray, dish: Dish | None, marks: np.ndarray, faint: bool = False
+    random: np.random.Generator, pixels: np.ndarray, dish: Dish | None, annotations: np.ndarray, faint: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Make a worse photo of a plate.
 
@@ -23,11 +23,11 @@ def spoil(
         random: the source of every choice.
         pixels: 8-bit RGB, channels first.
         dish: where the dish lies, if there is one.
-        marks: the colonies' boxes.
+        annotations: the colonies' boxes.
         faint: fade the colonies, and perhaps add large pale ones.
 
     Returns:
-        The photo, and the boxes of any added colonies followed by the moved ``marks``.
+        The photo, and the boxes of any added colonies followed by the moved ``annotations``.
     """
     width = dish.diameter if dish else min(pixels.shape[1:]) / FRAME
     centre = dish.centre[::-1] if dish else np.array(pixels.shape[:0:-1]) / 2
@@ -60,7 +60,7 @@ def spoil(
             add(canvas)
     if canvas.chance(0.15):
         clutter.add_bubbles(canvas, condensation=False)
-    return photograph(canvas), np.vstack([np.tile(grown, 2), (marks - np.tile(corner, 2)) * side / square.width])
+    return photograph(canvas), np.vstack([np.tile(grown, 2), (annotations - np.tile(corner, 2)) * side / square.width])
 
 
 def _agar_of(canvas: Canvas) -> np.ndarray:

@@ -320,7 +320,7 @@ function showControls() {
   byId("largest-text").value = length(largest_diameter);
   byId("roundness-text").value = String(least_roundness || "any");
   byId("confidence-text").value = least_confidence ? `${Math.round(100 * least_confidence)}%` : "any";
-  byId("tracking").hidden = !summary?.film;
+  byId("tracking").hidden = !summary?.series;
   byId("track").checked = state.folder.track;
 }
 

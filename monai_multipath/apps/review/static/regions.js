@@ -53,7 +53,7 @@ export function showRegions({ regions, key }, change, edits) {
 /** @param {ImageSummary} image */
 export function showGrowth(image) {
   const figure = byId("growth");
-  const frames = image.film ? state.folder.images.filter((other) => other.film === image.film) : [];
+  const frames = image.series ? state.folder.images.filter((other) => other.series === image.series) : [];
   figure.hidden = frames.length < 2;
   if (frames.length < 2) return;
   const counts = frames.map((frame) => (frame.key === image.key ? image : frame).count ?? 0);

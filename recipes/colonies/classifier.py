@@ -1,4 +1,4 @@
-"""Fitting the shipped colony model's second look to its network's finds on real, spoilt and drawn plates."""
+"""Fitting the colony model's false-positive classifier to its detections on real, degraded and synthetic plates."""
 
 import multiprocessing
 import os
@@ -29,7 +29,7 @@ from monai_multipath.io.annotations.masks import numbered
 from monai_multipath.io.images.files import read_image
 from monai_multipath.io.images.picture import Picture
 from monai_multipath.objects.geometry import moments
-from monai_multipath.objects.matching import match_marks
+from monai_multipath.objects.matching import match_annotations
 
 from .plates import KEPT_FOR_MEASURING, photos, read_boxes
 
@@ -91,7 +91,7 @@ def judge(kind: str, fold: int, pixels: np.ndarray, colonies: np.ndarray, doubtf
     middles = middles[((middles > 0) & (middles < pixels.shape[:0:-1])).all(axis=1)]
     verdicts = np.zeros(len(objects))
     if len(objects):
-        matched = match_marks(objects.labels, np.tile((middles - corner) * zoom, 2)).found
+        matched = match_annotations(objects.labels, np.tile((middles - corner) * zoom, 2)).found
         clumps = ndimage.maximum(ndimage.label(objects.labels)[0], objects.labels, np.arange(1, len(objects) + 1))
         centres = (moments(objects.labels)[1][:, None, ::-1] + 0.5) / zoom + corner
         in_doubt = ((centres >= doubtful[:, :2]) & (centres <= doubtful[:, 2:])).all(axis=2).any(axis=1)
@@ -102,14 +102,14 @@ def judge(kind: str, fold: int, pixels: np.ndarray, colonies: np.ndarray, doubtf
 def from_real(number: int, plate: RealPlate, faint: bool) -> list[Example]:
     picture, colonies, fold = read_image(plate.image), plate.truth, FOLDS.get(plate.source, 2)
     if isinstance(colonies, Case):
-        marks = colonies.marks
-        colonies = marks.on(picture).extents() if marks else dots_of(read_image(colonies.mask).pixels[0])
+        annotations = colonies.annotations
+        colonies = annotations.on(picture).extents() if annotations else dots_of(read_image(colonies.mask).pixels[0])
     pixels = np.ascontiguousarray(np.broadcast_to(picture.pixels, (3, *picture.shape)))
     examples, dish = [] if faint else [judge("real", fold, pixels, colonies, plate.doubtful)], find_dish(pixels)
     for copy in range((FAINT_COPIES if faint else SPOILT_COPIES).get(plate.source, 0)):
         random = np.random.default_rng([number, copy, faint])
-        photo, marks = spoil(random, pixels, dish, np.vstack([colonies, plate.doubtful]), faint)
-        parts = np.split(marks, [len(marks) - len(plate.doubtful)])
+        photo, annotations = spoil(random, pixels, dish, np.vstack([colonies, plate.doubtful]), faint)
+        parts = np.split(annotations, [len(annotations) - len(plate.doubtful)])
         examples.append(judge("faint" if faint else "spoilt", fold, photo, *parts))
     return examples
 
@@ -134,7 +134,7 @@ def gather(data: Path) -> list[Example]:
 
 
 def with_range(look: FalsePositiveClassifier, examples: list[Example]) -> FalsePositiveClassifier:
-    """Set the range on real plates, whole and thinned, each judged by a second look that never saw its source."""
+    """Set the range on real plates, whole and thinned, each judged by a classifier that never saw its source."""
     random, plates = np.random.default_rng(0), []
     for fold in range(3):
         unaware = fit_classifier([each.judged for each in examples if each.fold != fold])
@@ -146,8 +146,8 @@ def with_range(look: FalsePositiveClassifier, examples: list[Example]) -> FalseP
     return replace(look, below=below, above=above)
 
 
-def add_second_look(data: Path, cache: Path) -> None:
-    """Fit the second look to the bundle's network, and put it into the bundle. ``cache`` keeps the measured finds."""
+def add_classifier(data: Path, cache: Path) -> None:
+    """Fit the classifier to the bundle's network, and put it into the bundle. ``cache`` keeps the features."""
     if not cache.exists():
         cache.write_bytes(pickle.dumps(gather(data)))
     examples = pickle.loads(cache.read_bytes())

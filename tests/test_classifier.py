@@ -127,8 +127,8 @@ def test_marks_follow_a_spoilt_photo():
     photo = np.zeros((3, 1800, 2200), np.uint8)
     photo[0, 700:760, 1300:1360] = 255
     for seed in range(3):
-        spoilt, marks = spoil(np.random.default_rng(seed), photo, None, np.array([[1300.0, 700, 1360, 760]]))
-        left, top, right, bottom = marks[-1].round().astype(int)
+        spoilt, annotations = spoil(np.random.default_rng(seed), photo, None, np.array([[1300.0, 700, 1360, 760]]))
+        left, top, right, bottom = annotations[-1].round().astype(int)
         assert abs(spoilt[0, top:bottom, left:right].mean() - np.median(spoilt[0])) > 150
 
 

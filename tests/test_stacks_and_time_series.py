@@ -90,7 +90,7 @@ def test_a_stacks_regions_follow_its_rows_and_a_medical_volume_is_not_sliced_sid
             Predictor(model, stack=how)(tmp_path / "z.nii")
 
 
-def write_film(path, frames):
+def write_time_series(path, frames):
     tifffile.imwrite(
         path, frames, imagej=True, metadata={"axes": "TZYX" if frames.ndim == 4 else "TYX", "finterval": 90}
     )
@@ -98,7 +98,7 @@ def write_film(path, frames):
 
 
 def test_a_film_gives_rows_a_label_stack_and_a_curve_that_follow_corrections(tmp_path, model):
-    film, out = write_film(tmp_path / "f.tif", stack()[[3, 6, 0]]), tmp_path / "out"
+    film, out = write_time_series(tmp_path / "f.tif", stack()[[3, 6, 0]]), tmp_path / "out"
 
     def stacked():
         frames = [read_image(each) for each in frames_in(ImageSource(out / "labels/f.tif.tif"))]
@@ -116,11 +116,17 @@ def test_a_film_gives_rows_a_label_stack_and_a_curve_that_follow_corrections(tmp
     assert stacked()[2] == (180, 5) and len(api.check(out).records) == 1
     assert [row["count"] for row in api.predict(film.rename(tmp_path / "g.tif"), model, out)] == [0, 3, 5]
     assert [path.name for path in out.glob("labels/*.tif")] == ["g.tif.tif"]
-    assert [row["count"] for row in api.predict(write_film(film, stack()[[0, 6]]), model, out)] == [0, 3, 5, 6, 3]
+    assert [row["count"] for row in api.predict(write_time_series(film, stack()[[0, 6]]), model, out)] == [
+        0,
+        3,
+        5,
+        6,
+        3,
+    ]
     assert stacked() == [(0, 6), (90, 3)]
 
 
 def test_a_film_of_stacks_is_joined_frame_by_frame(tmp_path, model):
-    film = write_film(tmp_path / "f.tif", np.stack([stack()[:5], stack()[4:]]))
+    film = write_time_series(tmp_path / "f.tif", np.stack([stack()[:5], stack()[4:]]))
     assert [row["count"] for row in api.predict(film, model, tmp_path / "out")] == [6, 3]
     assert tifffile.imread(tmp_path / "out/labels/f.tif.tif").shape == (2, 5, 64, 80)

@@ -18,7 +18,7 @@ from ...utils.files import shortened_path
 from .page import data_uri
 
 MOST_NAMED = 10  # Regions. The curves of more share their colours.
-MOST_FILMS = 24  # That a page draws. The tables have them all.
+MOST_SERIES = 24  # That a page draws. The tables have them all.
 TIME_UNITS = {"h": 3600, "min": 60, "s": 1}
 
 
@@ -26,19 +26,19 @@ class Curve(NamedTuple):
     """The counts and total sizes of a time series, for each of its regions.
 
     Attributes:
-        film: the series' name.
+        series: the series' name.
         time_title: the label of the time axis.
         size_title: the label of the size axis.
         points: each frame's figures, by region.
     """
 
-    film: str
+    series: str
     time_title: str
     size_title: str
     points: dict[str, list[tuple[float, int, float, float]]]
 
 
-def films_among(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+def series_among(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     """Gather the frames of each time series.
 
     Args:
@@ -47,10 +47,10 @@ def films_among(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     Returns:
         The frames in order, by the name of their series.
     """
-    films = defaultdict(list)
+    all_series = defaultdict(list)
     for entry in sorted((entry for entry in entries if entry.frame), key=lambda entry: entry.frame or 0):
-        films[entry.image].append(entry)
-    return films
+        all_series[entry.image].append(entry)
+    return all_series
 
 
 def growth_curves(entries: Sequence[Entry]) -> list[Curve]:
@@ -63,7 +63,7 @@ def growth_curves(entries: Sequence[Entry]) -> list[Curve]:
         A curve for each. It goes by time if the file states every frame's, and otherwise by frame.
     """
     curves = []
-    for film, frames in films_among(entries).items():
+    for series, frames in series_among(entries).items():
         rows = [row for entry in frames if entry.method for row in entry.rows]
         if not rows:
             continue
@@ -78,7 +78,7 @@ def growth_curves(entries: Sequence[Entry]) -> list[Curve]:
             covered = row.get("covered_share")
             total = row[f"total_{size}"] if row["unit"] == length else math.nan
             points[row.get("region", "")].append((time, row["count"], total, math.nan if covered is None else covered))
-        curves.append(Curve(film, title, f"Total {size} ({length.replace('um', 'µm')}{power})", points))
+        curves.append(Curve(series, title, f"Total {size} ({length.replace('um', 'µm')}{power})", points))
     return curves
 
 
@@ -113,8 +113,8 @@ def write_label_stacks(folder: ResultsFolder, entries: Sequence[Entry]) -> None:
         folder: the open results folder.
         entries: the folder's images, as they stand.
     """
-    for film, frames in films_among(entries).items():
-        name = shortened_path(f"labels/{film}.tif")
+    for series, frames in series_among(entries).items():
+        name = shortened_path(f"labels/{series}.tif")
         files = [next((folder.path / f for f in entry.files if f.startswith("labels/")), None) for entry in frames]
         present = [file for file in files if file and file.is_file()]
         if not present or (folder.is_ours(name) and _is_newest(folder.path / name, [present[0].parent, *present])):
