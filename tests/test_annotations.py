@@ -26,7 +26,7 @@ PICTURE = Picture(np.zeros((1, *SHAPE), np.uint8))
 
 
 def truth_of(marks, picture=PICTURE):
-    return load_truth(Case("a", (), marks=marks), picture, "instances", [1])
+    return load_truth(Case("a", (), annotations=marks), picture, "instances", [1])
 
 
 def blocks(*boxes, shape=SHAPE):

@@ -25,6 +25,8 @@ from recipes.cells.simulation.artefacts import counting_grid
 from recipes.cells.simulation.layouts import draw_layout
 from recipes.cells.simulation.specimen import Specimen
 
+pytestmark = pytest.mark.slow
+
 FIELD = read_image(SAMPLE / "images/K12_s6.tif").pixels[0]
 CELLS, NUCLEI = Predictor("cells"), Predictor("nuclei")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pytest
 import tifffile
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -30,6 +31,8 @@ from monai_multipath.apps.review.uploads import keep_image
 from monai_multipath.apps.review.views import folder_view, image_view
 from monai_multipath.apps.review.workspace import Workspace
 from monai_multipath.utils.files import sha256_of
+
+pytestmark = pytest.mark.slow
 
 MODEL = Path(__file__).parent / "data/format-2/run"
 NAMES = st.sampled_from(["a.png", "b.png", "sub/a.png"])

@@ -1,11 +1,14 @@
 """Conditions, filters and tracks in the review page, in a real browser."""
 
+import pytest
 from assay_support import SHAPE, image_of, predict, write_stained, write_time_series
 from playwright.sync_api import expect
 from support import discs, rows, save
 from test_conditions import LEVELS, MAP
 from test_review_page import on_screen, open_page, serving  # noqa: F401
 from test_tracks import FRAMES
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_dropped_plate_map_gives_means_and_plots_that_follow_a_click(tmp_path, open_page):  # noqa: F811

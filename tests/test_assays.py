@@ -45,6 +45,7 @@ def test_a_large_images_coverage_is_sampled_and_follows_regions_and_corrections(
     assert moved.shares(layout, regions) == pytest.approx([0.5, 0.5, 0.5], abs=0.003)
 
 
+@pytest.mark.slow
 def test_the_covered_share_follows_a_persons_corrections_but_no_filter(tmp_path):
     labels = discs(SHAPE, PLACES[:2], 6)
     image, out, one = save(tmp_path / "0.png", image_of(labels)), tmp_path / "out", (labels == 1).mean()
@@ -61,6 +62,7 @@ def test_the_covered_share_follows_a_persons_corrections_but_no_filter(tmp_path)
     assert [float(row["covered_share"]) for row in rows(out / "counts.csv")] == pytest.approx([0, 0.75], abs=0.001)
 
 
+@pytest.mark.slow
 def test_a_plates_covered_share_is_of_its_dish():
     share = api.segment(drawn_dish(ring_of(10)), "colonies").covered_share
     assert share == pytest.approx(10 * 0.035**2, rel=0.3)
@@ -93,6 +95,7 @@ def test_a_filter_reaches_the_tables_and_the_labels_and_is_named(mixed, tmp_path
     assert words.replace("'", "&#39;") in (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_filter_stays_until_it_is_lifted_and_needs_no_new_prediction(mixed, tmp_path, monkeypatch):
     out = tmp_path / "out"
     assert predict(mixed, out, least_diameter=9)[0]["count"] == 4
@@ -133,6 +136,7 @@ def section(dab):
     return (light + np.random.default_rng(0).normal(0, 1, light.shape)).clip(0, 255).round().astype(np.uint8)
 
 
+@pytest.mark.slow
 def test_a_section_gives_the_positive_share_and_the_h_score(tmp_path):
     dab, out = [0, 0, 0, 0.1, 0.3, 0.3, 0.5, 1.1], tmp_path / "out"
     (row,) = api.predict(save(tmp_path / "0.png", section(dab)), "nuclei", out, dab=True, diameter=22)
@@ -177,6 +181,7 @@ def test_a_nucleus_belongs_to_the_cell_that_holds_most_of_it():
     np.testing.assert_array_equal(table["nucleus_ratio_1"], [3, np.nan, 3])
 
 
+@pytest.mark.slow
 def test_cells_are_paired_with_their_nuclei_also_where_a_person_draws_one(tmp_path):
     centres, out = 3 * np.array(PLACES[:6]), tmp_path / "out"
     cells, nuclei = (discs((234, 312), centres, radius) > 0 for radius in (18, 9))

@@ -66,6 +66,7 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "network",
     [
@@ -99,6 +100,7 @@ def test_the_graph_is_the_network(tmp_path, network):
         np.testing.assert_allclose(backend.maps(image), activate(logits, model.settings)[0], **close)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"flips": True}, {"tile": 64}])
 @pytest.mark.parametrize("norm", ["batch", "instance"])
 def test_both_back_ends_tile_and_flip_alike(tmp_path, norm, options):
@@ -109,6 +111,7 @@ def test_both_back_ends_tile_and_flip_alike(tmp_path, norm, options):
         np.testing.assert_allclose(ours.maps(image[:, ::-1, :64])[:, ::-1], ours.maps(image[:, :, :64]), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "image"), [("nuclei", SAMPLE / "images/K12_s6.tif"), ("colonies", REAL_PLATE)])
 def test_shipped_models_count_as_in_pytorch(name, image):
     ours, theirs = (Predictor(model, device="cpu", precision="float32") for model in (name, load_model(name)))
@@ -125,6 +128,7 @@ def test_a_predictor_can_be_sent_to_another_process(tmp_path, precision):
     assert np.array_equal(predictor.maps(prepared), pickle.loads(pickle.dumps(predictor)).maps(prepared))
 
 
+@pytest.mark.slow
 def test_pytorch_predicts_in_float32_by_default_where_the_cpu_has_bfloat16(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     onnx_runtime = Predictor("cells", device="cpu", precision="float32")
@@ -141,6 +145,7 @@ def test_a_network_that_was_changed_is_the_one_that_runs(tmp_path):
     assert Predictor(predictor.models, device="cpu").maps(prepared)[1].min() == 1 > predictor.maps(prepared)[1].max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "options"),
     [
@@ -178,6 +183,7 @@ def new_weights(folder):
     torch.save(dict(reversed((state | {"head.bias": state["head.bias"] + 1}).items())), folder / WEIGHTS_FILE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "kind"),
     [
@@ -240,6 +246,7 @@ def test_a_shipped_model_has_a_graph_that_does_not_repeat_its_weights(name):
     assert (SHIPPED_MODELS[name] / GRAPH_FILE).stat().st_size < len(model.weights) / 30
 
 
+@pytest.mark.slow
 def test_int8_is_the_default_for_the_pretrained_pathway_and_does_not_depend_on_threads(monkeypatch):
     exact = Predictor("nuclei", device="cpu", precision="float32", diameter=24)
     image, results = exact.prepare(SAMPLE / "images/K12_s6.tif").image[:, :200, :280], []
@@ -260,6 +267,7 @@ def test_int8_weights_cannot_overflow_a_processor_without_vnni():
     assert 0 < 2 * 255 * largest < 2**15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("stem", [1, 2])
 def test_features_are_the_input_of_the_head_whatever_the_tiles(tmp_path, stem, precision):
@@ -290,6 +298,7 @@ def test_a_missing_device_is_refused(device):
         Predictor("nuclei", device=device)
 
 
+@pytest.mark.slow
 def test_no_pytorch_is_imported_even_if_it_is_built_for_a_gpu_that_is_not_there(tmp_path, model, data):
     for name in ("torch", "monai", "onnx"):
         (tmp_path / name).mkdir()
@@ -330,6 +339,7 @@ def test_a_gpu_is_the_default_if_the_driver_and_pytorch_have_one(monkeypatch, bu
         assert isinstance(backend, OnnxBackend)
 
 
+@pytest.mark.slow
 def test_concurrency_follows_the_usable_cores(monkeypatch):
     monkeypatch.setattr(machine.os, "sched_getaffinity", lambda process: range(12), raising=False)
     for limit, cores, images in (("", 12, 8), ("3", 3, 3), ("0", 12, 8), ("40,2", 12, 8)):
@@ -337,6 +347,7 @@ def test_concurrency_follows_the_usable_cores(monkeypatch):
         assert (machine.usable_cores(), backend_of(CELL_BUNDLE).concurrency) == (cores, images)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["onnx", "torch", "torch in batches"])
 def test_threads_get_what_they_would_get_alone(tmp_path, kind):
     backend, model = backend_of(stored(tmp_path, pathways=TINY_PATHWAYS)), load_model(tmp_path)

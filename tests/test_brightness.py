@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
+from support import cells
 
 from monai_multipath import api
 from monai_multipath.core.settings import Normalisation
@@ -272,6 +273,7 @@ def test_true_colour_turns_grey(rgb):
     np.testing.assert_allclose(select_channels(histology, 1)[0], histology.pixels.mean(axis=0), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_shipped_model_counts_through_several_artefacts_at_once():
     image = scattered(np.pad(stamped(FIELD, 4095), ((0, 40), (70, 0))), 200, 65535)
     result = api.segment(image, "nuclei")
@@ -279,6 +281,15 @@ def test_the_shipped_model_counts_through_several_artefacts_at_once():
     assert REPLACED in result.notes
 
 
+@pytest.mark.slow
 def test_a_nucleus_thirty_times_as_bright_as_the_others_is_counted():
     result = api.segment(FIELD + field([(25, 100)], gain=30_000, noise=0) - 120, "nuclei")
     assert result.count == len(PLACES) + 1 and result.labels[25, 100]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_dark_objects_with_sharp_edges_are_no_margin(seed):
+    _, labels = cells(seed)
+    grey = np.choose(np.where(labels > 0, labels % 2 + 1, 0), [100, 200, 30])
+    image = (grey + np.random.default_rng(seed).normal(0, 3, grey.shape)).astype(np.uint8)
+    assert levels_of(image[None]).low == pytest.approx(30, abs=6)

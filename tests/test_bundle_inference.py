@@ -47,6 +47,7 @@ def saver(folder, key, suffix, **more):
     return {"_target_": "SaveImaged", "keys": key, **names, **more}
 
 
+@pytest.mark.slow
 def test_the_shipped_bundle_gives_the_predictors_tables_and_stock_parts_save_its_objects(tmp_path, infer):
     image = save(tmp_path / "a.tif", tifffile.imread(SAMPLE / "images/A09_s1.tif")[:150, :210])
     counts = infer(image, INSTANCES, saver(tmp_path, "instances", ".png"), saver(tmp_path, "instances", ".tif"))
@@ -66,6 +67,7 @@ def test_sizes_in_postprocessing_are_in_the_images_pixels(tmp_path, infer, key):
     assert infer(image, *steps, model=str(RUN), diameter=28)[0]["count"] == "3"
 
 
+@pytest.mark.slow
 def test_a_volume_is_saved_over_its_input_under_its_name(tmp_path, infer):
     for index in range(2):
         image, labels = cells(index, (46, 54, 28))
@@ -88,6 +90,7 @@ def test_a_volume_is_saved_over_its_input_under_its_name(tmp_path, infer):
     np.testing.assert_allclose(*in_world, atol=0.1)
 
 
+@pytest.mark.slow
 def test_each_slice_and_frame_keeps_its_place(tmp_path, infer):
     planes = np.stack([cells(0)[0], cells(0)[0], np.roll(cells(1)[0], 9, 1)])
     for name, axes in (("stack", "ZYX"), ("series", "TYX")):
@@ -102,6 +105,7 @@ def test_each_slice_and_frame_keeps_its_place(tmp_path, infer):
     assert ((tifffile.imread(tmp_path / "stack_instances.tif") > 0) == (planes > 100)).mean() > 0.97
 
 
+@pytest.mark.slow
 def test_two_dishes_give_one_prediction(tmp_path, infer):
     photo = save(tmp_path / "a.png", np.hstack([drawn_dish(ring_of(count), 300) for count in (5, 8)]))
     small = shutil.copytree(COLONY_BUNDLE, tmp_path / "small")

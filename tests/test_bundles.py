@@ -29,6 +29,7 @@ def config(folder, name):
     return json.loads((folder / f"configs/{name}.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_default_command_trains_on_the_sample_and_takes_paths_as_typed(tmp_path):
     quick = [word for name, value in QUICK.items() for word in (f"--{name}", value)]
     command = ["-m", "monai.bundle", "run", "training", "--config_file", CONFIGS / "train.json", *quick]
@@ -38,6 +39,7 @@ def test_the_default_command_trains_on_the_sample_and_takes_paths_as_typed(tmp_p
     assert sum(path.stat().st_size for path in SAMPLE.rglob("*")) < 3_000_000
 
 
+@pytest.mark.slow
 def test_monais_command_line_shows_one_plain_sentence(tmp_path):
     process = start(
         "-m", "monai.bundle", "run", "training", "--config_file", CONFIGS / "train.json", "--epohcs", 3, cwd=tmp_path
@@ -75,6 +77,7 @@ def test_mistyped_settings_are_refused_before_any_work(tmp_path, overrides, mess
     assert message in str(plain_cause(caught.value)) and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("which", [*SHIPPED_MODELS, "trained"])
 def test_monais_own_checks_pass(which, model, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -101,6 +104,7 @@ def test_a_bare_config_parser_builds_the_trainer(data, tmp_path):
     assert parser.get_parsed_content("train::trainer").state.max_epochs == 7
 
 
+@pytest.mark.slow
 def test_a_run_works_moved_read_only_and_without_its_data(tmp_path):
     images, masks = zip(*(cells(seed) for seed in range(3)), strict=True)
     run = api.train_on_arrays(images, masks, tmp_path / "run", **QUICK)
@@ -115,6 +119,7 @@ def test_a_run_works_moved_read_only_and_without_its_data(tmp_path):
     assert sorted(moved.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_tensorboard_shows_curves_and_upright_pictures(model):
     events = EventAccumulator(str(model / "tensorboard")).Reload()
     assert {"loss", "learning_rate", "val_dice", "val_f1", "val_loss"} <= set(events.Tags()["scalars"])
@@ -128,6 +133,7 @@ def test_tensorboard_shows_curves_and_upright_pictures(model):
     assert picture.width / picture.height == 3 * 80 / 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overlay", ["unet", "dynunet", "segresnet", "paper"])
 def test_overlays_train_and_predict_at_any_size(tmp_path, data, overlay):
     files = [str(CONFIGS / "train.json"), str(CONFIGS / f"{overlay}.json")]

@@ -21,6 +21,8 @@ from recipes.cells.simulation.fields import simulate_field
 from recipes.cells.sizes import train_sizes
 from recipes.cells.sources import RealImage
 
+pytestmark = pytest.mark.slow
+
 REAL = list(map(RealImage, read_layouts([SAMPLE]).cases[:2]))
 IMAGES = {"bbbc039": REAL, "usiigaci": REAL}
 

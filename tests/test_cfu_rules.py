@@ -161,6 +161,7 @@ def test_an_unclear_count_is_refused(tmp_path, cell):
         read_sheet(tmp_path / "s.csv", ["a.jpg"])
 
 
+@pytest.mark.slow
 def test_a_whole_sheet_from_the_command_line(tmp_path, model):
     for name in "ab":
         save(tmp_path / f"in/{name}.png", cells()[0])

@@ -19,6 +19,8 @@ from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.core.settings import Settings, Thresholds
 from monai_multipath.datasets.truth import Truth
 
+pytestmark = pytest.mark.slow
+
 SHIPPED = Settings.load(COLONY_BUNDLE)
 PHOTO = np.array(Image.open(REAL_PLATE))
 BOXES = np.loadtxt(REAL_PLATE.with_name("boxes.csv"), delimiter=",", skiprows=1)
@@ -133,7 +135,7 @@ def test_marks_follow_a_spoilt_photo():
 
 
 def test_a_second_look_that_rejects_a_laboratorys_colonies_is_mended(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("monai_multipath.training.parent.IMAGES_FOR_A_VERDICT", 1)
+    monkeypatch.setattr("monai_multipath.training.parent.MIN_VALIDATION_GROUPS", 1)
     look = FalsePositiveClassifier.load(SHIPPED.classifier)
     never = replace(look, among=replace(look.among, output=np.r_[0 * look.among.output[:-1], -9]))
     parent = model_with(tmp_path / "parent", classifier=never.stored(), thresholds=Thresholds(confidence=0.5))

@@ -49,6 +49,7 @@ def test_colonies_are_grouped_by_their_colour_and_not_by_their_thickness(agar, k
     assert len(set(zip(named, expected, strict=True))) == len(set(named)) == len(kinds)
 
 
+@pytest.mark.slow
 def test_colours_reach_the_tables_and_can_be_corrected(tmp_path):
     save(tmp_path / "in/a.png", drawn_dish(ring_of(6, WHITE) + ring_of(3, BLUE, 0.2), agar=(150, 135, 90)))
     save(tmp_path / "in/b.png", drawn_dish(ring_of(4, WHITE), agar=(150, 135, 90)))
@@ -85,6 +86,7 @@ def stained(path):
     return path
 
 
+@pytest.mark.slow
 def test_one_channel_is_segmented_and_all_are_measured(tmp_path, model):
     path, out = stained(tmp_path / "0.tif"), tmp_path / "out"
     assert "(1 is Ki67, 2 DAPI, 3 Actin, 4 None)" in cli("predict", path, "--model", model, "--out", tmp_path / "bad")
@@ -101,12 +103,14 @@ def test_one_channel_is_segmented_and_all_are_measured(tmp_path, model):
     assert measured["mean_intensity_4"] == 7 and measured["area (px^2)"] == measured["pixels"]
 
 
+@pytest.mark.slow
 def test_the_model_of_nuclei_finds_its_channel_by_name(tmp_path):
     path = stained(tmp_path / "0.tif")
     result = Predictor("nuclei")(path)
     assert (result.channels, result.count) == ([2], 6) and Predictor("nuclei", channel=1)(path).channels == [1]
 
 
+@pytest.mark.slow
 def test_thresholds_can_be_given_and_changed(tmp_path, model):
     path, out = stained(tmp_path / "0.tif"), tmp_path / "out"
     in_ring = Predictor(model, channel=2, positive=["3=300"], positive_in="ring", ring=2)(path)
@@ -157,6 +161,7 @@ def test_of_two_channels_the_first_is_the_cells_and_the_second_the_nuclei():
         select_channels(picture, 1, [4, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

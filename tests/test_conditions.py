@@ -115,6 +115,7 @@ def plate(tmp_path):
     return tmp_path / "in", tmp_path / "out", tmp_path / "map.csv"
 
 
+@pytest.mark.slow
 def test_an_experiment_has_one_threshold_from_its_control_which_follows_corrections(plate):
     images, out, sheet = plate
     options = "--model", TINY_MODEL, "--out", out, "--channel", 1, "--conditions", sheet
@@ -141,6 +142,7 @@ def test_an_experiment_has_one_threshold_from_its_control_which_follows_correcti
     assert "differ in threshold_2" in rows(out / "conditions.csv")[1]["flags"]
 
 
+@pytest.mark.slow
 def test_without_a_control_the_threshold_is_that_of_all_wells_together(plate):
     images, out, sheet = plate
     assert predict(images, out, channel=1)[3].get("positive_share_2", "") == ""  # One well alone is of one kind.
@@ -152,6 +154,7 @@ def test_without_a_control_the_threshold_is_that_of_all_wells_together(plate):
     assert rows(out / "counts.csv")[3].get("positive_share_2", "") == "" and not (out / "conditions.csv").exists()
 
 
+@pytest.mark.slow
 def test_a_second_days_plate_adds_wells_and_a_corrected_sheet_replaces_its_own(plate, tmp_path):
     images, out, sheet = plate
     predict(images, out, channel=1, conditions=sheet)
@@ -163,6 +166,7 @@ def test_a_second_days_plate_adds_wells_and_a_corrected_sheet_replaces_its_own(p
     assert [(row["count"], row["n"]) for row in rows(out / "conditions.csv")] == [("7", "2")]
 
 
+@pytest.mark.slow
 def test_a_time_series_has_a_row_for_each_frame_and_wells_must_be_known(tmp_path):
     for name, counts in (("one", (1, 2)), ("two", (3, 6))):
         write_time_series(tmp_path / f"{name}.tif", [[(*place, 6) for place in PLACES[:count]] for count in counts])
@@ -185,6 +189,7 @@ def test_a_name_that_could_be_a_wells_does_not_overrule_the_sheet_or_the_regions
     assert [each.well for each in observed(tmp_path, "image,condition\nt1,drug\n", [entry("t1.png")])] == [""]
 
 
+@pytest.mark.slow
 def test_a_plate_without_one_of_the_colours_counts_as_zero_of_it(tmp_path):
     white, agar = ring_of(4), (150, 135, 90)
     save(tmp_path / "in/one.png", drawn_dish(white + ring_of(3, (50, 90, 160), 0.2), agar=agar))

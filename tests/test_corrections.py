@@ -20,6 +20,8 @@ from monai_multipath.io.images.files import read_image
 from monai_multipath.objects.runs import labels_from, packed, runs_of, unpacked
 from monai_multipath.utils.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 DATA = Path(__file__).parent / "data"
 EMPTY_PLACE = (40, 58)
 

@@ -54,6 +54,7 @@ def test_a_run_resumes_on_either_device(tmp_path, data, first, then):
     assert Predictor(tmp_path)(image).count == labels.max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "image"), [("nuclei", SAMPLE / "images/A09_s1.tif"), ("colonies", REAL_PLATE)])
 def test_a_gpu_finds_what_a_cpu_finds(model, image):
     expected, found = (Predictor(model, device=device)(image) for device in ("cpu", "cuda"))

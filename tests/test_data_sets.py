@@ -249,6 +249,7 @@ def write_layout(folder, layout):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:parsing config_file")
 @pytest.mark.parametrize("layout", ["boxes", "dots", "colour masks", "partial gold", "nnunet"])
 def test_layouts_train_alike_by_command_line_and_bundle(tmp_path, layout):

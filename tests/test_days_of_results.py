@@ -237,6 +237,7 @@ def test_an_image_that_is_removed_can_be_put_back(tmp_path, out, count):
     assert cfu(out) == {"milk": "3"} and tifffile.imread(out / "labels/b.png.tif").max() == 3
 
 
+@pytest.mark.slow
 def test_a_finished_plate_is_measured_anew_for_another_dish(tmp_path, out):
     for name, colonies in (("a", 5), ("b", 6)):
         save(tmp_path / f"in/{name}.png", drawn_dish(ring_of(colonies)))
@@ -253,6 +254,7 @@ def test_a_finished_plate_is_measured_anew_for_another_dish(tmp_path, out):
     assert (done["count"], bool(done["reviewed"])) == (6, True) and "other settings" not in done["flags"]
 
 
+@pytest.mark.slow
 def test_a_stacks_labels_and_tables_agree_under_any_setting(tmp_path, out, count):
     image = cells()[0]
     tifffile.imwrite(

@@ -14,6 +14,8 @@ from monai_multipath.apps.colonies.detection.vessels import find_dish, find_vess
 from monai_multipath.apps.colonies.flags import Surface, plate_flags, survey_surface
 from monai_multipath.apps.colonies.simulation import simulate_plate
 
+pytestmark = pytest.mark.slow
+
 SHAPE = (600, 640)
 DISH = Dish(np.array([300.0, 320.0]), 270 * np.eye(2))
 RADIUS = DISH.radius_at(*np.indices(SHAPE))

@@ -3,9 +3,12 @@
 import re
 from pathlib import Path
 
+import pytest
 from support import finish, start
 
 from monai_multipath import api, networks
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 

@@ -14,6 +14,8 @@ from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.inference.model import load_model
 from monai_multipath.training.network import build_network, inherited_weights
 
+pytestmark = pytest.mark.slow
+
 
 def four_channels(folder, names):
     for index in range(3):

@@ -57,6 +57,7 @@ def test_apples_gpu_gets_plain_copies_in_the_plain_layout(kind, waits, is_channe
     assert (memory_format(device, 2) == torch.channels_last) == is_channels_last
 
 
+@pytest.mark.slow
 def test_no_step_of_the_default_config_waits_for_the_device(tmp_path, data, monkeypatch):
     # These work between epochs, where waiting is right. The meta device has no values, and no autocast.
     for handler in (RunSaver, MemoryGuard):
@@ -80,6 +81,7 @@ def test_no_step_of_the_default_config_waits_for_the_device(tmp_path, data, monk
     assert len(waits.found) == 1
 
 
+@pytest.mark.slow
 def test_a_long_run_compiles_its_network_once():
     compiled = []
     layers = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 3), torch.nn.BatchNorm2d(2))

@@ -11,6 +11,8 @@ from monai_multipath.results.current import CurrentResults
 from monai_multipath.results.inputs import original_of, originals_of
 from monai_multipath.utils.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 IMAGES = [cells(seed, shape=(64, 56 + 26 * (seed % 2)))[0] for seed in range(2)]
 
 

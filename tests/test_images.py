@@ -156,6 +156,7 @@ def test_nifti_labels_keep_shape_and_geometry(tmp_path, shape):
     np.testing.assert_allclose(written.affine, OBLIQUE, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_itk_formats_and_dicom_series_keep_geometry(tmp_path):
     stored = RANDOM.integers(0, 9, (5, 6, 7), np.int16)
     nibabel.save(nibabel.Nifti1Image(stored, OBLIQUE), tmp_path / "in.nii.gz")

@@ -8,6 +8,8 @@ import pytest
 import torch
 from support import QUICK, cli, flags, weights
 
+pytestmark = pytest.mark.slow
+
 
 class Payload:
     def __init__(self, marker):

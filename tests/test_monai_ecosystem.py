@@ -19,6 +19,7 @@ from monai_multipath.metrics import ObjectScore
 FOLDERS = sorted(path.parent for path in BUNDLES.glob("*/configs"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:builtin type")
 def test_monai_reads_and_writes_through_itk(tmp_path):
     image = SimpleITK.GetImageFromArray(np.arange(24, dtype=np.int16).reshape(2, 3, 4))

@@ -167,6 +167,7 @@ def test_a_pathway_that_the_head_ignores_gets_no_attribution():
     assert pathway_maps(network, torch.randn(1, 1, 37, 50), at="middle").shape == maps.shape
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dims", [2, 3])
 def test_the_medium_preset_works_between_a_stem_and_its_head(dims):
     network = MultiPathUNet(dims, 1, 2, "medium", norm="batch", deep_supervision=True)

@@ -43,6 +43,7 @@ def size(network):
     return sum(parameter.numel() for parameter in network.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "dims"), [*((n, d) for n in NAMES for d in (2, 3)), *((n, 2) for n in ABLATIONS)])
 def test_every_parameter_gets_a_gradient(name, dims):
     torch.manual_seed(0)
@@ -56,6 +57,7 @@ def test_every_parameter_gets_a_gradient(name, dims):
         assert parameter.grad.any() or key.endswith("bias"), key  # A norm cancels the bias before it.
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize(
     ("name", "dims", "options"),
@@ -84,6 +86,7 @@ def test_any_size_works_saved_scripted_exported_and_compiled(name, dims, options
         torch.testing.assert_close(torch.compile(network, backend="eager")(image), network(image))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_network_returns_a_list_only_under_deep_supervision():
     image = torch.randn(2, 3, 40, 33)

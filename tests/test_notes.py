@@ -124,11 +124,13 @@ def test_the_segmented_channels_are_always_named():
     assert note(Picture(IMAGE[None]), 1) == ""
 
 
+@pytest.mark.slow
 def test_an_empty_channel_is_flagged():
     picture = Picture(np.stack([IMAGE, 30 + NOISE]))
     assert [EMPTY_CHANNEL in Predictor("nuclei", channel=channel)(picture).flags for channel in (1, 2)] == [False, True]
 
 
+@pytest.mark.slow
 def test_a_negative_control_gets_no_share_without_a_threshold():
     control = np.stack([IMAGE, 500 + 20 * (LABELS > 0) + NOISE]).astype(np.uint16)
     result = measured(control, channel=1)
@@ -136,6 +138,7 @@ def test_a_negative_control_gets_no_share_without_a_threshold():
     assert measured(control, channel=1, positive=["2=600"]).objects["positive_2"].sum() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rgb", [False, True])
 def test_a_mosaics_gap_changes_no_share_and_no_ring(rgb):
     whole = np.stack([IMAGE, 60 + 100 * STAINED + NOISE, 60 + NOISE]).astype(np.uint8)
@@ -145,6 +148,7 @@ def test_a_mosaics_gap_changes_no_share_and_no_ring(rgb):
     assert other["ring_intensity_2"] == pytest.approx(one["ring_intensity_2"], abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("options", [{"positive": ["1=110"]}, {"positive_in": "object"}])
 def test_in_bright_field_darker_is_more_stain(channels, options):
@@ -196,18 +200,21 @@ def beside_a_large_dish(millimetres, spare):
     return np.hstack([drawn_dish(ring_of(5)), small])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spare", [0, 200])
 def test_a_dish_of_35_mm_is_flagged(spare):
     dishes, notes = find_vessels(np.moveaxis(beside_a_large_dish(35, spare), -1, 0))
     assert (len(dishes), notes) == (1, [SMALL_DISH])
 
 
+@pytest.mark.slow
 def test_a_dish_of_60_mm_has_its_own_size():
     result = Predictor("colonies")(beside_a_large_dish(60, 0))
     assert [vessel.millimetres for vessel in result.layout.vessels] == pytest.approx([90, 60], abs=1)
     assert result.counts == {"1": 5, "2": 3} and "took each dish to be 90 or 60 mm wide" in said(result)
 
 
+@pytest.mark.slow
 def test_the_colonies_of_a_close_up_are_no_dishes_and_no_lawn():
     places = 60 + 120 * np.argwhere(np.ones((4, 5))) + np.random.default_rng(0).integers(-18, 18, (20, 2))
     close_up = (60 + 150 * (discs((480, 600), places, 36) > 0)).astype(np.uint8)[None]
@@ -216,6 +223,7 @@ def test_the_colonies_of_a_close_up_are_no_dishes_and_no_lawn():
     assert NO_DISH in flags and OVERGROWN not in flags
 
 
+@pytest.mark.slow
 def test_a_huge_file_of_regions_is_refused_from_its_size(tmp_path, monkeypatch):
     path = tmp_path / "regions.geojson"
     path.touch()
@@ -226,6 +234,7 @@ def test_a_huge_file_of_regions_is_refused_from_its_size(tmp_path, monkeypatch):
         Predictor(predictor.models, regions=str(path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "options", "cause"),
     [

@@ -285,6 +285,7 @@ def test_a_new_head_starts_with_the_parents_objects(name):
     torch.testing.assert_close(after, torch.stack([before[0], *[before[1] / 3] * 3, before[2]]))
 
 
+@pytest.mark.slow
 def test_a_parents_classes_pass_on_by_name():
     old, new = (with_classes(load_model("nuclei").settings, names) for names in ("abc", "cab"))
     parent = Model(old, make_network(old.network, False))
@@ -306,6 +307,7 @@ def test_scores_of_each_class(as_boxes):
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_a_model_learns_to_separate_and_classify_at_once(tmp_path):
     data = data_set(tmp_path / "data", yolo, range(5))
     options = {"epochs": 1, "steps_per_epoch": 80, "batch_size": 2, "crop": 64, "learning_rate": 0.004}
@@ -330,6 +332,7 @@ def test_a_model_learns_to_separate_and_classify_at_once(tmp_path):
     assert one_class[0] == one_class[1] and one_class[0]["class_accuracy"] is None
 
 
+@pytest.mark.slow
 def test_simulated_plates_join_plates_with_classes(tmp_path):
     data = data_set(tmp_path / "data", table)
     options = QUICK | {"crop": 64, "dish_pixels": 128, "simulated_share": 0.6, "batch_size": 4}

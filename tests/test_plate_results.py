@@ -88,6 +88,7 @@ def test_an_unclear_request_is_refused(tmp_path, lines, cause):
         sheet_of(tmp_path, f"image,sample,dilution,volume,count,organism,colour,report as\n{lines}\n")
 
 
+@pytest.mark.slow
 def test_each_colour_gets_its_result_in_the_unit_of_its_sample(tmp_path):
     colonies = ring_of(7, (170, 40, 50)) + ring_of(3, (30, 50, 140), 0.2)
     save(tmp_path / "a.png", drawn_dish(colonies, 600, agar=(150, 135, 90)))
@@ -122,6 +123,7 @@ def test_each_colour_gets_its_result_in_the_unit_of_its_sample(tmp_path):
     assert [value for _, value, *_ in results()] == ["", "", "", "4200"]
 
 
+@pytest.mark.slow
 def test_colours_that_cannot_be_told_apart_are_flagged(tmp_path):
     photo = drawn_dish(ring_of(8, (40, 150, 40)), agar=(150, 135, 90))
     assert UNCLEAR_COLOURS in Predictor("colonies", colours=["red", "blue"])(photo).flags
@@ -142,6 +144,7 @@ def test_spots_of_dye_are_conspicuous_and_print_pen_and_a_grid_are_not():
     np.testing.assert_allclose(sorted(found.centres[:, ::-1].tolist()), np.array(spots)[:, :2], atol=3)
 
 
+@pytest.mark.slow
 def test_colonies_that_the_network_misses_raise_a_flag():
     predictor = Predictor("colonies")
     (part,) = predictor.predict_parts(predictor.read(drawn_dish(ring_of(6), 600)))

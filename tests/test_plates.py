@@ -23,6 +23,8 @@ from monai_multipath.training import SimulatedPlates
 from monai_multipath.training.model_planning import ModelParts, plan_model
 from monai_multipath.transforms import RandIntensityd, RandWarpedCropd
 
+pytestmark = pytest.mark.slow
+
 AGAR, COLONY = np.array([140, 25, 30]), np.array([225, 220, 205])
 
 

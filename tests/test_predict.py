@@ -18,6 +18,8 @@ from monai_multipath.apps.review import Review
 from monai_multipath.apps.review.views import image_view
 from monai_multipath.objects.matching import match_objects
 
+pytestmark = pytest.mark.slow
+
 IMAGE, LABELS = cells(50, (80, 110), pairs=True)
 
 

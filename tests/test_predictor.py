@@ -20,6 +20,8 @@ from monai_multipath.objects.matching import match_objects
 from monai_multipath.preprocessing.grid import Grid, resize
 from monai_multipath.utils import slabs
 
+pytestmark = pytest.mark.slow
+
 IMAGE, LABELS = cells(50, (80, 110), pairs=True)
 
 

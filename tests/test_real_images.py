@@ -12,6 +12,8 @@ import pytest
 from monai_multipath import api
 from monai_multipath.core.installed import SAMPLE
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 LABELLED = ROOT / "tests/data/labelled"
 DATA_SETS = {

@@ -60,6 +60,7 @@ def scan(counted_scan, tmp_path):
     return shutil.copytree(counted_scan, tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_each_dish_has_its_own_row_scale_and_line_in_the_sheet(scan):
     assert table(scan, "image", "count", "region") == [("scan.png", "5", "1"), ("scan.png", "8", "2")]
     assert list(rows(scan / "counts.csv")[0])[:3] == ["image", "count", "region"]
@@ -72,12 +73,14 @@ def test_each_dish_has_its_own_row_scale_and_line_in_the_sheet(scan):
     assert (milk["cfu_per_ml"], water["cfu_per_ml"]) == ("800", "") and "name one in a column region" in water["flags"]
 
 
+@pytest.mark.slow
 def test_the_bundle_counts_each_dish_too(counted_scan, tmp_path):
     paths = {"dataset_dir": str(counted_scan.parent / "scan.png"), "output_dir": str(tmp_path)}
     bundle.run(config_file=str(COLONY_BUNDLE / "configs/inference.json"), **paths)
     assert table(tmp_path, "region", "count") == table(counted_scan, "region", "count")
 
 
+@pytest.mark.slow
 def test_a_scans_dishes_are_corrected_one_by_one(scan):
     review = Review(scan)
     second = review.result("scan.png").layout.vessels[1].rim
@@ -116,12 +119,14 @@ def test_a_dish_that_was_missed_gives_no_sample_its_neighbours_count(scan, count
     )
 
 
+@pytest.mark.slow
 def test_a_drawn_region_keeps_its_hole(tmp_path, model):
     rings = [[(0, 0), (80, 0), (80, 64), (0, 64)], [(26, 1), (52, 1), (52, 60), (26, 60)]]
     (tmp_path / "r.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": rings}))
     assert Predictor(model, regions=str(tmp_path / "r.geojson"))(cells()[0]).counts == {"1": 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "pitch"), [((2, 3), 39.12), ((3, 4), 26.01), ((4, 6), 19.3), ((6, 8), 13), ((8, 12), 9)]
 )
@@ -133,6 +138,7 @@ def test_wells_are_named_and_scaled_by_their_pitch(shape, pitch, turn):
     assert [well.width / well.millimetres for well in wells] == pytest.approx([7] * len(wells), rel=0.01)
 
 
+@pytest.mark.slow
 def test_six_circles_without_a_plate_round_them_are_dishes_unless_the_user_knows_better():
     assert [dish.name for dish in found_in(well_plate(2, 3, 39.12, framed=False))] == list("123456")
     assert found_in(well_plate(2, 3, 39.12, framed=False), wells=True)[-1].name == "B3"
@@ -141,6 +147,7 @@ def test_six_circles_without_a_plate_round_them_are_dishes_unless_the_user_knows
         found_in(SCAN, wells=True)
 
 
+@pytest.mark.slow
 def test_a_square_plate_is_counted_into_its_corners():
     photo = drawn_dish([(down, across, (235, 230, 215)) for down in (-0.8, 0.8) for across in (-0.8, 0.8)], is_box=True)
     result = Predictor("colonies", plate_mm=100)(photo)
@@ -203,6 +210,7 @@ def test_a_confluent_drop_is_too_numerous_and_not_one_colony():
     assert [row["flags"] for row in regions] == ["overgrown", "", "", ""]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["zip", "geojson"])
 def test_regions_from_a_file_serve_a_series(tmp_path, model, form):
     rings = [[(52, 0), (80, 0), (80, 26), (52, 26)], [(0, 0), (50, 0), (50, 64), (0, 64)]]
@@ -217,6 +225,7 @@ def test_regions_from_a_file_serve_a_series(tmp_path, model, form):
     assert sum(not row["region"] for row in rows(tmp_path / "out/objects.csv")) == 2
 
 
+@pytest.mark.slow
 def test_regions_drawn_once_hold_for_all_images_until_a_job_gives_others(tmp_path, model):
     for seed in range(2):
         save(tmp_path / f"in/{seed}.png", cells(seed)[0])
@@ -230,6 +239,7 @@ def test_regions_drawn_once_hold_for_all_images_until_a_job_gives_others(tmp_pat
     assert [row["count"] for row in api.predict(tmp_path / "in", model, review.path, regions="2x1")] == [3] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

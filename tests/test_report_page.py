@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 from support import cells, cli, rows, save
 
 from monai_multipath import api
@@ -11,6 +12,8 @@ from monai_multipath.io.images.picture import Picture
 from monai_multipath.io.tables.csv_writer import csv_bytes
 from monai_multipath.utils.files import sha256_of
 from monai_multipath.visualize import GOOD
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = "=1+<img src=x onerror=document.title='hacked'>.png"
 HAS_GREEN = """(canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data

@@ -14,6 +14,8 @@ from monai_multipath import Predictor, __version__, api
 from monai_multipath.core.settings import Settings, Thresholds
 from monai_multipath.utils.files import sha256_of
 
+pytestmark = pytest.mark.slow
+
 
 def image(count):
     return cells(count, (26, 26 * count))[0]

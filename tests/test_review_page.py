@@ -19,6 +19,8 @@ from monai_multipath.apps.review.server import make_server
 from monai_multipath.apps.review.workspace import Workspace
 from monai_multipath.results.record import file_key
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "=<img src=x onerror=document.title='hacked'>.png"
 expect.set_options(timeout=20_000)
 

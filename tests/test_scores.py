@@ -35,6 +35,7 @@ def objects_of(labels, classes=None):
     return Objects(labels, np.ones(labels.max()), np.ones(labels.max(), int) if classes is None else np.array(classes))
 
 
+@pytest.mark.slow
 def test_dots_near_the_centres_match_and_random_dots_match_by_chance_only():
     image, labels = cells(shape=(270, 270))
     random, centres = np.random.default_rng(0), moments(labels)[1][:, ::-1] + 0.5

@@ -15,6 +15,8 @@ from monai_multipath.postprocessing.joining import join_slices
 from monai_multipath.postprocessing.separating import Objects
 from monai_multipath.utils.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 
 def column_of(*radii):
     """Slices of one disc each, or of none where the radius is 0."""

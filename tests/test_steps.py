@@ -38,6 +38,7 @@ def test_the_classifier_is_optional_and_takes_only_its_own_steps_with_it():
     assert "second_look" in settings.model_dump()
 
 
+@pytest.mark.slow
 def test_a_model_for_cells_imports_no_application():
     code = (
         "import sys, numpy; from monai_multipath import Predictor; "

@@ -17,6 +17,8 @@ from monai_multipath.apps.study.scoring import score_cases
 from monai_multipath.apps.study.statistics import paired_interval
 from monai_multipath.training.checkpoint import StoredRun
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_study_is_fair_resumes_and_writes_the_papers_tables(tmp_path, data, capsys):
     other, out = write_cells(tmp_path / "PhC-C2DH-U373", 4, first_seed=40), tmp_path / "out"

@@ -70,6 +70,7 @@ def test_the_challenges_own_measures_accept_the_layout_and_find_no_fault(out, tm
     assert "6 tracks with 1 division." in (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_tracks_follow_corrections_and_can_be_switched_off(out):
     review = Review(out)
     do(review, "add", "a.tif frame 3", points=[(89, 65)])

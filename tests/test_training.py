@@ -27,6 +27,7 @@ from monai_multipath.training.tuning import ThresholdTuner
 from monai_multipath.transforms import RandWarpedCropd
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("radius", "side"), [(2.5, 40), (9, 80), (100, 410)])
 def test_objects_of_any_size_get_a_working_scale(tmp_path, capsys, radius, side):
     images, masks = zip(*(cells(seed, (side, side), radius) for seed in range(2)), strict=True)
@@ -35,6 +36,7 @@ def test_objects_of_any_size_get_a_working_scale(tmp_path, capsys, radius, side)
     assert f"scale {settings.scale:g}" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_choices_can_be_overridden_and_grey_suits_a_colour_model(tmp_path, data):
     chosen = QUICK | {"scale": 0.5, "channels": 3, "normalisation": "zscore", "counting": "components"}
     assert cli("train", data, "--out", tmp_path / "run #1, $x", *flags(chosen), "--precision", "bfloat16") == 0
@@ -67,6 +69,7 @@ def test_a_timed_run_ends_on_time_with_its_rate_run_down(monkeypatch):
     assert rates[0] < 0.05 and max(rates) == 1 and rates[-1] < 0.01
 
 
+@pytest.mark.slow
 def test_minutes_cover_the_whole_run(tmp_path, data, monkeypatch):
     now, forward = [0.0], SegmentationLoss.forward
 
@@ -80,6 +83,7 @@ def test_minutes_cover_the_whole_run(tmp_path, data, monkeypatch):
     assert 21 <= json.loads((run / "training.json").read_text())["seconds_taken"] <= 30 and now[0] > 15
 
 
+@pytest.mark.slow
 def test_tuning_finds_the_thresholds_that_the_maps_need(model):
     image, labels = cells(7, (110, 110), pairs=True)
     depth = depth_and_weight(labels, 100, (1, 1))[0]
@@ -99,6 +103,7 @@ def test_tuning_finds_the_thresholds_that_the_maps_need(model):
     assert len(predictor.objects(maps, prepared, tuned)) == labels.max() != len(predictor.objects(maps, prepared))
 
 
+@pytest.mark.slow
 def test_a_run_saves_the_thresholds_that_were_tuned(tmp_path, data, monkeypatch):
     tuned = Thresholds(foreground=0.6, prominence=0.123, min_size=7, confidence=0.5)
     monkeypatch.setattr(ThresholdTuner, "best", lambda _: tuned)
@@ -106,6 +111,7 @@ def test_a_run_saves_the_thresholds_that_were_tuned(tmp_path, data, monkeypatch)
     assert Settings.load(api.train(data, tmp_path / "untuned", tune=False, **QUICK)).thresholds.prominence == 0.15
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_model(tmp_path, model):
     data = write_cells(tmp_path / "data", 3, first_seed=30)
     assert cli("train", data, "--out", tmp_path / "run", "--from", model, *flags(QUICK)) == 0
@@ -114,6 +120,7 @@ def test_fine_tuning_starts_from_the_model(tmp_path, model):
     assert all(torch.equal(before[name], after[name]) == ("running" in name or "tracked" in name) for name in before)
 
 
+@pytest.mark.slow
 def test_volumes_train_to_separate_objects(tmp_path):
     images, masks = zip(*(cells(seed, (28, 28, 54), pairs=True) for seed in range(2)), strict=True)
     run = api.train_on_arrays(images, masks, tmp_path / "run", labels="instances", **QUICK)

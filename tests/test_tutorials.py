@@ -7,6 +7,8 @@ from support import rows
 
 from docs.tutorials.run import HERE, run_tutorial
 
+pytestmark = pytest.mark.slow
+
 
 def test_count_plates(tmp_path):
     result = run_tutorial(HERE / "count-plates.md", tmp_path)["result"]

@@ -8,6 +8,8 @@ from support import CONFIGS, finish, rows, same_weights, start, write_cells
 from monai_multipath import api
 from monai_multipath.inference import backends, load_model
 
+pytestmark = pytest.mark.slow
+
 TRAIN_AND_KEEP_EACH_RANKS_WEIGHTS = """
 import os, sys, torch
 from monai.bundle import ConfigWorkflow

@@ -128,6 +128,7 @@ def test_a_redrawn_cell_replaces_a_far_too_large_outline(review):
     assert do(review, "draw", points=square(*point, 11)) == do(review, "draw", points=square(*point, 4)) == 6
 
 
+@pytest.mark.slow
 def test_nothing_is_added_outside_the_dishes(scan):
     for action, points in (("add", [(8, 8)]), ("draw", square(12, 12, 5))):
         with pytest.raises(UserError, match="outside the rim"):
@@ -162,6 +163,7 @@ def test_one_dish_of_a_scan_is_corrected_and_divided_alone(scan):
     assert table(scan, "count") == [("TNTC",)] * 2 + [("8",)]
 
 
+@pytest.mark.slow
 def test_a_smaller_rim_does_not_make_a_plate_overgrown(tmp_path):
     api.count(REAL_PLATE, tmp_path / "out")
     review = Review(tmp_path / "out")
@@ -236,5 +238,5 @@ def test_messages_name_settings_as_the_page_does():
     assert "“A round dish is” is -1" in in_page_words(str(error.value)) and "dish_mm" not in in_page_words(
         str(error.value)
     )
-    expected = "choose “the frames of a film” in Settings if it is a time series"
+    expected = "choose “the frames of a time series” in Settings if it is a time series"
     assert in_page_words("give --stack frames if it is a time series") == expected

@@ -106,7 +106,10 @@ class Predictor(MeasureOptions, PredictorOptions):
     @cached_property
     def measurer(self) -> Measurer:
         """What measures the objects, and sorts them into regions and kinds."""
-        return Measurer(self, lambda picture: self._nucleus_predictor(picture))
+        return Measurer(self, self._nuclei_in)
+
+    def _nuclei_in(self, picture: Picture) -> Segmentation:
+        return self._nucleus_predictor(picture)
 
     @cached_property
     def _nucleus_predictor(self) -> "Predictor":

@@ -123,7 +123,7 @@ def match_annotations(found: np.ndarray, annotations: np.ndarray, centres_only: 
 
     Args:
         found: the predicted label image.
-        marks: (n, 4): left, top, right and bottom of each annotation. A point has no size.
+        annotations: (n, 4): left, top, right and bottom of each annotation. A point has no size.
         centres_only: treat the predictions as points, which match any box that contains them.
 
     Returns:

@@ -71,12 +71,13 @@ def _without_fill(pixels: np.ndarray, ordered: np.ndarray, levels: Levels) -> Le
     low, high, noise = levels
     middle, corners = percentiles(ordered, 50)[0], pixels[..., [0, 0, -1, -1], [0, -1, 0, -1]]
     for fill, most in ((ordered[0], 0.5), (ordered[-1], 0.5 if ordered[-1] in corners else 0.03)):
-        if not 2e-4 < np.mean(ordered == fill) < most:
+        if not 2e-4 < (share := np.mean(ordered == fill)) < most:
             continue
         small = thinned(pixels, SAMPLE_SIZE // len(pixels)).astype(np.float32)
         is_fill = (np.abs(small - fill) <= 0.2 * abs(middle - fill)).any(axis=0)
         edge, beside, near = (ndimage.maximum_filter(is_fill, size, axes=(-2, -1)) for size in (3, 5, 9))
-        if not 0 < near.mean() < 0.75:
+        # A fill is flat, while few of a noisy object's pixels have the very lowest or highest value.
+        if not 0 < near.mean() < 0.75 or share < 0.1 * is_fill.mean():
             continue
         rest = np.sort(small[:, ~near], axis=None)
         background = percentiles(rest, 50)[0]

@@ -15,7 +15,7 @@ from .plan import OBJECT_SCORE_WEIGHTS, with_class_f1
 from .tuning import LEAST_GAIN
 
 # The validation images also chose the epoch and the thresholds, which biases fewer groups towards the new model.
-IMAGES_FOR_A_VERDICT = 3
+MIN_VALIDATION_GROUPS = 3
 
 
 def compare_with_parent(run: Path, parent: Path, split: Split, options: TrainOptions) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def compare_with_parent(run: Path, parent: Path, split: Split, options: TrainOpt
     new, old = ({key: summarise(each)[key] for key in metric_weights} for each in scores.values())
     gain = sum(weight * (new[key] - old[key]) for key, weight in metric_weights.items())
     min_delta = LEAST_GAIN / max(1, sum(score.tally[TRUE] for score in scores["tuned"]))
-    is_conclusive = len({case.group for case in split.held_out}) >= IMAGES_FOR_A_VERDICT
+    is_conclusive = len({case.group for case in split.held_out}) >= MIN_VALIDATION_GROUPS
     verdict = "better than" if gain > min_delta else "worse than" if gain < -min_delta else "no better than"
     outcome = f"the new model is {verdict}" if is_conclusive else "too few to tell whether the new model beats"
     with_class = f"F1 with the right class {new['class_f1']:.3f} against {old['class_f1']:.3f}, " if by_class else ""

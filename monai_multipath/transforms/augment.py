@@ -53,7 +53,8 @@ class RandBlankd(RandomizableTransform):
 class RandArtefactd(RandomizableTransform):
     """Draw a scale bar, specks or a flat margin into a 2D crop, so that the network learns to ignore them.
 
-    The crop must be normalised to about 0 to 1. The targets become background under a margin, and otherwise stay.
+    The crop must be normalised to about 0 to 1. A margin is labelled as background. Objects that a bar or a speck
+    hides get no weight in the loss, so that the network does not learn to see them there.
 
     Args:
         prob: the probability of each of the three artefacts.
@@ -75,10 +76,13 @@ class RandArtefactd(RandomizableTransform):
             if draw == self._margin:
                 cleared = {"label": 0, "coverage": 0, "depth": 0, "weight": 1}
                 data |= {key: data[key].masked_fill(covered, fill) for key, fill in cleared.items() if key in data}
+            elif "weight" in data:
+                data["weight"] = data["weight"].masked_fill(covered & (data["label"] > 0), 0)
         return data
 
     def _scale_bar(self, shape: tuple[int, ...]) -> np.ndarray:
         canvas, (y, x), size = Image.new("1", (shape[1], shape[0])), self.R.uniform(0, shape), self.R.uniform(8, 40)
+        size = min(size, max(8, min(shape) / 4))
         pen, half = ImageDraw.Draw(canvas), size * self.R.uniform(0.8, 4)
         pen.text((x, y), f"{self.R.choice([5, 10, 20, 50, 100, 200])} um", 1, ImageFont.load_default(size), "md")
         pen.rectangle((x - half, y + 2, x + half, y + 2 + size * self.R.uniform(0.1, 0.5)), 1)

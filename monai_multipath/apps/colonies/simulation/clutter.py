@@ -140,7 +140,7 @@ def add_crumbs(canvas: Canvas) -> None:
             corners = corners @ np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]])
             pen.polygon((corners + 2 * canvas.somewhere()).ravel().tolist(), 255)
 
-    canvas.paint(0.95 * canvas.chance(0.6), canvas.sketch(draw, 0.4) * canvas.between(0.1, 0.9))
+    canvas.paint(0.95 * canvas.chance(0.85), canvas.sketch(draw, 0.4) * canvas.between(0.1, 0.9))
 
 
 def add_dust(canvas: Canvas) -> None:
@@ -160,7 +160,7 @@ def add_dust(canvas: Canvas) -> None:
             pen.polygon(corners.ravel().tolist(), round(canvas.between(50, 255)))
 
     blur = canvas.between(0.03, 0.12 if canvas.chance(0.7) else 0.25) * canvas.mm  # The lid is out of focus.
-    canvas.paint(0.97 * canvas.chance(0.65), canvas.sketch(draw, blur) * canvas.between(0.3, 1))
+    canvas.paint(0.97 * canvas.chance(0.88), canvas.sketch(draw, blur) * canvas.between(0.3, 1))
 
 
 def add_nicks(canvas: Canvas) -> None:
