@@ -40,7 +40,7 @@ from monai_multipath.inference import load_model
 from monai_multipath.objects.matching import match_objects
 from monai_multipath.utils.errors import plain_cause
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 IMAGE, LABELS = cells(50, (80, 110), pairs=True)
 SMALL = TINY | {"network_def#pathways": TINY_PATHWAYS}
 SHORT = SMALL | QUICK

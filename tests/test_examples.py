@@ -16,7 +16,7 @@ from monai_multipath.core.installed import SAMPLE
 from monai_multipath.inference import load_model
 from monai_multipath.io.images.files import read_image
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from monai_multipath.inference import load_model
 from monai_multipath.networks import MultiPathUNet
 from monai_multipath.networks.hiera import pretrained_parameters
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*torch.jit")]
 IMAGES = torch.stack([torch.from_numpy(cells(seed, (64, 72), 9)[0])[None] / 200 for seed in range(3)])
 
 

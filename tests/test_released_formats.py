@@ -17,7 +17,7 @@ from monai_multipath.io.images.files import read_image
 from monai_multipath.results import record
 from monai_multipath.training.checkpoint import StoredRun
 
-pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:parsing config_file")]
 FOLDER = Path(__file__).parent / "data"
 DATA = FOLDER / "format-1/data"
 # The run was stopped after two of these epochs.

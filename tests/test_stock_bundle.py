@@ -25,7 +25,7 @@ FILES = dict(re.findall(r'```json title="(.*?)"\n(.*?)```', GUIDE, re.DOTALL))
 TRAIN, EVALUATE, PREDICT = re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)[0].splitlines()
 BRIEFLY = {"roi_size": [32, 32], "epochs": 14, "val_interval": 9, "batch_size": 1, "learning_rate": 0.01}
 
-pytestmark = pytest.mark.filterwarnings("ignore:(parsing config_file|executing the bundle config)")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:(parsing config_file|executing the bundle config)")]
 
 
 def scene(index, classes=2, shape=(40, 56)):
