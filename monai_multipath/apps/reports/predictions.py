@@ -180,7 +180,7 @@ class Report:
             sections.append(Section(f"Growth in {curve.series}", picture=growth_picture(curve)))
         sections.append(Section("Counts", readable_counts(entries, shared)))
         if shared.passed_over:
-            sections.append(Section("Passed over", [{"Note": note.text} for note in shared.passed_over]))
+            sections.append(Section("Notes on the input", [{"Note": note.text} for note in shared.passed_over]))
         title, summary = "Counted colonies" if shared.is_plates else "Counted objects", summary_of(entries, shared)
         write_page(path, title, summary, self._all_cards(), sections, self._legend, self._sizes, provenance(run))
 
