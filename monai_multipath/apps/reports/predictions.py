@@ -203,7 +203,7 @@ def region_marks(entry: Entry, result: CorrectedPlate) -> list[dict[str, Any]]:
     Returns:
         Each region's outline as a path, with its name and count, and the x and y at which to write those.
     """
-    layout, annotations = result.layout, []
+    layout, marks = result.layout, []
     regions = layout.divide(result.anchors)[0] if layout.vessels or entry.regions else []
     for region, row in zip(regions, entry.rows, strict=False):
         ring = region.outline[:, ::-1] + 0.5
@@ -212,10 +212,10 @@ def region_marks(entry: Entry, result: CorrectedPlate) -> list[dict[str, Any]]:
         x, y = 0.7 * ring[ring[:, 1] - low[1] <= 0.3 * (high[1] - low[1])].mean(axis=0) + 0.3 * ring.mean(axis=0)
         size = float(min(0.14 * (high - low).min(), 0.035 * max(layout.shape)))
         text = f"{region.name}: {shown_count(row)}" if region.name else ""
-        annotations.append({"path": _path(ring), "text": text, "x": round(x), "y": round(y), "size": round(size, 1)})
+        marks.append({"path": _path(ring), "text": text, "x": round(x), "y": round(y), "size": round(size, 1)})
     if layout.division and layout.division.kind in ("grid", "drawn") and entry.regions:
-        annotations += [{"path": _path(vessel.dish.outline()[:, ::-1] + 0.5), "text": ""} for vessel in layout.vessels]
-    return annotations
+        marks += [{"path": _path(vessel.dish.outline()[:, ::-1] + 0.5), "text": ""} for vessel in layout.vessels]
+    return marks
 
 
 def _path(ring: ArrayLike) -> str:
@@ -233,14 +233,14 @@ def _view(
         if not result.edits or "size" not in view:
             return view
         return view | {"outlines": outlines_png([(result.labels(), places)], result.geometry.blank(), view["size"])}
-    objects, by_colour, annotations = result.objects, defaultdict(list), region_marks(entry, result)
+    objects, by_colour, marks = result.objects, defaultdict(list), region_marks(entry, result)
     for layer in layers:
         by_colour[layer.colour].append(layer.path)
     for colour, path in zip(colours_of(objects, shared, colours), result.paths(), strict=True):
         by_colour[colour].append(path)
-    for colour, rings in ((MISSED, [mark["path"] for mark in annotations]), (FALSE, map(_path, result.exclusions))):
+    for colour, rings in ((MISSED, [mark["path"] for mark in marks]), (FALSE, map(_path, result.exclusions))):
         by_colour[colour] += rings
     paths = {css_colour(colour): "".join(parts) for colour, parts in by_colour.items() if parts}
-    shape, labels = result.geometry.shape, [mark for mark in annotations if mark["text"]]
+    shape, labels = result.geometry.shape, [mark for mark in marks if mark["text"]]
     drawn = {"frame": shape[::-1], "paths": paths, "labels": labels, "objects": tooltips(objects, shape)}
     return result.details["view"] | drawn

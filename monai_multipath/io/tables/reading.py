@@ -313,7 +313,7 @@ def _refuse_errors(row: Row) -> None:
 def _decimal_mark(cells: Iterable[str], delimiter: str) -> str:
     """The mark that the table's unambiguous numbers use, or else the one that goes with its delimiter."""
     clear = (cell for cell in cells if re.fullmatch(r"\d*[.,]\d+", cell) and not GROUPED.fullmatch(cell))
-    annotations = {"," if "," in cell else "." for cell in clear}
-    if len(annotations) == 1:
-        return annotations.pop()
+    marks = {"," if "," in cell else "." for cell in clear}
+    if len(marks) == 1:
+        return marks.pop()
     return "," if delimiter == ";" else "."
