@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from ..preprocessing.grid import resize
+from ..preprocessing.grid import place_of, resize
 from .detections import PredictedPart
 
 
@@ -37,7 +37,7 @@ class Probabilities:
             grid, shape = part.prepared.grid, part.prepared.picture.shape
             if not self.planes.size:
                 self.planes = np.zeros((self.classes - 1, *shape), np.float32)
-            where = (*[part.prepared.number] * (len(shape) > len(grid.shape)), *grid.window)
+            where = place_of(grid, shape, part.prepared.number)
             for target, plane in zip(self.planes, part.maps[1:], strict=False):
                 np.maximum(target[where], resize(grid.unturned(plane), grid.window_shape).clip(0, 1), out=target[where])
             yield part

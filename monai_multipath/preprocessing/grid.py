@@ -275,3 +275,17 @@ class Grid:
                 part = part.take(sources[axis], axis)
             np.multiply(part, inside[slab], out=restored[self.window][slab])
         return restored
+
+
+def place_of(grid: Grid, shape: tuple[int, ...], number: int) -> tuple[int | slice, ...]:
+    """Locate a part within its image.
+
+    Args:
+        grid: the part's grid.
+        shape: the image's spatial shape.
+        number: the part's index.
+
+    Returns:
+        An index: the part's slice if the image is a stack, and then its window.
+    """
+    return (*[number] * (len(shape) > len(grid.shape)), *grid.window)

@@ -111,9 +111,7 @@ def plan_hyperparameters(
     validation_steps = 0.6 * held_out / (batch * crop) + 1
     interval = max(math.ceil(validation_steps / VALIDATION_SHARE / steps), epochs // 8) if epochs else None
     simulated = SIMULATED_SHARES[start] if settings.application else 0
-    # In a brief run, artefacts cost accuracy on clean images.
-    is_brief = (epochs * steps if epochs else STEPS_A_SECOND * 60 * (options.minutes or 0)) < DEFAULT_STEPS[0]
-    return Hyperparameters(
+    numbers = Hyperparameters(
         batch_size=batch,
         steps_per_epoch=steps,
         epochs=epochs,
@@ -122,6 +120,9 @@ def plan_hyperparameters(
         val_interval=options.val_interval or interval,
         validation_steps=validation_steps,
         simulated_share=simulated if options.simulated_share is None else options.simulated_share,
-        artefact_share=ARTEFACT_SHARE if options.augment and is_percentile_scaled(settings) and not is_brief else 0,
         fine_tuning=bool(options.from_model),
     )
+    # In a brief run, artefacts cost accuracy on clean images.
+    if options.augment and is_percentile_scaled(settings) and numbers.rough_steps >= DEFAULT_STEPS[0]:
+        return numbers.model_copy(update={"artefact_share": ARTEFACT_SHARE})
+    return numbers

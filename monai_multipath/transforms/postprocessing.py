@@ -12,10 +12,11 @@ from ..inference.detections import PredictedPart
 from ..inference.predictor import Predictor
 from ..inference.probabilities import Probabilities
 from ..inference.torch_backend import activate
+from ..preprocessing.grid import place_of
 from ..preprocessing.preparing import Prepared
 from ..utils.errors import UserError
 from .files import Item, pixels_of
-from .preprocessing import on_input_grid, place_of
+from .preprocessing import on_input_grid
 
 # Half precision and a round trip through logits move a probability by less than this.
 UNCHANGED = 5e-3

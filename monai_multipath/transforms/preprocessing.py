@@ -23,7 +23,7 @@ from ..io.annotations.masks import UNKNOWN, UNRESOLVED
 from ..io.images.files import ImageSource
 from ..io.images.picture import ball_size
 from ..postprocessing.depth import depth_and_weight
-from ..preprocessing.grid import Grid, resize
+from ..preprocessing.grid import Grid, place_of, resize
 from ..preprocessing.preparing import Prepared
 from .files import Item, picture_of, pixels_of, reordered, reordered_affine
 
@@ -164,20 +164,6 @@ def on_input_grid(array: np.ndarray, image: MetaTensor) -> MetaTensor:
     earlier = takewhile(lambda step: step[TraceKeys.CLASS_NAME] != ToWorkingGridd.__name__, history)
     tensor = torch.from_numpy(reordered(np.require(array, requirements="W"), meta))
     return MetaTensor(tensor, meta=dict(meta), applied_operations=list(earlier))
-
-
-def place_of(grid: Grid, shape: tuple[int, ...], number: int) -> tuple[int | slice, ...]:
-    """Locate a part within its image.
-
-    Args:
-        grid: the part's grid.
-        shape: the image's spatial shape.
-        number: the part's index.
-
-    Returns:
-        An index: the part's slice if the image is a stack, and then its window.
-    """
-    return (*[number] * (len(shape) > len(grid.shape)), *grid.window)
 
 
 def make_targets(
