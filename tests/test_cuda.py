@@ -57,6 +57,6 @@ def test_a_run_resumes_on_either_device(tmp_path, data, first, then):
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "image"), [("nuclei", SAMPLE / "images/A09_s1.tif"), ("colonies", REAL_PLATE)])
 def test_a_gpu_finds_what_a_cpu_finds(model, image):
-    expected, found = (Predictor(model, device=device)(image) for device in ("cpu", "cuda"))
+    expected, found = (Predictor(model, device=device, precision="float32")(image) for device in ("cpu", "cuda"))
     assert abs(found.count - expected.count) <= max(1, 0.01 * expected.count)
     assert np.mean((found.labels > 0) != (expected.labels > 0)) < 0.001

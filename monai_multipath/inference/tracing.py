@@ -115,10 +115,7 @@ def _traced(network: TileNetwork, example: torch.Tensor, has_one_size: bool) -> 
             dynamic_axes=free,
             do_constant_folding=False,  # It would make new weights. ONNX Runtime folds as it loads.
         )
-    model = onnx.load_from_string(file.getvalue())
-    for order in (each.ints for node in model.graph.node for each in node.attribute if each.name == "perm"):
-        order[:] = [axis % len(order) for axis in order]  # It leaves `movedim`'s negative axes, which ONNX forbids.
-    return model
+    return onnx.load_from_string(file.getvalue())
 
 
 def _take_out_weights(

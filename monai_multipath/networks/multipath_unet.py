@@ -37,8 +37,9 @@ class _Interconnection(nn.Module):
         self.dropout = layers.spatial_dropout()
 
     def forward(self, middles: list[torch.Tensor]) -> torch.Tensor:
-        channels_last = torch.cat(middles, dim=1).movedim(1, -1)
-        return self.dropout(self.attention(self.norm(channels_last).movedim(-1, 1)))
+        last = middles[0].dim() - 1  # The ONNX exporter makes invalid permutations of negative axes.
+        channels_last = torch.cat(middles, dim=1).movedim(1, last)
+        return self.dropout(self.attention(self.norm(channels_last).movedim(last, 1)))
 
 
 class _CoarseHead(nn.Module):
