@@ -15,10 +15,12 @@ from monai_multipath.inference import load_model
 from monai_multipath.inference.sizing import TARGETS
 from monai_multipath.utils.synthetic import Field
 from recipes.cells import train
-from recipes.cells.batches import batches, outline_item
+from recipes.cells.batches import Batches
 from recipes.cells.crops import Crops
+from recipes.cells.fitting import fit
+from recipes.cells.outlines import outline_item
 from recipes.cells.simulation.fields import simulate_field
-from recipes.cells.sizes import train_sizes
+from recipes.cells.sizes import SizeNetwork, size_item, size_loss
 from recipes.cells.sources import RealImage
 
 pytestmark = pytest.mark.slow
@@ -49,8 +51,8 @@ def test_the_simulator_is_seeded_and_its_labels_fit_what_it_draws(target):
 
 
 def test_a_batch_follows_from_its_number_and_the_shipped_network_finds_its_targets():
-    drawn = partial(batches, partial(outline_item, Crops(IMAGES)), 6)
-    first, again = drawn(0), next(drawn(1))
+    drawn = Batches(partial(outline_item, Crops(IMAGES)), size=8, fresh=3, lifetime=3)
+    first, again = drawn.starting_at(0), next(drawn.starting_at(1))
     next(first)
     torch.testing.assert_close(next(first), again)
     with torch.no_grad():
@@ -67,7 +69,12 @@ def test_the_shipped_models_are_what_the_recipe_makes_of_their_joint_network(tar
 
 
 def test_a_stopped_run_goes_on_to_the_same_weights(tmp_path):
-    run = partial(train_sizes, IMAGES, lambda step: 0.01)
+    def run(steps, folder):
+        torch.manual_seed(0)
+        batches = Batches(partial(size_item, Crops(IMAGES)), size=4, fresh=2, lifetime=3)
+        fit(network := SizeNetwork(), size_loss, batches, lambda step: 0.01, steps, folder)
+        return network
+
     run(2, tmp_path / "stopped")
     resumed, whole = run(4, tmp_path / "stopped"), run(4, tmp_path / "whole")
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict())

@@ -1,52 +1,69 @@
-"""Batches for the network that outlines cells and nuclei."""
+"""Batches of crops, which the CPU's cores draw and the device keeps for several steps."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
-from monai_multipath.inference.scale import usual_diameter
-from monai_multipath.inference.sizing import TARGETS
-from monai_multipath.io.images.picture import ball_size
-from monai_multipath.postprocessing.depth import depth_and_weight
-from monai_multipath.training.pool import ItemPool
+from monai_multipath.inference.devices import choose_device, send
 from monai_multipath.transforms.augment import RandIntensityd
-from monai_multipath.utils.synthetic import Field
 
-from .crops import Crops
-from .fitting import Batch
-
-DIAMETER, SIDE = 24.0, 192
-DIAMETERS = (10, 60)  # Objects of other sizes teach nothing: prediction would resize them.
-CROPS_AT_ONCE, USES_OF_A_CROP = 256, 2
-NUCLEI_AS_CELLS = 0.4  # Where only nuclei can be seen, they stand for their cells, with this weight.
+Batch = Mapping[str, torch.Tensor]
+SYMMETRIES = list(itertools.product(range(4), (False, True)))
 
 
-def batches(
-    item: Callable[[np.random.Generator], Batch], size: int, first: int, uses: int = USES_OF_A_CROP
-) -> Iterator[Batch]:
-    """Yield the batches from number ``first`` on. Each item serves several, mirrored and lit anew."""
-    pool, vary = ItemPool(0), RandIntensityd(1.2)
-    for step in itertools.count(first):
-        random, items = np.random.default_rng([step, 1]), []
-        for draw in range(step * size, (step + 1) * size):
-            drawn, turns, mirror = pool.draw(random, draw // uses, CROPS_AT_ONCE, item), *random.integers([4, 2])
-            items.append({key: (planes.mT if mirror else planes).rot90(turns, (1, 2)) for key, planes in drawn.items()})
-        batch = {key: torch.stack([each[key] for each in items]) for key in items[0]}
-        yield batch | vary.on_batch({"image": batch["image"]}, random)
+@dataclass(frozen=True)
+class Batches:
+    """An endless series of batches. Each follows from its number, whatever the number of workers.
+
+    Drawing a crop takes a core far longer than learning from it takes a GPU. So each step adds a few crops to a pool,
+    and takes its batch from the whole pool, turned, mirrored and lit anew.
+
+    Args:
+        item: draws one crop.
+        size: crops in a batch.
+        fresh: new crops for each step.
+        lifetime: the steps for which a crop stays in the pool.
+        workers: processes that draw.
+    """
+
+    item: Callable[[np.random.Generator], Batch]
+    size: int
+    fresh: int
+    lifetime: int = 256
+    workers: int = 0
+
+    def __getitem__(self, number: int) -> Batch:
+        return {key: planes.half() for key, planes in self.item(np.random.default_rng([number, 3])).items()}
+
+    def starting_at(self, first: int) -> Iterator[Batch]:
+        """Yield the batches from number ``first`` on."""
+        device, vary, pool = choose_device(None), RandIntensityd(1.2), dict[str, torch.Tensor]()
+        loader = DataLoader(
+            self,
+            self.fresh,
+            sampler=itertools.count(first * self.fresh),
+            num_workers=self.workers,
+            prefetch_factor=8 if self.workers else None,
+            pin_memory=device.type == "cuda",
+        )
+        for number, crops in enumerate(loader, first):
+            for key, planes in crops.items():
+                if key not in pool:
+                    pool[key] = planes.new_empty((self.lifetime, *planes.shape), device=device)
+                pool[key][number % self.lifetime] = send(planes, device)
+            if number + 1 < first + self.lifetime:
+                continue
+            random = np.random.default_rng([number, 1])
+            rows = send(torch.from_numpy(random.choice(self.lifetime * self.fresh, self.size, replace=False)), device)
+            batch = {key: _turned(planes.flatten(0, 1)[rows]).float() for key, planes in pool.items()}
+            yield batch | vary.on_batch({"image": batch["image"]}, random)
 
 
-def outline_item(crops: Crops, random: np.random.Generator) -> Batch:
-    """Draw an image with its ``foreground``, ``depth`` and ``weight``, each with a channel for cells and for nuclei."""
-    field = Field(random, SIDE)
-    diameter = field.between(11, 52) if field.chance(0.15) else DIAMETER * np.exp(random.normal(0, 0.18))
-    crop, planes = crops.draw(field, diameter), np.zeros((3, len(TARGETS), SIDE, SIDE), np.float32)
-    for target, labels in crop.labels.items():
-        usual = usual_diameter(labels) or diameter
-        if len(crop.labels) == 1 or DIAMETERS[0] <= usual <= DIAMETERS[1]:
-            planes[:, TARGETS.index(target)] = labels > 0, *depth_and_weight(labels, ball_size(diameter, 2), (1, 1))
-    if "cells" not in crop.labels:
-        planes[:, 0] = planes[:, 1] * np.array([1, 1, NUCLEI_AS_CELLS])[:, None, None]
-    targets = dict(zip(("foreground", "depth", "weight"), torch.from_numpy(planes), strict=True))
-    return targets | {"image": torch.from_numpy(crop.image)}
+def _turned(crops: torch.Tensor) -> torch.Tensor:
+    """Give each eighth of a batch another of the square's symmetries."""
+    parts = zip(crops.tensor_split(len(SYMMETRIES)), SYMMETRIES, strict=True)
+    return torch.cat([(part.mT if mirror else part).rot90(turns, (2, 3)) for part, (turns, mirror) in parts])

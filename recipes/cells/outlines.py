@@ -9,17 +9,25 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from monai_multipath.inference.scale import usual_diameter
+from monai_multipath.inference.sizing import TARGETS
+from monai_multipath.io.images.picture import ball_size
 from monai_multipath.networks import MultiPathUNet
+from monai_multipath.postprocessing.depth import depth_and_weight
+from monai_multipath.utils.synthetic import Field
 
-from .batches import TARGETS, batches, outline_item
+from .batches import Batch, Batches
 from .crops import Crops
-from .fitting import Batch, fit
-from .scoring import f1_by_kind
+from .fitting import fit
+from .scoring import DIAMETER, f1_by_kind
 from .simulation.fields import Target
 from .sources import LEFT_OUT, RealImage, split
 
 ARGUMENTS = {"pathways": "sam2", "norm": "batch", "dropout": 0.0, "spatial_dims": 2, "in_channels": 3}
-BATCH_SIZE, DEPTH_WEIGHT = 6, 3.0
+SIDE, BATCH_SIZE, FRESH_CROPS, DEPTH_WEIGHT = 192, 64, 8, 3.0
+DIAMETERS = (10, 60)  # Objects of other sizes teach nothing: prediction would resize them.
+OFF_SCALE_SHARE = 0.15  # Of the crops, whose objects have any of those sizes.
+NUCLEI_AS_CELLS = 0.4  # Where only nuclei can be seen, they stand for their cells, with this weight.
 VALIDATED = ("usiigaci", "bbbc030", "tnbc", "histology")
 
 
@@ -32,6 +40,21 @@ def new_network() -> MultiPathUNet:
     network.head.weight.data = 0.02 * torch.randn(*network.head.weight.shape[:2], 1, 1) * profile[:, None] * profile
     network.load_sam2()
     return network
+
+
+def outline_item(crops: Crops, random: np.random.Generator) -> Batch:
+    """Draw an image with its ``foreground``, ``depth`` and ``weight``, each with a channel for cells and for nuclei."""
+    field = Field(random, SIDE)
+    diameter = field.between(*DIAMETERS) if field.chance(OFF_SCALE_SHARE) else DIAMETER * np.exp(random.normal(0, 0.18))
+    crop, planes = crops.draw(field, diameter), np.zeros((3, len(TARGETS), SIDE, SIDE), np.float32)
+    for target, labels in crop.labels.items():
+        usual = usual_diameter(labels) or diameter
+        if len(crop.labels) == 1 or DIAMETERS[0] <= usual <= DIAMETERS[1]:
+            planes[:, TARGETS.index(target)] = labels > 0, *depth_and_weight(labels, ball_size(diameter, 2), (1, 1))
+    if "cells" not in crop.labels:
+        planes[:, 0] = planes[:, 1] * np.array([1, 1, NUCLEI_AS_CELLS])[:, None, None]
+    targets = dict(zip(("foreground", "depth", "weight"), torch.from_numpy(planes), strict=True))
+    return targets | {"image": torch.from_numpy(crop.image)}
 
 
 def outline_loss(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
@@ -54,8 +77,8 @@ def train_outlines(
     rate: Callable[[int], float],
     steps: int,
     folder: Path,
+    workers: int,
     left_out: tuple[str, ...] = LEFT_OUT,
-    fixed_norms: bool = True,
 ) -> nn.Module:
     """Train up to step ``steps`` on all kinds of image but ``left_out``, which are scored as training goes."""
     crops = Crops({kind: split(listed)[0] for kind, listed in images.items() if kind not in left_out})
@@ -65,13 +88,5 @@ def train_outlines(
         scores = f1_by_kind(partial(maps_of, average), scored)
         return scores | ({"left out": round(np.mean([scores[kind] for kind in left_out]), 3)} if left_out else {})
 
-    return fit(
-        network,
-        outline_loss,
-        partial(batches, partial(outline_item, crops), BATCH_SIZE),
-        rate,
-        steps,
-        folder,
-        score,
-        fixed_norms=fixed_norms,
-    )
+    batches = Batches(partial(outline_item, crops), BATCH_SIZE, FRESH_CROPS, workers=workers)
+    return fit(network, outline_loss, batches, rate, steps, folder, score)

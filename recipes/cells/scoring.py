@@ -12,10 +12,10 @@ from monai_multipath.postprocessing.separating import find_objects
 from monai_multipath.preprocessing.grid import resize
 from monai_multipath.preprocessing.intensity import VALUE_RANGE
 
-from .batches import DIAMETER
 from .simulation.fields import Target
 from .sources import SHARES, RealImage
 
+DIAMETER = 24.0  # Of the usual object, as the network gets it.
 THRESHOLDS = Thresholds(prominence=0.25, min_size=20, confidence=0.65)
 MOST_IMAGES, MOST_SIDE = 6, 384
 Maps = Callable[[torch.Tensor, Target], torch.Tensor]

@@ -16,14 +16,14 @@ from torch.nn import functional as F
 from monai_multipath.inference.sizing import LOG_DIAMETERS, STRIDE, TARGETS
 from monai_multipath.utils.synthetic import Field
 
-from .batches import batches
+from .batches import Batch, Batches
 from .crops import TARGET_SHARES, Crops
-from .fitting import Batch, fit
+from .fitting import fit
 from .simulation.fields import choose
 from .sources import RealImage, split
 
 WIDTHS = (16, 40, 64, 80, 96)
-SIDE, BATCH_SIZE, USES_OF_A_CROP, PHOTO_SHARE = 128, 16, 4, 0.04
+SIDE, BATCH_SIZE, FRESH_CROPS, PHOTO_SHARE = 128, 96, 4, 0.04
 DIAMETERS, LEAST_DRAWN = (3.5, 150), 10  # Smaller objects are drawn larger and then shrunk.
 # scikit-image's public-domain and CC0 pictures that show nothing like cells.
 PHOTOS = ("astronaut", "brick", "camera", "cat", "grass", "rocket", "text")
@@ -89,13 +89,13 @@ def size_loss(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
 
 
 def train_sizes(
-    images: Mapping[str, list[RealImage]], rate: Callable[[int], float], steps: int, folder: Path
+    images: Mapping[str, list[RealImage]], rate: Callable[[int], float], steps: int, folder: Path, workers: int
 ) -> nn.Module:
     """Train the network up to step ``steps``, going on with the run in ``folder`` if there is one."""
     torch.manual_seed(0)
     crops = Crops({kind: split(listed)[0] for kind, listed in images.items()})
-    drawn = partial(batches, partial(size_item, crops), BATCH_SIZE, uses=USES_OF_A_CROP)
-    return fit(SizeNetwork(), size_loss, drawn, rate, steps, folder)
+    batches = Batches(partial(size_item, crops), BATCH_SIZE, FRESH_CROPS, lifetime=1024, workers=workers)
+    return fit(SizeNetwork(), size_loss, batches, rate, steps, folder)
 
 
 def export(network: nn.Module, path: Path) -> None:

@@ -13,16 +13,16 @@ from monai_multipath.core.settings import Component, Settings
 from monai_multipath.inference import load_model
 from monai_multipath.inference.sizing import NETWORK_FILE, TARGETS
 from monai_multipath.networks import MultiPathUNet
+from monai_multipath.utils.machine import usable_cores
 
 from ..shipping import ship_weights
-from .batches import DIAMETER, SIDE
 from .curve import draw_curve
-from .outlines import ARGUMENTS, new_network, train_outlines
-from .scoring import THRESHOLDS
+from .outlines import ARGUMENTS, SIDE, new_network, train_outlines
+from .scoring import DIAMETER, THRESHOLDS
 from .sizes import export, train_sizes
 from .sources import NORMALISATION, real_images
 
-STEPS, SIZE_STEPS, NORMS_FIXED_FROM, LEARNING_RATE = 7600, 11_000, 1200, 0.003
+STEPS, SIZE_STEPS, LEARNING_RATE = 24_000, 30_000, 0.003
 NUCLEAR_STAINS = [
     "DAPI", "Hoechst", "H33342", "H33258", "H3342", "DRAQ", "TO-PRO", "H2B", "nuclei", "nucleus", "nuclear", "405",
 ]  # fmt: skip
@@ -78,21 +78,17 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="Holds bbbc039, dsb2018 and cells.")
     parser.add_argument("--out", type=Path, required=True, help="A working folder. A stopped run in it is continued.")
     parser.add_argument("--steps", type=int, default=STEPS, help="Of the network that outlines.")
-    parser.add_argument("--from-shipped", action="store_true", help="Train the shipped network on, with all sources.")
+    parser.add_argument("--workers", type=int, default=usable_cores() - 1, help="Processes that draw crops.")
     given = parser.parse_args()
     torch.set_flush_denormal(True)
-    images, steps, rate = real_images(given.data), given.steps, rate_of(given.steps)
-    network = shipped_network() if given.from_shipped else new_network()
-    train = partial(train_outlines, network, images, rate, folder=given.out / "outlines")
-    if not given.from_shipped:
-        train(min(NORMS_FIXED_FROM, steps // 4), fixed_norms=False)
-        train(steps // 2)
-    trained = train(steps, left_out=())
+    images, folder = real_images(given.data), given.out / "outlines"
+    train = partial(train_outlines, new_network(), images, rate_of(given.steps), folder=folder, workers=given.workers)
+    train(given.steps // 2)
+    trained = train(given.steps, left_out=())
     for target in TARGETS:
         ship_weights(weights_of(trained, target), settings_of(target), SHIPPED_MODELS[target])
-    if not given.from_shipped:
-        draw_curve(given.out / "outlines", SHIPPED_MODELS["cells"] / "docs/learning.png")
-        export(train_sizes(images, rate_of(SIZE_STEPS), SIZE_STEPS, given.out / "sizes"), NETWORK_FILE)
+    draw_curve(folder, SHIPPED_MODELS["cells"] / "docs/learning.png")
+    export(train_sizes(images, rate_of(SIZE_STEPS), SIZE_STEPS, given.out / "sizes", given.workers), NETWORK_FILE)
 
 
 if __name__ == "__main__":
