@@ -6,9 +6,62 @@ import numpy as np
 
 from ..core.options import Stacking
 from ..io.images.picture import Picture, from_array
+from ..io.images.scenes import affine_of
 from ..utils.errors import UserError
 
 MOST_CHANNELS = 8
+SLICES_FIRST = (0, 1, 2)
+
+
+def stack_order(picture: Picture) -> tuple[int, ...]:
+    """Choose the axes along which a volume's slices, rows and columns run.
+
+    A microscope's stack has them in that order. A medical file can have its slices along any axis, so they are cut
+    where their pixels are squarest, which is across thick slices. Cubic voxels are cut across the world's Z.
+
+    Args:
+        picture: a volume.
+
+    Returns:
+        Three of its spatial axes.
+    """
+    if np.array_equal(picture.affine, affine_of(picture.spacing)):
+        return SLICES_FIRST
+    sides, heights = np.log(picture.spacing), np.abs(picture.affine[2, :3]) / picture.spacing
+    depth = min(range(3), key=lambda axis: (round(np.ptp(np.delete(sides, axis)), 2), -heights[axis]))
+    return depth, *(axis for axis in (2, 1, 0) if axis != depth)  # Medical files store columns before rows.
+
+
+def slices_first(array: np.ndarray, order: tuple[int, ...]) -> np.ndarray:
+    """View a volume as a stack.
+
+    Args:
+        array: with the volume's axes last.
+        order: from :func:`stack_order`. An empty one leaves the array as it is.
+
+    Returns:
+        A view whose last axes are slices, rows and columns.
+    """
+    return np.moveaxis(array, [axis - 3 for axis in order], range(-len(order), 0))
+
+
+def slice_of(picture: Picture, index: int) -> Picture:
+    """Take one slice of a volume.
+
+    Args:
+        picture: the volume.
+        index: of the slice, from 0.
+
+    Returns:
+        A 2D image that shares the volume's pixels.
+    """
+    return _flat(picture, slices_first(picture.pixels, stack_order(picture))[:, index])
+
+
+def _flat(volume: Picture, pixels: np.ndarray) -> Picture:
+    depth, rows, columns = stack_order(volume)
+    affine = volume.affine[:, [rows, columns, depth, 3]]
+    return replace(volume, pixels=pixels, affine=affine, unit=volume.unit or volume.plane_unit, plane_unit="")
 
 
 def projected(picture: Picture, how: Stacking | None) -> Picture:
@@ -24,9 +77,9 @@ def projected(picture: Picture, how: Stacking | None) -> Picture:
     if len(picture.shape) == 2 or how not in ("max", "mean"):
         return picture
     require_slices_first(picture)
-    pixels = picture.pixels.max(axis=1) if how == "max" else picture.pixels.mean(axis=1, dtype=np.float32)
-    unit = picture.unit or picture.plane_unit
-    return replace(picture, pixels=pixels, affine=picture.affine[:, [1, 2, 0, 3]], unit=unit, plane_unit="")
+    stack = slices_first(picture.pixels, stack_order(picture))
+    flat = stack.max(axis=1) if how == "max" else stack.mean(axis=1, dtype=np.float32)
+    return _flat(picture, np.ascontiguousarray(flat))
 
 
 def require_slices_first(picture: Picture) -> None:
@@ -38,7 +91,7 @@ def require_slices_first(picture: Picture) -> None:
     Raises:
         UserError: if its first axis is not its depth.
     """
-    if np.abs(picture.affine[:3, :3]).argmax(axis=0).tolist() != [2, 1, 0]:
+    if stack_order(picture) != SLICES_FIRST:
         raise UserError(f"it is 3D, of size {picture.shape}, and the model is 2D; to use its slices, save it as TIFF")
 
 
