@@ -16,6 +16,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
+
 from ..core.notes import Note, doubts, flags_among
 from ..core.options import PredictorOptions
 from ..core.settings import Settings, Thresholds
@@ -32,6 +34,7 @@ from ..preprocessing import steps
 from ..preprocessing.channels import channels_to_segment
 from ..preprocessing.grid import Grid
 from ..preprocessing.preparing import Content, Part, Prepared, ScaleEstimator
+from ..preprocessing.stacks import slices_first, stack_order
 from ..utils.errors import UserError
 from .detections import (
     Assembly,
@@ -168,6 +171,7 @@ def _content(
 def _parts(content: Content) -> Iterator[Prepared]:
     content = run_stage(IMAGE_STEPS, content.settings, content)
     picture, settings, corner = content.picture, content.settings, content.corner
+    shape = tuple(picture.shape[axis] for axis in stack_order(picture)[1:]) if content.is_stack else picture.shape
     boundaries: Sequence[Boundary | None] = [*content.boundaries] or [None]
     pairs = list(itertools.product(content.planes, boundaries))
     for number, (pixels, boundary) in enumerate(pairs):
@@ -175,7 +179,7 @@ def _parts(content: Content) -> Iterator[Prepared]:
         yield Prepared(
             part.image,
             picture,
-            part.grid.placed(corner, picture.shape[-settings.spatial_dims :]),
+            part.grid.placed(corner, shape),
             boundary and boundary.moved(corner),
             part.photo,
             content.diameter,
@@ -230,8 +234,11 @@ def assemble(
     channels = channels_to_segment(picture, options.channel, settings.stain_names)
     placed = [(result.objects, result.window) for result in results]
     if len(picture.shape) > len(shape):
-        segmented = [picture.pixels[channel - 1] for channel in channels] if channels else list(picture.pixels)
+        order = stack_order(picture)
+        stack = slices_first(picture.pixels, order)
+        segmented = [stack[channel - 1] for channel in channels] if channels else list(stack)
         objects, left_out = join_slices([side_by_side([each], shape) for each in placed], segmented)
+        objects.labels = np.ascontiguousarray(objects.labels.transpose(np.argsort(order)))
         # Slices above and below the specimen are blurred, so the fullest slice's flags stand for the stack.
         flags = max((result.pixels, result.flags) for result in results)[1]
         flags = flags + [UNSTATED_STACK] * (not picture.depth_is_stated and not options.stack)

@@ -16,6 +16,7 @@ from ..io.tables.reading import SIZE_LIMIT
 from ..postprocessing.separating import Objects
 from ..preprocessing.channels import channels_named, has_stains, is_bright_field
 from ..preprocessing.intensity import SAMPLE_SIZE, photo_range, thinned
+from ..preprocessing.stacks import SLICES_FIRST, stack_order
 from ..utils.errors import UserError, counted
 from .colours import UNCLEAR_COLOURS, Colours, check_names, group_colours, sample_colours
 from .coverage import Coverage
@@ -219,8 +220,10 @@ class Measurer:
             The division, or ``None`` without that option.
 
         Raises:
-            UserError: if a region from a file lies outside the image.
+            UserError: if a region from a file lies outside the image, or a volume's slices do not come first.
         """
+        if self.options.regions and len(picture.shape) == 3 and stack_order(picture) != SLICES_FIRST:
+            raise UserError("A medical volume cannot be divided into regions; give --stack max, or save it as TIFF.")
         if self.drawn is None:
             return Division.parse(self.options.regions) if self.options.regions else None
         annotations = self.drawn.on(picture)

@@ -7,6 +7,7 @@ import numpy as np
 from ..core.notes import Note
 from ..core.options import PredictorOptions
 from ..io.images.picture import MICROMETRES, Picture
+from ..preprocessing.stacks import stack_order
 
 NO_Z_STEP = "no step between slices, so sizes are in voxels"
 NO_PIXEL_SIZE = "no pixel size, so sizes are in voxels"
@@ -41,7 +42,7 @@ def spacing_for(picture: Picture, options: PredictorOptions) -> Spacing:
     if not (options.pixel_size or (options.z_step and is_volume)):
         notes = [Note("dropped", NO_Z_STEP)] * bool(picture.plane_unit)
         return Spacing(picture.spacing, picture.unit, []) if picture.unit else Spacing(*in_pixels, notes)
-    is_depth = (np.arange(len(sides)) == np.abs(picture.affine[2, :3]).argmax()) & is_volume
+    is_depth = np.arange(len(sides)) == (stack_order(picture)[0] if is_volume else -1)
     width, stated = sides[~is_depth].min(), picture.unit or picture.plane_unit
     if not (options.pixel_size or stated):
         return Spacing(*in_pixels, [Note("dropped", NO_PIXEL_SIZE, is_flag=True)])

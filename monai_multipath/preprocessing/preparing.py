@@ -1,7 +1,7 @@
 """What the steps before the network take and return: an image's content, one part of it, and the network's input."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..core.settings import Settings
 from ..io.images.picture import Picture
 from ..objects.boundary import Boundary
 from .grid import Grid
+from .stacks import slice_of, stack_order
 
 Level = tuple[float, float]
 """What to subtract from a channel, and what to divide it by."""
@@ -162,7 +163,11 @@ class Prepared:
     notes: tuple[Note, ...] = ()
 
     @property
+    def order(self) -> tuple[int, ...]:
+        """For a slice, the picture's axes along which slices, rows and columns run. Otherwise it is empty."""
+        return stack_order(self.picture) if len(self.picture.shape) > len(self.grid.shape) else ()
+
+    @property
     def shown(self) -> Picture:
         """The picture, or the slice of it, that :attr:`grid` refers to."""
-        is_slice = len(self.picture.shape) > len(self.grid.shape)
-        return replace(self.picture, pixels=self.picture.pixels[:, self.number]) if is_slice else self.picture
+        return slice_of(self.picture, self.number) if self.order else self.picture

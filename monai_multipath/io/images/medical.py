@@ -141,6 +141,8 @@ def write_nifti(path: Path, labels: np.ndarray, like: Picture, source: Path | No
     stored, affine = _as_stored(labels, like)
     unit = "micron" if like.unit == "um" else like.unit
     original: Any = nibabel.load(source) if source else None
+    if source and math.prod(original.shape[:3]) != labels.size:  # A projection is not on its volume's grid.
+        source = None
     if source:
         stored, affine, unit = stored.reshape(original.shape[:3]), original.affine, _nifti_unit(source, original)
     image = nibabel.Nifti1Image(stored, affine, dtype=stored.dtype)
