@@ -7,6 +7,7 @@ import numpy as np
 import tifffile
 
 from ..preprocessing.grid import place_of, resize
+from ..preprocessing.stacks import slices_first
 from .detections import PredictedPart
 
 
@@ -38,7 +39,7 @@ class Probabilities:
             if not self.planes.size:
                 self.planes = np.zeros((self.classes - 1, *shape), np.float32)
             where = place_of(grid, shape, part.prepared.number)
-            for target, plane in zip(self.planes, part.maps[1:], strict=False):
+            for target, plane in zip(slices_first(self.planes, part.prepared.order), part.maps[1:], strict=False):
                 np.maximum(target[where], resize(grid.unturned(plane), grid.window_shape).clip(0, 1), out=target[where])
             yield part
 
