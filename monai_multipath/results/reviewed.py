@@ -17,7 +17,7 @@ from ..io.images.picture import Picture
 from ..io.images.tiff import write_image
 from ..objects.outlines import fill_area
 from ..preprocessing.channels import select_channels
-from ..preprocessing.stacks import projected
+from ..preprocessing.stacks import projected, slice_of, slices_first, stack_order
 from ..utils.errors import UserError
 from ..utils.files import write_json
 from .corrected import Corrected
@@ -83,27 +83,26 @@ def write_examples(
     if len(corrected.details.get("channel_names", ())) > 3:
         # A model that learns does not choose a channel by its name, and can take no more than three.
         options = options | {"channel": corrected.channels}
+    is_stack = labels.ndim > int(str(model["spatial_dims"]))
+    # A data set names whole files.
+    is_own_file = not (source.scene or source.frame or source.file_sets)
+    is_part = len(parts) > 1 or is_stack or not is_own_file or options.get("channel") or options.get("stack")
+    picture = _as_segmented(read_image(source), options, model) if is_part or labels.ndim == 3 else None
     windows: list[tuple[Any, ...]] = [()]
     if len(parts) > 1:
         windows = [part.window(SURROUNDINGS, labels.shape) for part in parts]
-    elif labels.ndim > int(str(model["spatial_dims"])):
-        windows = [(index,) for index in _slices_to_teach(labels)]
-    # A data set names whole files.
-    is_own_file = not (source.scene or source.frame or source.file_sets)
-    is_part = windows != [()] or not is_own_file or options.get("channel") or options.get("stack")
-    picture = _as_segmented(read_image(source), options, model) if is_part or labels.ndim == 3 else None
-    if picture and len(windows[0]) == 1:  # A data set may not hold the same pixels twice.
-        windows = list({picture.pixels[:, *window].tobytes(): window for window in windows}.values())
+    elif picture and is_stack:
+        order = stack_order(picture)
+        planes = {name: slices_first(plane, order) for name, plane in planes.items()}
+        # A data set may not hold the same pixels twice.
+        taught = _slices_to_teach(slices_first(labels, order))
+        windows = list({slice_of(picture, index).pixels.tobytes(): (index,) for index in taught}.values())
     lines = []
     for number, window in enumerate(windows):
         key, image, like = file_key(entry.key) + f"-{number}" * bool(window), source.path, picture
         if picture and is_part:
-            flat = (
-                projected(replace(picture, pixels=picture.pixels[:, window[0], None]), "max")
-                if len(window) == 1
-                else None
-            )
-            like, image = flat or replace(picture, pixels=picture.pixels[:, *window]), folder / f"{key}-image.tif"
+            like = slice_of(picture, *window) if is_stack else replace(picture, pixels=picture.pixels[:, *window])
+            image = folder / f"{key}-image.tif"
             write_image(image, like)
         # Relative where it can be, so that the results folder can move.
         inside = image.resolve().is_relative_to(results.resolve())
