@@ -15,7 +15,6 @@ from ...inference.pipeline import preprocess
 from ...io.annotations.masks import numbered
 from ...io.images.files import read_image
 from ...io.images.picture import Picture
-from ...postprocessing.depth import WEIGHT_RANGE
 from ...preprocessing.preparing import Prepared
 from ...training.pool import ItemPool
 from ...transforms.crops import PLANES, training_transform
@@ -29,6 +28,7 @@ from .steps import against_agar
 EVERYDAY_SHARE = 0.2  # With fewer, chains of dark colonies pass for print.
 ON_PHOTO_SHARE = 0.25
 MOST_REAL_PLATES = 40
+DECOY_WEIGHT = 2  # With less, every dot passes for a colony. With more, small dark colonies pass for ink.
 # Drawing a window takes longer than learning from it, so each serves several draws, among this many others.
 WINDOWS_AT_ONCE, DRAWS_A_WINDOW = 96, 4
 # Where whole plates must be simulated, this many serve at a time, for this many crops.
@@ -122,7 +122,7 @@ class SimulatedPlates:
         targets = make_targets(plate.labels, None, settings.classes, diameter, np.ones(2))
         if diameter:
             weight, peaks = targets["weight"][0].numpy(), targets["depth"][0].numpy() == 1
-            weight[plate.decoys] = WEIGHT_RANGE[1]  # As much as a pinpoint colony, or every dot would pass for one.
+            weight[plate.decoys] = DECOY_WEIGHT
             # Where a colony's middle lies beyond the window, its depth cannot be told from the part in view.
             peaks[1:-1, 1:-1] = False
             weight[np.isin(plate.labels, plate.labels[peaks])] = 0

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from ....utils.synthetic import soft_step
 from ..detection.dish import DISH_MM
-from .canvas import Canvas
+from .canvas import Canvas, smooth
 
 SIGNS = {"A": string.ascii_uppercase, "a": string.ascii_lowercase, "9": string.digits}
 PHRASES = ("AAA: ", "Aaa: ", "Aa. ", "99:99 ", "9:9:9 ", "99.99.", "99/99 ", "A9-9 ", "A.A. ", ": ")
@@ -50,14 +50,14 @@ def _type_sheet(random: np.random.Generator, size: int, dotted: bool) -> np.ndar
 
 
 def add_print(canvas: Canvas) -> None:
-    """Paint lines of type, solid or from a dot-matrix printer, seen from either side.
+    """Paint lines of type or handwriting, solid or from a dot-matrix printer, seen from either side.
 
     Args:
         canvas: the window to paint on.
     """
-    random, dotted = canvas.random, canvas.chance(0.75)
+    random, dotted = canvas.random, canvas.chance(0.55)
     sheet = _type_sheet(random, int(random.integers(8, 12)) if dotted else 28, dotted)
-    pitch = canvas.mm * (canvas.between(0.2, 0.45) if dotted else canvas.between(1.8, 7) / 28)
+    pitch = canvas.mm * (canvas.between(0.2, 0.45) if dotted else canvas.between(1.8, 10) / 28)
     origin, angle, squeeze = canvas.somewhere(), random.uniform(0, 2 * np.pi), random.uniform(0.7, 1.3)
     turned = (canvas.rows - origin[0] + 1j * (canvas.columns - origin[1])) * np.exp(1j * angle) / pitch
     down, along = turned.real + 0.35 * len(sheet), turned.imag * random.choice([-1, 1]) * squeeze + sheet.shape[1] / 2
@@ -67,10 +67,12 @@ def add_print(canvas: Canvas) -> None:
         cover = ndimage.map_coordinates(sheet, [down, along], order=0)
         cover *= soft_step(random.uniform(0.38, 0.68) - from_dot, 0.5 / pitch)
     else:
+        if canvas.chance(0.65):  # By hand.
+            down, along = (each + random.uniform(1, 3) * canvas.clouds(16 * pitch) for each in (down, along))
         cover = ndimage.map_coordinates(sheet, [down, along], order=1)
     canvas.decoys |= (cover > 0.2) & (ndimage.uniform_filter(cover, 11) < 0.22)
     blur = canvas.between(0.3, 0.7 if canvas.chance(0.6) else 2)
-    _stain(canvas, ndimage.gaussian_filter(cover, blur, truncate=3) * 1.3)
+    _stain(canvas, smooth(cover, blur) * 1.3)
 
 
 def _strokes(canvas: Canvas, count: int, length_mm: float, width: float, curl: float, blur: float) -> np.ndarray:
@@ -152,7 +154,7 @@ def add_dust(canvas: Canvas) -> None:
     random, typical = canvas.random, canvas.between(0.15, 0.45) * canvas.mm
 
     def draw(pen: ImageDraw.ImageDraw) -> None:
-        for _ in range(canvas.how_many(canvas.between(0.2, 9 if canvas.side > 40 * canvas.mm else 25))):
+        for _ in range(canvas.how_many(canvas.between(0.2, 9 if canvas.side > 40 * canvas.mm else 20))):
             turn = np.sort(random.uniform(0, 2 * np.pi, random.integers(4, 10)))
             outline = typical * np.exp(random.normal(0, 0.4) + random.normal(0, 0.25, len(turn)) + 1j * turn)
             outline = (outline.real * canvas.between(1, 2.2) + 1j * outline.imag) * np.exp(1j * random.uniform(0, 7))
@@ -160,7 +162,9 @@ def add_dust(canvas: Canvas) -> None:
             pen.polygon(corners.ravel().tolist(), round(canvas.between(50, 255)))
 
     blur = canvas.between(0.03, 0.12 if canvas.chance(0.7) else 0.25) * canvas.mm  # The lid is out of focus.
-    canvas.paint(0.97 * canvas.chance(0.88), canvas.sketch(draw, blur) * canvas.between(0.3, 1))
+    cover = canvas.sketch(draw, blur)
+    canvas.decoys |= cover > 0.15
+    canvas.paint(0.97 * canvas.chance(0.85), cover * canvas.between(0.2, 1))
 
 
 def add_nicks(canvas: Canvas) -> None:
@@ -283,6 +287,42 @@ def add_bubbles(canvas: Canvas, condensation: bool) -> None:
     canvas.pixels += (change * canvas.between(0.03, 0.25 if condensation else 0.6))[..., None]
 
 
+def add_mist(canvas: Canvas) -> None:
+    """Paint a patch of mist or a film of water, with a ragged edge that catches the light.
+
+    Args:
+        canvas: the window to paint on.
+    """
+    field = canvas.clouds(canvas.between(12, 35) * canvas.mm) + canvas.between(0.05, 0.25) * canvas.clouds(
+        2 * canvas.mm
+    )
+    cover = soft_step(field, canvas.between(0.01, 0.2))
+    grain = 1 + canvas.between(0.05, 0.6) * canvas.clouds(canvas.between(1.5, 4))
+    edge = canvas.random.normal(0, 4) * cover * (1 - cover)
+    canvas.pixels += (min(0.2, canvas.between(0.1, 0.6) * canvas.faintest) * (cover * grain + edge))[..., None]
+
+
+def add_lamps(canvas: Canvas) -> None:
+    """Mirror LEDs in the lid: equal dots in evenly spaced rows or rings, each with a glow.
+
+    Args:
+        canvas: the window to paint on.
+    """
+    random, radius = canvas.random, canvas.between(1.2, 5)
+    pitch, bend = radius * random.uniform(3, 8), canvas.between(6, 150) * canvas.mm
+    turn = np.arange(-40, 40) * 2 * np.pi / max(8, round(2 * np.pi * bend / pitch))
+    rings = (bend + pitch * np.arange(random.integers(1, 4)))[:, None] * np.exp(1j * turn) - bend
+    places = 2 * (complex(*canvas.somewhere()) + rings.ravel() * np.exp(7j * random.random()))
+
+    def draw(pen: ImageDraw.ImageDraw) -> None:
+        for place in places:
+            pen.circle((place.real, place.imag), 2 * radius, 255)
+
+    dots = canvas.sketch(draw, canvas.between(0.5, 2))
+    canvas.decoys |= dots > 0.3
+    canvas.paint(1.0, (dots + random.uniform(0.3, 1.5) * smooth(dots, 2 * radius)) * canvas.between(0.25, 1.5))
+
+
 def add_reflection(canvas: Canvas) -> None:
     """Mirror a window, the phone or a label: a wide patch with straight edges.
 
@@ -321,7 +361,9 @@ def add_glare(canvas: Canvas) -> None:
     centre, angle = canvas.somewhere(), canvas.random.uniform(0, np.pi)
     turned = (canvas.rows - centre[0] + 1j * (canvas.columns - centre[1])) * np.exp(1j * angle)
     width = canvas.between(0.5, 6) * canvas.mm
-    out = np.hypot(turned.real / width, turned.imag / (width * canvas.between(1.5, 6)))
+    out = np.hypot(turned.real / width, turned.imag / (width * canvas.between(1.2, 6)))
     frayed = out * (1 + canvas.random.uniform(0.03, 0.25) * canvas.clouds(canvas.between(2, 14)))
     tint = np.array([1, canvas.random.uniform(0.8, 1), canvas.random.uniform(0.45, 1)], np.float32)
-    canvas.pixels += (canvas.between(0.15, 1.6) * np.exp(-(frayed**2)))[..., None].astype(np.float32) * tint
+    glare = canvas.between(0.15, 1.6) * (np.exp(-(frayed**2)) + canvas.random.uniform(0, 0.3) / (1 + out**2))
+    canvas.pixels += glare[..., None].astype(np.float32) * tint
+    canvas.unseen |= glare * tint[2] > 0.8

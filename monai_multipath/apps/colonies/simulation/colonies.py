@@ -5,9 +5,11 @@ from scipy import ndimage
 
 from ....io.annotations.masks import UNRESOLVED
 from ....utils.synthetic import soft_step
-from .canvas import Canvas
+from .canvas import Canvas, smooth
 
 AGAR_MM2 = 5400
+PIGMENTS = np.array([(0.72, 0.25, 0.2), (0.35, 0.55, 0.75), (0.3, 0.27, 0.25)], np.float32)
+"""What red yeast, X-gal and a sulphide leave of a colony's colour."""
 USUAL_COLOURS = np.array(
     [(0.93, 0.92, 0.88), (0.9, 0.85, 0.65), (0.85, 0.7, 0.25), (0.75, 0.75, 0.78), (0.8, 0.75, 0.6), (0.6, 0.1, 0.3),
      (0.1, 0.3, 0.55), (0.1, 0.5, 0.5), (0.08, 0.08, 0.08), (0.75, 0.15, 0.15), (0.5, 0.4, 0.1)]
@@ -35,7 +37,7 @@ def scatter(
     spread, clumping = spread or random.uniform(0.03, 0.3), may_clump * random.choice([0.03, 0.2, 0.5])
     placed = np.zeros((random.poisson(expected), 3))
     count, heading = 0, 0.0
-    reach_of_growth = min(0.97, canvas.agar_edge + random.uniform(0, 0.04))  # PredictedPart through the wall, too.
+    reach_of_growth = min(0.97, canvas.agar_edge + random.uniform(0, 0.04))  # Some are seen through the wall.
     for _ in range(len(placed)):
         size = max(
             max(1.3, canvas.coarseness),
@@ -101,19 +103,27 @@ def grow_species(
     ragged = random.uniform(0.03, 0.12) if chance(0.3) else 0.015
     ids, down, across, size = territories(canvas, colonies, ragged, oblong=radius < 12 and chance(0.08))
     out = np.sqrt(down**2 + across**2)
+    sideways = down, across
+    if radius > 3 and chance(0.5):
+        out, sideways = fused(out, size, radius * random.uniform(0.12, 0.4))
     inside = out < 1  # Without the fringe, whose gaps would dent the depth map.
     if radius > 8 and chance(0.4):
         out += canvas.between(0.01, 0.1) * canvas.clouds(canvas.between(2, radius / 1.5))
+    if radius > 12 and chance(0.12):  # Filaments, as of a mould or a rhizoid bacillus.
+        rays = random.standard_normal(512, np.float32)[
+            (np.arctan2(down, across) * radius / 2 + 37 * ids).astype(int) % 512
+        ]
+        out *= 1 + canvas.between(0.04, 0.2) * smooth(rays, 0.7)
     beyond = (out - 1) * size
     softness = max(0.5, radius * canvas.between(0.03, 0.22)) if chance(0.45) else 0.6
     cover = soft_step(-beyond, softness)
     dome = np.sqrt((1 - out**2).clip(0))
     contrast = float(np.abs(colour - agar).max())
-    facing = down * float(np.sin(canvas.light)) + across * float(np.cos(canvas.light))
+    facing = sideways[0] * float(np.sin(canvas.light)) + sideways[1] * float(np.cos(canvas.light))
 
     if chance(0.15):  # Haemolysis or an indicator's colour change.
-        halo = soft_step(random.uniform(1.3, 2) - out, random.uniform(0.1, 0.4))
-        canvas.pixels += halo[..., None] * (random.normal(0, 0.25) + random.normal(0, 0.08, 3)).astype("f") * contrast
+        halo = soft_step(random.uniform(1.3, 2) - out, random.uniform(0.05, 0.4))
+        canvas.pixels += halo[..., None] * (random.normal(0, 0.3) + random.normal(0, 0.12, 3)).astype("f") * contrast
     if chance(0.35):
         shift = radius * random.uniform(0.05, 0.4) * np.array([np.sin(canvas.light), np.cos(canvas.light)])
         shadow = ndimage.shift(cover, -np.rint(shift), order=0)
@@ -138,8 +148,11 @@ def grow_species(
         )
     thickness *= random.uniform(0.8, 1.15, len(colonies) + 1).astype("f")[ids]
     thickness = ndimage.gaussian_filter(thickness, min(3, radius * random.uniform(0, 0.12)), truncate=2)
-    if chance(0.25):
-        colour = _two_colours(canvas, ids, np.arctan2(down, across), colour, colony_colour(canvas, agar, radius, True))
+    if chance(0.3):
+        second = colony_colour(canvas, agar, radius, True) if chance(0.6) else colour * PIGMENTS[random.integers(3)]
+        colour = colour + (second - colour) * _pigmented(canvas, ids, down, across, radius)[..., None]
+    elif radius < 14 and chance(0.08):  # Clear as dew, and seen by its relief and its glints.
+        thickness *= random.uniform(0.25, 0.6)
     # Print and pen show through a translucent colony.
     under = canvas.pixels * (colour + 0.05) / (agar + 0.05) if chance(0.55) else colour
     canvas.pixels += (under - canvas.pixels) * (cover * thickness)[..., None]
@@ -148,20 +161,28 @@ def grow_species(
         canvas.shade(cover * relief * (random.uniform(0, 0.8) * facing - random.uniform(0, 0.8) * (1 - dome) ** 2))
     if chance(0.5):
         canvas.paint(
-            1.0, cover * _glints(canvas, down, across, size) * min(1, contrast * canvas.between(1, 6 + radius / 2))
+            1.0, cover * _glints(canvas, *sideways, size) * min(1, contrast * canvas.between(1, 6 + radius / 2))
         )
     add_labels(labels, ids, inside)
 
 
-def _two_colours(
-    canvas: Canvas, ids: np.ndarray, angle: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> np.ndarray:
-    """Each pixel's colour, where a colony has either of two or, as yeast can, sectors of both."""
-    random, count = canvas.random, ids.max() + 1
-    phase, lobes, level = random.uniform(0, 7, count), random.integers(1, 3, count), random.normal(0, 1, count)
-    wedges = random.random() * np.cos(random.integers(3, 8, count)[ids] * angle + 5 * phase[ids])
-    sectored = canvas.chance(0.7) * (np.cos(lobes[ids] * angle + phase[ids]) + wedges)
-    return (first + (second - first) * soft_step(sectored + level[ids], 0.15)[..., None]).astype(np.float32)
+def _pigmented(canvas: Canvas, ids: np.ndarray, down: np.ndarray, across: np.ndarray, radius: float) -> np.ndarray:
+    """Where a second colour shows: in whole colonies, in their centres or, as yeast can have it, in sectors."""
+    random, count, out = canvas.random, ids.max() + 1, np.sqrt(down**2 + across**2)
+    level = random.normal(random.normal(0, 0.5), 1, count).astype(np.float32)[ids]
+    if radius < 4 or canvas.chance(0.25):
+        return soft_step(level, canvas.between(0.1, 1))
+    if canvas.chance(0.3):
+        return soft_step(random.uniform(0.3, 0.8) + 0.15 * level - out, canvas.between(0.05, 0.3))
+    phase, lobes, wedges = (
+        values.astype(np.float32)[ids]
+        for values in (random.uniform(0, 7, count), random.integers(1, 3, count), random.integers(3, 8, count))
+    )
+    angle = np.arctan2(down, across) + random.uniform(0, 0.25) * canvas.clouds(radius / 2)
+    pattern = np.cos(lobes * angle + phase) + random.random() * np.cos(wedges * angle + 5 * phase)
+    # Sectors start a little way out, and the young rim has no pigment yet.
+    sectors = soft_step(pattern * (out / random.uniform(0.05, 0.6)).clip(max=1) + 0.7 * level, canvas.between(0.1, 0.5))
+    return sectors * soft_step(random.uniform(0.8, 1.3) - out, 0.15)
 
 
 def grow_matt(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: np.ndarray) -> None:
@@ -177,10 +198,10 @@ def grow_matt(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: 
     ids, down, across, size = territories(canvas, colonies, canvas.between(0.005, 0.03))
     out = np.sqrt(down**2 + across**2)
     cover = soft_step((1 - out) * size, 0.6)
-    cover = np.maximum(cover, soft_step(ndimage.gaussian_filter(cover, radius * random.uniform(0.05, 0.3)) - 0.55, 0.1))
-    thickness = 1 - random.uniform(0, 0.6) * (1 - ndimage.gaussian_filter(cover, radius * random.uniform(0.15, 0.5)))
+    cover = np.maximum(cover, soft_step(smooth(cover, radius * random.uniform(0.05, 0.3)) - 0.55, 0.1))
+    thickness = 1 - random.uniform(0, 0.6) * (1 - smooth(cover, radius * random.uniform(0.15, 0.5)))
     thickness *= (size / radius).clip(max=1.2) ** random.uniform(0, 0.8)  # Small ones are paler.
-    canvas.paint(colour, ndimage.gaussian_filter(cover * thickness, radius * random.uniform(0, 0.15)))
+    canvas.paint(colour, smooth(cover * thickness, radius * random.uniform(0, 0.15)))
     add_labels(labels, ids, out < 1)
 
 
@@ -224,6 +245,24 @@ def territories(canvas: Canvas, colonies: np.ndarray, ragged: float, oblong: boo
         nearest[box][mine], down[box][mine], across[box][mine] = out[mine], y[mine], x[mine]
         ids[box][mine], size[box][mine] = label, radius
     return ids, down, across, size
+
+
+def fused(out: np.ndarray, size: np.ndarray, reach: float) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """Let touching colonies flow together, so that their necks fill and they share one surface.
+
+    Args:
+        out: each pixel's distance from its colony's centre, in radii.
+        size: that colony's radius, in pixels.
+        reach: how far the surface is smoothed, in pixels.
+
+    Returns:
+        The new ``out``, and the surface's slope down and across, which is 1 at a lone colony's edge.
+    """
+    beyond = ((out - 1) * size).clip(max=3 * reach)
+    even = smooth(beyond, reach)
+    out = np.where((even < beyond) & (beyond < reach), (1 + even / size).clip(0), out)
+    down, across = np.gradient(even)
+    return out, (down * out.clip(max=1.2), across * out.clip(max=1.2))
 
 
 def _glints(canvas: Canvas, down: np.ndarray, across: np.ndarray, size: np.ndarray) -> np.ndarray:

@@ -2,12 +2,11 @@
 
 import numpy as np
 from PIL import ImageFont
-from scipy import ndimage
 
 from ....io.annotations.masks import UNRESOLVED
 from ....utils.synthetic import soft_step
-from .canvas import Canvas
-from .colonies import AGAR_MM2, add_labels, colony_colour, grow_matt, scatter, territories
+from .canvas import Canvas, smooth
+from .colonies import AGAR_MM2, add_labels, colony_colour, fused, grow_matt, scatter, territories
 from .media import STAINS
 
 DYES = np.array(
@@ -27,29 +26,35 @@ def grow_dyed(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
         labels: the label image, to which the new objects are added in place.
         medium: the medium's median RGB colour.
     """
-    random, radius = canvas.random, canvas.between(2.5 * canvas.coarseness, 28)
-    colonies = _scattered(canvas, radius, 0.2, spread=random.uniform(0.15, 0.55))
+    random, radius = canvas.random, canvas.between(2.5 * canvas.coarseness, 30)
+    colonies = _scattered(canvas, radius, 0.25, spread=random.uniform(0.15, 0.6))
     ids, down, across, size = territories(canvas, colonies, canvas.between(0.015, 0.12), oblong=canvas.chance(0.15))
     out = np.hypot(down, across)
     frayed = out * (1 + canvas.between(0.02, 0.2) * canvas.clouds(canvas.between(2, max(3, radius))))
-    soaked = (1 - random.uniform(0, 5) * canvas.texture).clip(0.3)
+    soaked = (1 - random.uniform(0, 6) * canvas.texture).clip(0.3)
     dyes = random.choice(len(DYES), random.integers(1, 4), p=DYE_SHARES)
     dye_of = random.choice(len(dyes), len(colonies) + 1, p=random.dirichlet(np.full(len(dyes), 1.5)))
+    if canvas.chance(0.4):  # Each organism has its own size.
+        dye_of[1:] = np.sort(dye_of[1:])[np.argsort(np.argsort(colonies[:, 2]))]
     # A spot must stand out from the fabric, and a small one more so.
     faintest = min(0.6, 0.08 + 0.5 / radius + 3 * float(canvas.texture.std())) / min(1, 2 * medium.mean())
     for index, dye in enumerate(dyes):
-        strengths = canvas.between(faintest, max(1.8, faintest)) * np.exp(random.normal(0, 0.3, len(dye_of)))
+        strengths = canvas.between(faintest, max(2.6, faintest)) * np.exp(random.normal(0, 0.3, len(dye_of)))
         edge = np.maximum(canvas.between(0.06, 0.5), 0.7 / size)
         dense = 1 + random.uniform(0, 1.5) * canvas.chance(0.6) * soft_step(random.uniform(0.2, 0.6) - frayed, 0.25)
         core = (strengths.clip(faintest) * (dye_of == index)).astype("f")[ids] * soft_step((1 - frayed) / edge, 1)
         core *= dense / dense.max()
         if canvas.chance(0.75):
-            reach = canvas.between(0.6, 2.5)
-            halo = ndimage.gaussian_filter(core, min(30, reach * radius), mode="constant", truncate=3)
-            core = core + halo * canvas.between(0.25, 1.2) * reach**1.5
-        absorbance = -np.log((DYES[dye] + random.normal(0, 0.05, 3)).clip(0.05, 0.97)).astype(np.float32)
+            reach = canvas.between(0.5, 2.5)
+            halo = smooth(core, min(30, reach * radius))
+            halo *= 1 + canvas.between(0.02, 0.25) * canvas.clouds(canvas.between(3, 3 + 2 * radius))
+            core = core + halo * canvas.between(0.25, 1.5) * reach**1.5
+        absorbance = -np.log((DYES[dye] + random.normal(0, 0.06, 3)).clip(0.05, 0.97)).astype(np.float32)
         canvas.pixels *= np.exp(-(core * soaked)[..., None] * absorbance / absorbance.max() * 1.3)
         canvas.faintest = min(canvas.faintest, float(np.median(strengths) * medium.mean()))
+    if canvas.chance(0.2):  # On a filter or on agar they are raised and wet.
+        glints = np.exp(-(((down - 0.4 * np.sin(canvas.light)) ** 2 + (across - 0.4 * np.cos(canvas.light)) ** 2) * 25))
+        canvas.paint(1.0, (glints * canvas.between(0.2, 1)).astype(np.float32))
     canvas.smallest = min(canvas.smallest, radius / 2)
     add_labels(labels, ids, out < 1)
 
@@ -64,7 +69,7 @@ def clear_plaques(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> Non
     """
     random, radius = canvas.random, canvas.between(2.5 * canvas.coarseness, 45)
     has_ring = radius > 9 and canvas.chance(0.45)
-    colonies = _scattered(canvas, radius, 0.5, spread=random.uniform(0.05, 0.4), closeness=0.6 if has_ring else 1)
+    colonies = _scattered(canvas, radius, 0.5, spread=random.uniform(0.05, 0.55), closeness=0.6 if has_ring else 1)
     ids, down, across, size = territories(canvas, colonies, canvas.between(0.008, 0.07))
     out = np.hypot(down, across)
     frayed = out * (1 + canvas.between(0.005, 0.1) * canvas.clouds(canvas.between(2, max(3, radius / 2))))
@@ -77,11 +82,13 @@ def clear_plaques(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> Non
         clear *= 1 - random.uniform(0.2, 0.6) * soft_step(random.uniform(0.15, 0.5) - frayed, 0.15)
     elif canvas.chance(0.35):
         clear = np.maximum(clear, random.uniform(0.1, 0.35) * soft_step(random.uniform(1.3, 1.9) - frayed, 0.3))
-    clear = ndimage.gaussian_filter(clear * random.uniform(0.75, 1.1, len(colonies) + 1)[ids], 1 + radius / 15)
+    clear = smooth(clear * _each(canvas, ids, random.uniform(0.5, 0.9), 1.1), random.uniform(0.4, 1) + radius / 15)
     faintest = min(0.2, 0.015 + 0.15 / radius + float(canvas.texture.std() * medium.mean()))
-    contrast = canvas.between(faintest, max(0.3, 1.5 * faintest)) * (-1 if canvas.chance(0.7) else 1)
+    contrast = canvas.between(faintest, max(0.4, 1.5 * faintest)) * (-1 if canvas.chance(0.7) else 1)
     bare = (medium + contrast * (1 + random.normal(0, 0.2, 3))).clip(0.01, 1)
-    canvas.paint(bare, clear)
+    # The lawn's grain goes, but what lies under the dish shows through.
+    under = canvas.pixels / (1 + canvas.texture)[..., None] * ((bare + 0.05) / (medium + 0.05)).astype(np.float32)
+    canvas.paint(under if canvas.chance(0.6) else bare, clear)
     canvas.faintest, canvas.smallest = min(canvas.faintest, abs(contrast)), min(canvas.smallest, radius)
     add_labels(labels, ids, out < 1)
 
@@ -95,7 +102,7 @@ def clear_stained_plaques(canvas: Canvas, labels: np.ndarray, medium: np.ndarray
         medium: the medium's median RGB colour.
     """
     cover, radius = _ragged_patches(canvas, labels)
-    border = ndimage.gaussian_filter(cover, 1 + radius / 5) * (1 - cover)
+    border = smooth(cover, 1 + radius / 5) * (1 - cover)
     canvas.shade(-canvas.random.uniform(0, 0.7) * canvas.chance(0.4) * border)
     canvas.paint(min(1, medium.max() + canvas.between(0.1, 0.4)), cover * canvas.random.uniform(0.5, 1))
 
@@ -122,27 +129,37 @@ def grow_spreading(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> No
         labels: the label image, to which the new objects are added in place.
         medium: the medium's median RGB colour.
     """
-    random, radius = canvas.random, canvas.between(14, 60)
+    random, radius = canvas.random, canvas.between(11, 65)
     has_centre = canvas.chance(0.75)
-    colonies = _scattered(canvas, radius, 0.8, random.uniform(0.08, 0.35), closeness=0.65 if has_centre else 0.9)
-    ids, down, across, size = territories(canvas, colonies, canvas.between(0.01, 0.07))
-    out = np.hypot(down, across)
+    colonies = _scattered(canvas, radius, 1.1, random.uniform(0.08, 0.35), closeness=0.6 if has_centre else 0.9)
+    ids, down, across, size = territories(canvas, colonies, canvas.between(0.01, 0.08))
+    from_centre = np.hypot(down, across)
+    out, slopes = fused(from_centre, size, radius * random.uniform(0.05, 0.3))
     frayed = out * (1 + canvas.between(0.005, 0.07) * canvas.clouds(canvas.between(3, radius / 1.5)))
     cover = soft_step((1 - frayed) * size, radius * canvas.between(0.02, 0.2))
     thickness = 1 - random.uniform(0, 0.7) * frayed.clip(max=1) ** random.uniform(1, 3)
     if has_centre:
-        centre = soft_step(random.uniform(0.1, 0.45) - frayed, canvas.between(0.05, 0.25))
-        thickness += centre * (canvas.between(0.25, 1.8) if canvas.chance(0.85) else -random.uniform(0.2, 0.5))
+        width = random.uniform(0.08, 0.55) * _each(canvas, ids, 0.75, 1.25)
+        centre = soft_step(width - from_centre - (frayed - out), canvas.between(0.04, 0.3)) * _each(
+            canvas, ids, 0.6, 1.2
+        )
+        thickness += centre * (canvas.between(0.2, 1.8) if canvas.chance(0.75) else -random.uniform(0.2, 0.6))
+    if canvas.chance(0.2):  # Rings of growth.
+        thickness *= 1 + canvas.between(0.04, 0.25) * np.cos(frayed * random.uniform(6, 20))
+    if canvas.chance(0.35):  # Light from one side shows the edge.
+        facing = slopes[0] * float(np.sin(canvas.light)) + slopes[1] * float(np.cos(canvas.light))
+        thickness += canvas.between(0.2, 1.5) * facing * out.clip(max=1) ** random.uniform(0, 8)
     if canvas.chance(0.35):  # A dense margin follows the outline of the whole patch.
-        margin = 1 - ndimage.gaussian_filter(cover, radius * random.uniform(0.08, 0.25))
+        margin = 1 - smooth(cover, radius * random.uniform(0.08, 0.25))
         thickness += canvas.between(0.5, 3) * margin
     if canvas.chance(0.3):
-        seams = ndimage.maximum_filter(ids, 3) != ndimage.minimum_filter(ids, 3)
-        thickness *= 1 - random.uniform(-0.3, 1) * ndimage.gaussian_filter(seams.astype("f"), canvas.between(1, 3))
+        seams = np.any(np.gradient(ids), axis=0)
+        thickness *= 1 - random.uniform(-0.3, 1) * smooth(seams.astype("f"), canvas.between(1, 3))
     thickness *= 1 + canvas.between(0.02, 0.2) * canvas.clouds(canvas.between(2, 10))
-    thickness = ndimage.gaussian_filter(thickness * random.uniform(0.7, 1.15, len(colonies) + 1)[ids], radius / 18)
+    # Neighbours differ little, or the step between them would give every border away.
+    thickness = smooth(thickness * _each(canvas, ids, 1 - canvas.between(0.01, 0.35), 1), radius / 20)
     towards = colony_colour(canvas, medium, radius) - medium
-    contrast = canvas.between(0.022, 0.2)
+    contrast = canvas.between(0.02, 0.3)
     tint = (towards * contrast / max(1e-3, np.abs(towards).max()) / (medium + 0.05)).astype(np.float32)
     canvas.pixels += (canvas.pixels + 0.05) * tint * (cover * thickness)[..., None].astype(np.float32)
     canvas.faintest = min(canvas.faintest, contrast)
@@ -192,10 +209,16 @@ def place_disc(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
     labels[out < 1] = UNRESOLVED
 
 
+def _each(canvas: Canvas, ids: np.ndarray, low: float, high: float) -> np.ndarray:
+    """A uniform random value for each object, at its pixels."""
+    return canvas.random.uniform(low, high, ids.max() + 1).astype(np.float32)[ids]
+
+
 def _scattered(canvas: Canvas, radius: float, most_cover: float, spread: float, closeness: float = 1) -> np.ndarray:
     """Place objects that cover up to a share of the plate. Lone ones are common, lest they be taken for dirt."""
     most = min(MOST_OBJECTS, most_cover * AGAR_MM2 * canvas.mm**2 / (np.pi * radius**2))
-    return scatter(canvas, radius, canvas.between(min(25, most / 2), most), True, spread, closeness)
+    least = min(20, most / 3) if canvas.chance(0.5) else most / 5
+    return scatter(canvas, radius, canvas.between(least, most), True, spread, closeness)
 
 
 def _ragged_patches(canvas: Canvas, labels: np.ndarray) -> tuple[np.ndarray, float]:

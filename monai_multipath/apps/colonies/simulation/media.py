@@ -1,6 +1,7 @@
 """Media other than plain agar: dry pads, films, membrane filters, bacterial lawns and stained monolayers."""
 
 import numpy as np
+from scipy import ndimage
 
 from ....utils.synthetic import soft_step
 from .canvas import Canvas
@@ -34,7 +35,12 @@ def lay_pad(canvas: Canvas) -> np.ndarray:
         fibres = weave * (1 + 0.3 * canvas.clouds(canvas.between(5, 40))) + canvas.between(0.15, 1) * fibres
     canvas.texture = (canvas.between(0.008, 0.08) * fibres).astype(np.float32)
     canvas.shade(canvas.texture + canvas.between(0.003, 0.025) * canvas.clouds(canvas.between(15, 90)))
-    if canvas.chance(0.4):
+    if canvas.chance(0.35):  # The sample, or dye from a crowd of colonies, stains the pad.
+        stain = soft_step(canvas.clouds(canvas.between(60, 300)), canvas.between(0.4, 2))
+        canvas.pixels *= 1 - stain[..., None] * (canvas.between(0.03, 0.25) * random.random(3)).astype(np.float32)
+    if canvas.chance(0.2):  # Wet fibres sparkle.
+        canvas.paint(1.0, (canvas.clouds(canvas.between(1.5, 4)) - random.uniform(1.3, 2.2)).clip(0))
+    if canvas.chance(0.5):
         _rule(canvas, canvas.between(5, 22) * canvas.mm, float(canvas.chance(0.5)), canvas.between(0.03, 0.3))
     return colour
 
@@ -69,8 +75,11 @@ def lay_lawn(canvas: Canvas) -> np.ndarray:
     colour = pour_agar(canvas)
     canvas.pixels[:] = colour = colour + (colour.mean() * 0.6 + 0.2 - colour) * canvas.random.uniform(0.3, 0.9)
     canvas.texture = canvas.between(0.003, 0.03) * canvas.clouds(canvas.between(1.5, 5))
-    swirls = canvas.between(0.003, 0.03) * canvas.clouds(canvas.between(5, 60), canvas.between(1, 12))
-    canvas.shade(canvas.texture + swirls)
+    stretch = canvas.between(1, 25)  # A swab's streaks can be stark, but round patches would be plaques.
+    swirls = canvas.between(0.003, 0.03 if stretch < 8 else 0.1) * canvas.clouds(canvas.between(4, 60), stretch)
+    canvas.shade(
+        canvas.texture + ndimage.rotate(swirls, canvas.random.uniform(0, 180), reshape=False, order=1, mode="reflect")
+    )
     return colour
 
 

@@ -8,20 +8,22 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from ....io.annotations.masks import UNRESOLVED
+from ....io.annotations.masks import UNKNOWN, UNRESOLVED
+from ....utils.synthetic import soft_step
 from . import clutter, growth, media, vessel
 from .canvas import Canvas
 from .colonies import AGAR_MM2, colony_colour, grow_lawn, grow_matt, grow_species, grow_streaks, scatter
 from .cut_outs import paste_cut_outs
 
 MOST_COLONIES = 1500
+LEAST_CHANGE = 0.02  # Summed over the channels.
 CROWDED_PATCH = 5000  # Colonies a plate, at the density that parts of a badly spread one reach.
 Chances = Mapping[Callable[[Canvas], None], float]
 UNDER_COLONIES: Chances = {
     clutter.add_print: 0.3,
     clutter.add_pen: 0.15,
     clutter.add_grid: 0.04,
-    clutter.add_glare: 0.08,
+    clutter.add_glare: 0.05,
 }
 OVER_COLONIES: Chances = {
     clutter.add_scratches: 0.15,
@@ -31,6 +33,9 @@ OVER_COLONIES: Chances = {
     clutter.add_sheen: 0.15,
     clutter.add_reflection: 0.12,
     clutter.add_room: 0.2,
+    clutter.add_glare: 0.04,
+    clutter.add_mist: 0.06,
+    clutter.add_lamps: 0.025,
     clutter.add_overlay: 0.02,
 }
 
@@ -49,10 +54,10 @@ class Assay(NamedTuple):
     share: float
 
 
-SPREAD_PLATE = Assay(vessel.pour_agar, None, 0.44)
+SPREAD_PLATE = Assay(vessel.pour_agar, None, 0.42)
 ASSAYS = (
     SPREAD_PLATE,
-    Assay(vessel.pour_agar, growth.grow_spreading, 0.14),
+    Assay(vessel.pour_agar, growth.grow_spreading, 0.16),
     Assay(vessel.pour_agar, growth.grow_dyed, 0.03),
     Assay(vessel.pour_agar, growth.grow_drop, 0.015),
     Assay(media.lay_pad, growth.grow_dyed, 0.13),
@@ -87,7 +92,8 @@ class SimulatedPlate(NamedTuple):
 
     Attributes:
         pixels: 8-bit RGB, channels first.
-        labels: each colony's id, or ``UNRESOLVED`` on what cannot be counted.
+        labels: each colony's id, or ``UNRESOLVED`` on what cannot be counted. In a window, a colony that is mostly
+            out of sight is ``UNKNOWN``.
         radius: each pixel's distance from the centre, which is 1 on the rim.
         median: the whole plate's median colour.
         decoys: where clutter looks most like a small colony.
@@ -128,7 +134,8 @@ def simulate_plate(
         assay = SPREAD_PLATE if clean else any_one
     side = window or round(1.15 * dish_pixels)
     offset = dish_pixels / 2 * random.random() ** 0.5 * np.exp(1j * random.uniform(0, 2 * np.pi)) if window else 0j
-    canvas = Canvas(random, side, dish_pixels, side / 2 + np.array([offset.real, offset.imag]))
+    is_square = bool(window) and random.random() < 0.05
+    canvas = Canvas(random, side, dish_pixels, side / 2 + np.array([offset.real, offset.imag]), is_square)
     if window and canvas.chance(0.15):
         canvas.coarseness = canvas.between(1.3, 3.6)
     agar = assay.medium(canvas)
@@ -137,12 +144,18 @@ def simulate_plate(
         vessel.show_backdrop(canvas)
     vessel.add_rim(canvas, inner=True)
     _add_by_chance(canvas, UNDER_COLONIES, mess)
-    labels, bare = np.zeros(canvas.radius.shape, np.int32), canvas.pixels.copy()
+    labels, bare = np.zeros(canvas.radius.shape, np.int32), canvas.pixels.copy("K")
     median = agar
     if assay.growth:
         assay.growth(canvas, labels, agar)
     if not assay.growth or (assay.medium is vessel.pour_agar and canvas.chance(0.2)):
         median = _grow(canvas, labels, agar, cut_outs, clean, stark, windowed=window is not None)
+    if window:
+        _note_unseen(canvas, bare)
+        if canvas.chance(0.6):  # The wall stops a colony, which then is a part of a disc.
+            wall = min(0.985, canvas.agar_edge + random.uniform(0.01, 0.05))
+            canvas.paint(bare, soft_step(canvas.radius - wall, 0.002))
+            canvas.hidden |= canvas.radius > wall
     if not clean and labels.max() > 0 and canvas.chance(0.5):
         clutter.add_mirror_images(canvas, canvas.pixels - bare)
     vessel.add_rim(canvas, inner=False)
@@ -151,7 +164,7 @@ def simulate_plate(
     _add_clutter(canvas, mess)
     vessel.add_bench(canvas)
     vessel.light_unevenly(canvas)
-    return _photographed(canvas, labels, median)
+    return _photographed(canvas, _without_unseen(canvas, labels) if window else labels, median)
 
 
 def simulate_on_photo(
@@ -182,17 +195,31 @@ def simulate_on_photo(
     mixing = np.eye(3)[random.permutation(3) if canvas.chance(0.4) else slice(None)] + random.normal(0, 0.1, (3, 3))
     gain = canvas.between(0.3, 1.3) * (-1 if canvas.chance(0.8 * agar.mean() ** 2) else 1)
     canvas.pixels[:] = (agar + (photo - real.agar) @ (gain * mixing).astype(np.float32)).clip(0, 1)
-    canvas.agar_edge, canvas.faintest = 0.86, 0.15 * abs(gain)
+    canvas.agar_edge, canvas.faintest = random.uniform(0.85, 0.91), 0.15 * abs(gain)
     _add_by_chance(canvas, UNDER_COLONIES, 0.5)
-    median = agar
-    if canvas.chance(0.2):
-        real_ones = labels.copy()
+    median, bare, real_ones = agar, canvas.pixels.copy("K"), labels.copy()
+    if canvas.chance(0.3):
         GROWTH_ON_PHOTOS[random.integers(len(GROWTH_ON_PHOTOS))](canvas, labels, agar)
         np.copyto(labels, real_ones, where=real_ones != 0)  # They show through.
     elif canvas.chance(0.5):
         median = _grow(canvas, labels, agar, cut_outs, False, False, True)
-    _add_clutter(canvas, 0.4)
-    return _photographed(canvas, labels, median)
+    _note_unseen(canvas, bare)
+    canvas.unseen &= real_ones == 0
+    _add_clutter(canvas, 0.5)
+    return _photographed(canvas, _without_unseen(canvas, labels), median)
+
+
+def _note_unseen(canvas: Canvas, bare: np.ndarray) -> None:
+    change = np.abs(canvas.pixels.clip(0, 1) - bare.clip(0, 1))
+    canvas.unseen = change[..., 0] + change[..., 1] + change[..., 2] < LEAST_CHANGE
+
+
+def _without_unseen(canvas: Canvas, labels: np.ndarray) -> np.ndarray:
+    """A label on what no eye could find would teach the network to guess."""
+    ids = labels[inside := labels > 0]
+    is_lost = np.bincount(ids, (canvas.unseen | canvas.hidden)[inside]) > 0.7 * np.bincount(ids)
+    labels[inside] = np.where(is_lost[ids], UNKNOWN, ids)
+    return labels
 
 
 def _photographed(canvas: Canvas, labels: np.ndarray, median: np.ndarray) -> SimulatedPlate:
@@ -210,7 +237,7 @@ def _add_clutter(canvas: Canvas, mess: float) -> None:
     _add_by_chance(canvas, OVER_COLONIES, mess)
     if canvas.chance(mess * 0.22):
         clutter.add_bubbles(canvas, condensation=canvas.chance(0.3))
-    if canvas.chance(mess * (0.3 if canvas.smallest > 0.4 * canvas.mm else 0.04)):
+    if canvas.chance(mess * (0.35 if canvas.smallest > 0.3 * canvas.mm else 0.04)):
         clutter.add_dust(canvas)
 
 
@@ -225,7 +252,7 @@ def _grow(
 ) -> np.ndarray:
     """Paint colonies and add them to ``labels``. Returns the plate's median colour."""
     median, least = agar, 0.3 * canvas.coarseness
-    kinds = 1 if clean else canvas.random.choice(3, p=[0.1, 0.68, 0.22])
+    kinds = 1 if clean else canvas.random.choice(3, p=[0.14, 0.64, 0.22])
     ranges = [(max(0.6, least), 2.5), (least, 12), (2.5, 10)]
     widths = [
         canvas.between(*ranges[0 if clean else canvas.random.choice(3, p=[0.28, 0.57, 0.15])]) for _ in range(kinds)
@@ -234,8 +261,9 @@ def _grow(
         radius, area = width * canvas.mm / 2, np.pi * width**2 / 4
         limit = MOST_COLONIES if not clean else CROWDED_PATCH if windowed else 1000
         most = min(limit, (0.25 if clean else 0.9) * AGAR_MM2 / area)
-        # A window onto a sparse plate teaches little, so windows favour dense ones.
-        per_plate = canvas.between(most / 14 if windowed else min(20, most / 2), most)
+        # Windows favour dense plates, which teach more. Pinpoint colonies are never sparse: a lone speck is dust.
+        is_sparse = not windowed or (width > 0.5 and canvas.chance(0.25))
+        per_plate = canvas.between(min(20, most / 2) if is_sparse else most / 14, most)
         colonies, colour = (
             scatter(canvas, radius, per_plate, windowed or not stark),
             colony_colour(canvas, agar, radius, stark),
@@ -267,8 +295,9 @@ def photograph(canvas: Canvas) -> np.ndarray:
         8-bit RGB pixels, channels first.
     """
     random = canvas.random
+    most_blur = float(np.clip(canvas.smallest / 3, 1.5, 2.8)) if canvas.chance(0.3) else 0.7
     pixels = ndimage.gaussian_filter(
-        canvas.pixels, canvas.between(0.3, 1.5 if canvas.chance(0.3) else 0.7), axes=(0, 1), truncate=3
+        canvas.pixels, canvas.between(0.3, most_blur), output=np.empty_like(canvas.pixels), axes=(0, 1), truncate=2.5
     )
     if canvas.coarseness > 1:
         small = (round(canvas.side / canvas.coarseness),) * 2

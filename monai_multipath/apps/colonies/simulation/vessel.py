@@ -79,21 +79,27 @@ def add_rim(canvas: Canvas, inner: bool) -> None:
     near = (canvas.radius > low - 0.08) & (canvas.radius < high + 0.08)
     if not near.any():
         return
-    radius, angle, pixels = canvas.radius[near], canvas.angle[near], canvas.pixels[near]
+    radius, angle = canvas.radius[near], canvas.angle[near]
     tone = random.uniform(0, 1) + random.normal(0, 0.06, 3)
-    band = soft_step(radius - high, canvas.between(0.005, 0.03)) if inner else soft_step(radius - low, 0.003)
-    pixels += (tone.astype("f") - pixels) * band[:, None] * random.uniform(0, 0.3 if inner else 0.7)
-    speckle = canvas.clouds(canvas.between(2, 10))[near]
-    for place in [high, *random.uniform(low, high, random.integers(0, 4) if inner else random.integers(2, 7))]:
-        wobble = 0.006 * random.random() * np.cos(angle - random.uniform(0, 7))
-        line = np.exp(-(((radius - float(place) - wobble) / canvas.between(0.0015, 0.009)) ** 2))
-        line *= 0.7 + 0.5 * np.cos(int(random.integers(1, 7)) * angle + random.uniform(0, 7))
+    band = (
+        soft_step(canvas.radius - high, canvas.between(0.005, 0.03)) if inner else soft_step(canvas.radius - low, 0.003)
+    )
+    canvas.paint(tone, band * random.uniform(0, 0.3 if inner else 0.7))
+    speckle, kept, added = canvas.clouds(canvas.between(2, 10))[near], np.ones_like(radius), np.zeros_like(radius)
+    for place in [high, *random.uniform(low, high, random.integers(0, 4) if inner else random.integers(2, 9))]:
+        width = canvas.between(0.0015, 0.009)
+        on = np.flatnonzero(np.abs(radius - float(place)) < 0.006 + 2.5 * width)
+        wobble = 0.006 * random.random() * np.cos(angle[on] - random.uniform(0, 7))
+        line = np.exp(-(((radius[on] - float(place) - wobble) / width) ** 2))
+        line *= 0.7 + 0.5 * np.cos(int(random.integers(1, 7)) * angle[on] + random.uniform(0, 7))
         if canvas.chance(0.3):  # Broken into dashes, glints or droplets.
-            line *= soft_step(
-                np.cos(int(canvas.between(4, 120)) * angle) + speckle * random.random() - random.uniform(-1, 1), 0.2
-            )
-        pixels += (float(canvas.chance(0.55)) - pixels) * (line * canvas.between(0.05, 0.6 if inner else 0.9))[:, None]
-    canvas.pixels[near] = pixels
+            dashes = np.cos(int(canvas.between(4, 120)) * angle[on]) + speckle[on] * random.random()
+            line *= soft_step(dashes - random.uniform(-1, 1), 0.2)
+        line *= canvas.between(0.05, 0.6 if inner else 0.9)
+        kept[on] *= 1 - line
+        added[on] += (float(canvas.chance(0.55)) - added[on]) * line
+    for channel in np.moveaxis(canvas.pixels, -1, 0):
+        channel[near] = channel[near] * kept + added
 
 
 def add_mouldings(canvas: Canvas) -> None:
