@@ -28,8 +28,8 @@ SETS = (
 # By how much each kind can teach, which goes by its different fields and not by its objects.
 SHARES: dict[Target, dict[str, float]] = {
     "cells": {
-        "usiigaci": 30, "bbbc030": 10, "chula_blood": 6, "cheetah_ecoli": 6, "baby_yeast": 3, "axons": 4, "mIF": 4,
-        "endothelium": 9, "mdck_zo1": 4, "fly_epithelium": 3, "codex_tissue": 4, "ecoli_fluo": 4,
+        "usiigaci": 30, "bbbc030": 10, "chula_blood": 6, "cheetah_ecoli": 6, "baby_yeast": 3, "axons": 2, "mIF": 4,
+        "endothelium": 9, "mdck_zo1": 4, "fly_epithelium": 3, "codex_tissue": 3, "ecoli_fluo": 4,
         "bacillus_membrane": 2, "paramecium": 3,
     },
     "nuclei": {
@@ -38,6 +38,13 @@ SHARES: dict[Target, dict[str, float]] = {
     },
 }  # fmt: skip
 STAINED_IN_COLOUR = ("tnbc", "histology", "HE", "chula_blood")
+CROWDED = {
+    "usiigaci": 0.55, "bbbc030": 0.7, "baby_yeast": 0.5, "chula_blood": 0.2, "tnbc": 0.25, "histology": 0.2,
+    "DAPI": 0.6, "fluorescence": 0.4, "rare fluorescence": 0.4, "bbbc039": 0.45, "aitslab_nuclei": 0.4, "kromp": 0.35,
+    "kromp_tissue": 0.2,
+}  # fmt: skip
+"""The share of a kind's crops into which more of its objects are pasted."""
+IN_RELIEF = ("bbbc030",)  # Their shadows all fall one way.
 DONORS = ("fluorescence", "bbbc039", "aitslab_nuclei", "kromp")
 LEFT_OUT = ("kromp_tissue", "kromp", "endothelium", "ecoli_fluo", "paramecium", "bacillus_membrane")
 """Whole sources on which designs are compared and the learning curve is drawn. Only the last stage trains on them."""

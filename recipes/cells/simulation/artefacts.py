@@ -28,8 +28,19 @@ def spoil(field: Field, image: np.ndarray, diameter: float) -> Spoilt:
     if field.chance(0.13):  # Something brighter or darker elsewhere has taken up the image's range.
         shift = 0 if is_dark_field else field.random.uniform(0.15, 0.85) - level.mean()
         image = level + shift + (image - level) * field.between(0.22, 0.8)
+    if field.chance(0.12):  # Uneven light, or a haze.
+        image = image + field.between(0.03, 0.25) * (field.clouds(diameter * field.between(3, 14)) + is_dark_field)
+    if field.chance(0.16):
+        image = _refocused(field, image, diameter)
+    if field.chance(0.14):
+        image = _noisy(field, image)
     if field.chance(0.2):
         image = _resampled(field, image, field.between(1.2, max(1.3, min(3.5, diameter / 7))))
+    if is_dark_field and field.chance(0.1):  # Overexposed, or with its dim parts raised for display.
+        image = np.tanh(image * field.between(1, 3)) if field.chance(0.5) else (image * field.between(1, 2)).clip(max=1)
+    if field.chance(0.05):  # Few grey levels.
+        step = image.std() * field.between(0.1, 0.6) + 1e-4
+        image = np.rint(image / step) * step
     if field.chance(0.06):
         image, hidden = _field_stop(field, image)
     if field.chance(0.04):
@@ -54,12 +65,14 @@ def counting_grid(field: Field, pitch: float, width: float) -> np.ndarray:
     angle = random.normal(0, 0.04) if field.chance(0.7) else random.uniform(0, 7)
     width = max(0.5, width)
     fringe, every, lines = random.uniform(0, 2.2), random.integers(1, 6), np.zeros_like(field.rows)
-    for turn in (0, np.pi / 2):
-        along = _along(field, angle + turn)
-        off, is_triple = np.abs((along + pitch / 2) % pitch - pitch / 2), np.rint(along / pitch) % every == 0
+    squareness, bow = field.between(0.3, 3), random.normal(0, 0.02) / field.side
+    for turn, step in ((0, pitch), (np.pi / 2, pitch * (4 if field.chance(0.15) else 1))):
+        along = _along(field, angle + turn) + bow * _along(field, angle + turn + np.pi / 2) ** 2
+        off, is_triple = np.abs((along + step / 2) % step - step / 2), np.rint(along / step) % every == 0
         if pitch > 14 * width and every > 1:
             off = np.where(is_triple, np.minimum(off, np.abs(off - random.uniform(3, 5) * width)), off)
         ruling = np.exp(-0.5 * (off / width / (1 + fringe / 4)) ** 2) * np.cos(fringe * off / width / 1.5)
+        ruling = np.tanh(squareness * ruling) / np.tanh(squareness)
         lines = lines + ruling * (1 - 0.7 * lines.clip(0, 1))
     return lines * field.between(0.12, 0.9) * (1 if field.chance(0.7) else -1)
 
@@ -73,13 +86,32 @@ def _dust(field: Field, diameter: float) -> np.ndarray:
     return shade
 
 
+def _refocused(field: Field, image: np.ndarray, diameter: float) -> np.ndarray:
+    """Blurred all over or in part, or sharpened as a camera's software does."""
+    sigma = max(0.6, min(diameter, 50) * field.between(0.025, 0.075))
+    share = (
+        1 if field.chance(0.4) else soft_step(field.clouds(150), 0.7) if field.chance(0.5) else -field.between(0.4, 2)
+    )
+    return image + share * (np.stack([blur(plane, sigma) for plane in image]) - image)
+
+
+def _noisy(field: Field, image: np.ndarray) -> np.ndarray:
+    """With the shot noise of a short exposure, and perhaps a scanner's lines."""
+    noise, sigma = field.random.standard_normal(image.shape, np.float32), image.std() * field.between(0.08, 0.6)
+    noise *= np.sqrt(0.2 + 0.8 * (image / max(0.02, image.mean())).clip(0, 6))
+    noise += field.chance(0.2) * field.random.normal(0, 0.4, (field.side, 1))
+    # Prediction does not stretch a noisy image over the whole range.
+    return (image + sigma * noise) / max(1, 50 * sigma) ** field.random.uniform(0, 1)
+
+
 def _resampled(field: Field, image: np.ndarray, factor: float) -> np.ndarray:
     """As a camera with larger pixels would have taken it, once enlarged."""
     side, planes = round(field.side / factor), []
+    way = Image.Resampling.NEAREST if field.chance(0.1) else Image.Resampling.BILINEAR
     for plane in image:
         small = np.asarray(Image.fromarray(plane.astype(np.float32)).resize((side, side), Image.Resampling.BOX))
         small = small + field.random.normal(0, small.std() * field.between(0.01, 0.2), small.shape).astype(np.float32)
-        planes.append(Image.fromarray(small).resize((field.side,) * 2, Image.Resampling.BILINEAR))
+        planes.append(Image.fromarray(small).resize((field.side,) * 2, way))
     return np.stack(planes)
 
 
@@ -121,5 +153,5 @@ def _scale_bar(field: Field, image: np.ndarray, hidden: np.ndarray) -> Spoilt:
 def _compressed(field: Field, image: np.ndarray) -> np.ndarray:
     low, span = image.min(), max(1e-3, float(np.ptp(image))) * field.between(1, 3)
     photo = Image.fromarray(np.moveaxis((image - low) / span * 255, 0, -1).astype(np.uint8).squeeze())
-    photo.save(file := io.BytesIO(), "JPEG", quality=int(field.random.integers(40, 95)))
+    photo.save(file := io.BytesIO(), "JPEG", quality=int(field.random.integers(25, 95)))
     return np.moveaxis(np.atleast_3d(Image.open(file)), -1, 0) / np.float32(255) * span + low

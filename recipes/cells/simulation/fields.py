@@ -27,7 +27,7 @@ class Preparation(NamedTuple):
     habits: Mapping[Habit, float]
     visible: tuple[Target, ...]
     least_kept: float = 1
-    empty: float = 0.06
+    empty: float = 0.035
 
 
 ANY: dict[Habit, float] = {"spread": 35, "sheet": 22, "round": 18, "rod": 20, "tissue": 5}
@@ -37,20 +37,21 @@ TWO_STAINS = Preparation(partial(microscopes.fluorescent_cells, with_nuclei=True
 STAINED = Preparation(partial(microscopes.stained_cells, with_nuclei=True), NUCLEATED, ("cells", "nuclei"))
 PREPARATIONS: dict[Target, list[tuple[Preparation, float]]] = {
     "cells": [
-        (Preparation(microscopes.fluorescent_cells, ANY, ("cells",)), 24),
+        (Preparation(microscopes.fluorescent_cells, ANY, ("cells",)), 23),
         (TWO_STAINS, 11),
-        (Preparation(microscopes.phase_contrast, {"spread": 38, "sheet": 10, "round": 14, "rod": 38}, ("cells",)), 26),
+        (Preparation(microscopes.phase_contrast, {"spread": 36, "sheet": 12, "round": 14, "rod": 38}, ("cells",)), 25),
         (Preparation(microscopes.flat_phase_contrast, {"spread": 50, "sheet": 50}, ("cells",)), 17),
-        (Preparation(microscopes.bright_field, ANY | {"round": 40}, ("cells",)), 10),
-        (Preparation(microscopes.cysts, {"round": 1}, ("cells",)), 2),
-        (Preparation(microscopes.counting_chamber, {"round": 1}, ("cells",), least_kept=0.03, empty=0.15), 11),
-        (Preparation(microscopes.dic, ANY, ("cells",)), 6),
+        (Preparation(microscopes.bright_field, ANY | {"round": 40}, ("cells",)), 9),
+        (Preparation(microscopes.any_contrast, ANY, ("cells",)), 6),
+        (Preparation(microscopes.cysts, {"round": 1}, ("cells",)), 3),
+        (Preparation(microscopes.counting_chamber, {"round": 1}, ("cells",), least_kept=0.03, empty=0.15), 7),
+        (Preparation(microscopes.dic, ANY, ("cells",)), 8),
         (Preparation(microscopes.stained_cells, ANY | {"round": 40}, ("cells",)), 2),
         (STAINED, 2),
     ],
     "nuclei": [
         (Preparation(microscopes.fluorescent_nuclei, TISSUE, ("nuclei",)), 60),
-        (Preparation(microscopes.nuclei_in_yolk, TISSUE, ("nuclei",), least_kept=0.08, empty=0), 7),
+        (Preparation(microscopes.nuclei_in_yolk, TISSUE, ("nuclei",), least_kept=0.08, empty=0), 5),
         (TWO_STAINS, 13),
         (Preparation(microscopes.section, TISSUE, ("nuclei",)), 23),
         (STAINED, 7),

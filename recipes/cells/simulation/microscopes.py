@@ -16,11 +16,13 @@ def fluorescent_cells(specimen: Specimen, with_nuclei: bool = False) -> np.ndarr
     """Show a stain of the cytoplasm or the membrane; ``with_nuclei``, beside one of the DNA."""
     field, random, habit = specimen.field, specimen.field.random, specimen.layout.habit
     cytoplasm = specimen.cytoplasm * specimen.each(field.between(0.04, 0.8))
-    cytoplasm *= 1 + random.uniform(-0.9, 0.3 if with_nuclei else 1) * specimen.nucleus
+    nucleus = blur(specimen.nucleus, specimen.radius * field.between(0.02, 0.12)) * ~specimen.dividing
+    cytoplasm *= 1 + random.uniform(-0.9, 0.3 if with_nuclei else 1) * nucleus * (1 - 0.6 * specimen.nucleoli)
+    cytoplasm += 0.6 * specimen.processes
     if field.chance(0.55 if habit in ("sheet", "tissue") else 0.25):
         membrane = specimen.membrane * np.exp(field.between(0.05, 0.6) * specimen.fine(1, 5))
         vesicles = field.chance(0.4) * specimen.spots(0.08, 0.25, random.uniform(1, 2)) * specimen.body
-        stain = membrane + random.uniform(0, 0.7) * cytoplasm + field.between(0.2, 1.5) * vesicles
+        stain = membrane + field.between(0.05, 1) * cytoplasm + field.between(0.2, 1.5) * vesicles
     else:
         seams = specimen.membrane.clip(0, 1)
         stain = cytoplasm * (1 - random.uniform(0, 0.6) * seams) + field.chance(0.3) * random.uniform(0, 0.8) * seams
@@ -28,8 +30,8 @@ def fluorescent_cells(specimen: Specimen, with_nuclei: bool = False) -> np.ndarr
     if not with_nuclei:
         return stain[None]
     dna = _with_haze(specimen, specimen.chromatin)
-    if field.chance(0.12):
-        return (stain / max(1e-3, np.percentile(stain, 98)) * random.uniform(0.15, 0.5) + dna)[None]
+    if field.chance(0.18):
+        return (stain / max(1e-3, np.percentile(stain, 98)) * random.uniform(0.3, 1.2) + dna)[None]
     third = field.chance(0.3) * specimen.body * specimen.each(0.8) * specimen.texture(0.4) * (1 - specimen.nucleus) / 3
     planes = np.stack([third, stain, dna]) * np.exp(random.normal(0, 0.3, (3, 1, 1)))
     colours = np.eye(3)[random.permutation(3) if field.chance(0.6) else slice(None)]
@@ -40,7 +42,7 @@ def fluorescent_cells(specimen: Specimen, with_nuclei: bool = False) -> np.ndarr
 def fluorescent_nuclei(specimen: Specimen) -> np.ndarray:
     """Show a stain of the DNA, over the glow of the cytoplasm and of the tissue round it."""
     field = specimen.field
-    glow = field.chance(0.5) * field.between(0.03, 0.3) * specimen.cytoplasm
+    glow = field.chance(0.5) * field.between(0.02, 0.18) * specimen.cytoplasm
     if field.chance(0.3):
         glow = glow + field.between(0.02, 0.12) * (specimen.fibres() + specimen.fine(1, 4)).clip(0)
     return _with_haze(specimen, specimen.chromatin + glow + specimen.debris)[None]
@@ -60,29 +62,52 @@ def _with_haze(specimen: Specimen, light: np.ndarray) -> np.ndarray:
     haze = field.random.uniform(0, 0.7) * blur(light, radius * field.between(0.3, 1.5))
     if field.chance(0.3):
         haze += field.between(0.1, 0.8) * blur(light.T[::-1], radius * field.between(0.4, 1))
-    if field.chance(0.2):
-        haze += field.between(0.2, 1.5) * np.exp(0.5 * specimen.fine(3, 12))
+    if field.chance(0.3):
+        haze += field.between(0.2, 2.5) * np.exp(field.between(0.15, 0.5) * specimen.fine(3, 12))
     return light + haze
 
 
-def _wave(specimen: Specimen, delay: float) -> np.ndarray:
-    """The light behind the specimen, which delays it by about ``delay`` radians. Dividing cells are far thicker."""
+def _thickness(specimen: Specimen) -> np.ndarray:
+    """The optical path through the specimen."""
     field, random = specimen.field, specimen.field.random
     thickness = specimen.cytoplasm * (1 + random.uniform(-0.35, 0.35) * specimen.nucleus)
     if not specimen.is_smooth:
         thickness = thickness + random.uniform(0, 0.9) * specimen.nucleoli
         ruffles = specimen.membrane * (specimen.fine(0.5, 2) + 0.5).clip(0)
         thickness += field.chance(0.6) * random.uniform(0, 0.5) * ruffles * specimen.inside
-    if specimen.layout.habit == "spread" and field.chance(0.4):
-        thickness += specimen.some(0.15) * np.sqrt(specimen.depth) * random.uniform(1, 3)
+    if specimen.layout.habit == "spread" and field.chance(0.4):  # Some have spread less than the others.
+        thickness += specimen.some(0.15) * np.sqrt(specimen.depth) * random.uniform(0.5, 2)
     thickness *= 1 - random.uniform(0, 0.5) * specimen.membrane.clip(0, 1)
-    return np.exp(1j * np.float32(delay) * blur(thickness + specimen.debris, 0.5))
+    return blur(thickness + specimen.debris + 0.6 * specimen.processes, 0.5)
+
+
+def _wave(specimen: Specimen, delay: float) -> np.ndarray:
+    """The light behind the specimen, which delays it by about ``delay`` radians."""
+    phase = np.float32(delay) * _thickness(specimen)
+    return np.cos(phase) + 1j * np.sin(phase)
+
+
+def any_contrast(specimen: Specimen) -> np.ndarray:
+    """Show no real microscope's image, but any mix of the cells' parts through any filter, to prepare for the rest."""
+    field, random = specimen.field, specimen.field.random
+    grain = specimen.fine(0.08, 0.4) * specimen.body / 3
+    parts = [specimen.cytoplasm, specimen.each(0.3), specimen.nucleus / 2, specimen.nucleoli, grain, specimen.debris]
+    mix = np.tensordot(random.normal(0, 0.6, len(parts)).astype(np.float32), parts, 1)
+    mix = blur(mix + random.choice([-1, 1]) * field.between(0.3, 1.2) * specimen.membrane, 0.6)
+    mix -= field.chance(0.6) * random.uniform(0.4, 1) * blur(mix, specimen.radius * field.between(0.15, 1))
+    mix += field.chance(0.35) * field.between(0.5, 4) * _slope(field, mix)
+    return np.exp(0.4 * np.tanh(mix / 2))[None]
+
+
+def _slope(field: Field, plane: np.ndarray) -> np.ndarray:
+    angle, (down, across) = field.random.uniform(0, 7), np.gradient(plane)
+    return down * float(np.sin(angle)) + across * float(np.cos(angle))
 
 
 def phase_contrast(specimen: Specimen) -> np.ndarray:
     """Dim the undeflected light and shift it by a quarter wave. Halos and the pale middles of large cells follow."""
     field = specimen.field
-    wave = _wave(specimen, field.between(0.2, 1) if specimen.layout.habit == "rod" else field.between(0.15, 1.6))
+    wave = _wave(specimen, field.between(0.2, 1) if specimen.layout.habit == "rod" else field.between(0.1, 1.5))
     reach = max(1.2, specimen.radius * field.between(*(0.4, 4) if specimen.layout.habit == "rod" else (0.12, 0.9)))
     direct = blur(wave.real, reach) + 1j * blur(wave.imag, reach)
     ring = field.random.uniform(0.35, 0.8) * (1j if field.chance(0.07) else -1j)
@@ -92,25 +117,24 @@ def phase_contrast(specimen: Specimen) -> np.ndarray:
 def flat_phase_contrast(specimen: Specimen) -> np.ndarray:
     """Show thin, spread cells: a plain oval with dark nucleoli in a ring of granules, and broken bright seams."""
     field, random, radius = specimen.field, specimen.field.random, specimen.radius
-    cells, nucleus = specimen.layout.cells, specimen.nucleus
+    nucleus = specimen.nucleus * ~specimen.dividing
     near = (2 * blur(nucleus, radius * field.between(0.25, 0.6))).clip(0, 1) * (1 - nucleus) * specimen.inside
-    grain = specimen.fine(0.06, 0.18) + field.chance(0.4) * specimen.fibres()
+    grain = specimen.fine(0.06, 0.18) + (0.7 * specimen.filaments() if field.chance(0.4) else 0)
     density = specimen.body * field.between(0.2, 1) + field.between(0.05, 0.35) * specimen.inside
     density += near * (random.uniform(0, 0.6) + field.between(0.08, 0.45) * grain)
     density += field.between(0.02, 0.15) * grain * specimen.inside * (1 - 0.6 * nucleus)
-    density += random.uniform(-0.45, 0.15) * nucleus + random.uniform(0.2, 1.1) * specimen.nucleoli
-    density += random.uniform(0, 0.8) * nucleus * (1 - nucleus) + specimen.debris
+    density += random.uniform(-0.45, 0.3) * nucleus * specimen.each(0.4) + random.uniform(0.2, 1.1) * specimen.nucleoli
+    density += random.uniform(0, 0.8) * nucleus * (1 - nucleus) + specimen.debris + 0.6 * specimen.processes
     density -= field.chance(0.4) * field.between(0.4, 1.5) * near * specimen.spots(0.08, 0.2, 1.3)
     patchy = soft_step(specimen.fine(0.7, 2.5) + random.uniform(-0.3, 1.2), 0.7)
-    seams = blur(specimen.membrane.clip(0, 1.5) * (ndimage.minimum_filter(cells, 3) > 0), 0.6)
-    density -= field.between(0.15, 1.3) * seams * patchy
-    density += field.chance(0.4) * random.uniform(0, 0.7) * specimen.membrane * specimen.inside * (1 - patchy)
+    seams = blur(specimen.membrane.clip(0, 1.5) * specimen.contacts, 0.6)
+    density -= field.between(0.12, 1.5) * seams * patchy
+    density += field.chance(0.6) * random.uniform(0, 0.8) * specimen.membrane * specimen.inside * (1.2 - patchy)
     light = random.uniform(0.6, 1) * blur(density, max(1.2, radius * field.between(0.15, 0.8))) - density
-    if field.chance(0.6):  # Cells that have rounded up to divide, or to die, shine.
-        small = np.bincount(cells.ravel())[cells] < np.pi * radius**2 * 0.7
-        rounded = specimen.some(random.uniform(0.1, 0.6)) & small
-        rim = np.exp(-(((specimen.depth - 0.15) / random.uniform(0.2, 0.8)) ** 2))
-        light += field.between(0.5, 2.5) * blur(rounded * rim, max(0.7, radius * field.between(0.05, 0.15)))
+    if specimen.layout.dividing:  # They shine.
+        rim = specimen.dividing * np.exp(-(((specimen.depth - 0.15) / random.uniform(0.2, 0.8)) ** 2))
+        glare = blur(rim, max(0.7, radius * field.between(0.05, 0.15)))
+        light = light * (1 - random.uniform(0.3, 1) * blur(specimen.dividing, 1)) + field.between(0.8, 3.5) * glare
     return np.exp(0.4 * np.tanh(light / 1.5) * 1.5)[None]
 
 
@@ -137,6 +161,8 @@ def cysts(specimen: Specimen) -> np.ndarray:
     rim = specimen.membrane * ndimage.maximum_filter(specimen.each(0.4), 5)
     murky = specimen.cytoplasm * (specimen.some(random.uniform(0, 0.6)) + random.uniform(-0.15, 0.25))
     density = rim + field.between(0.3, 1.5) * murky + specimen.debris
+    away = ndimage.maximum_filter(specimen.some(random.uniform(0, 0.5)), 5)
+    density = density * ~away + 0.7 * blur(density * away, specimen.radius * field.between(0.05, 0.14))
     ghosts = blur(density.T[::-1], specimen.radius * field.between(0.35, 0.8))
     return np.exp(-field.between(0.3, 1) * (density + random.uniform(0, 1.2) * ghosts))[None]
 
@@ -155,17 +181,23 @@ def counting_chamber(specimen: Specimen) -> np.ndarray:
         light -= random.uniform(0, 2) * body * (1 - body) + 0.5 * specimen.debris
     # Without cells the squares may be of a cell's size, as they are when the image is seen from too far.
     pitch = 2 * radius * field.between(*(2.5, 20) if specimen.inside.any() else (0.5, 4))
-    grid = counting_grid(field, pitch, min(pitch * field.between(0.015, 0.08), radius * 0.6))
-    return 1 + 0.3 * (light + field.between(0.8, 2.5) * grid)[None]
+    grid = counting_grid(field, pitch, min(pitch * field.between(0.01, 0.06), radius * 0.45))
+    image = 1 + 0.3 * (light + field.between(0.8, 5) * grid)[None]
+    if field.chance(0.6):
+        return image
+    dye = blur(specimen.some(random.uniform(0, 0.6)), radius / 10) * field.between(0.05, 0.4)
+    return image * np.exp(random.normal(0, 0.12, (3, 1, 1)) - dye * _varied(field, np.array([1, 0.7, 0.15])))
 
 
 def dic(specimen: Specimen) -> np.ndarray:
     """Show the slope of the specimen's thickness along one direction."""
     field = specimen.field
-    thickness = blur(specimen.cytoplasm + 0.4 * specimen.nucleoli + specimen.debris, field.between(0.5, 1.3))
-    angle, (down, across) = field.random.uniform(0, 7), np.gradient(thickness)
-    slope = np.tanh(field.between(1, 4) * (down * np.sin(angle) + across * np.cos(angle)))
-    return (1 + slope / 2 - field.random.uniform(-0.05, 0.12) * thickness)[None]
+    thickness = blur(_thickness(specimen), field.between(0.3, 1.2))
+    if not specimen.is_smooth:  # In a flat cell the organelles stand out more than the outline.
+        thickness += field.between(0.02, 0.2) * specimen.fine(0.1, 0.3) * np.sqrt(specimen.depth)
+    slope = np.tanh(field.between(0.6, 4) * _slope(field, thickness))
+    halo = field.chance(0.4) * field.random.uniform(0, 0.4) * (blur(thickness, specimen.radius / 4) - thickness)
+    return (1 + slope / 2 + halo - field.random.uniform(-0.05, 0.12) * thickness)[None]
 
 
 def stained_cells(specimen: Specimen, with_nuclei: bool = False) -> np.ndarray:
@@ -213,12 +245,14 @@ def _varied(field: Field, stain: np.ndarray) -> np.ndarray:
 def record(specimen: Specimen, image: np.ndarray) -> np.ndarray:
     """Add the lens's blur, uneven light, dust in the light's path, the camera's noise and its limits."""
     field, random = specimen.field, specimen.field.random
-    focus = max(0.35, min(specimen.radius, 30) * field.between(0.025, 0.13 if specimen.layout.habit == "rod" else 0.11))
+    focus = max(0.35, min(specimen.radius, 30) * field.between(0.025, 0.17 if specimen.layout.habit == "rod" else 0.11))
     image = np.stack([blur(plane, focus) for plane in image])
     level = np.median(image[:, ::4, ::4], axis=(1, 2), keepdims=True)
     unit = float(np.abs(image - level).max(axis=0)[specimen.inside].mean()) + 1e-3 if specimen.inside.any() else 0.1
     flaws = field.between(0.02, 0.5) * field.clouds(field.between(50, 300))
     flaws = flaws + field.between(0.01, 0.12) * field.clouds(field.between(2, 12))
+    if field.chance(0.08):  # The marks of moulding in a dish.
+        flaws += field.between(0.03, 0.2) * specimen.fibres()
     if field.chance(0.15):  # Dust far from the focal plane casts a soft ring.
         (row, column), size = field.somewhere(), field.between(4, 30)
         out = np.hypot(field.rows - row, field.columns - column) / size
@@ -238,7 +272,7 @@ def record(specimen: Specimen, image: np.ndarray) -> np.ndarray:
         noise = 2 * np.stack([blur(plane, random.uniform(0.5, 1)) for plane in noise])
     if field.chance(0.5):
         noise *= np.sqrt(0.1 + (image / max(1e-3, image.mean())).clip(0, 8)) * 0.8
-    image = image + unit * (flaws + field.between(0.015, 0.35) * noise)
-    if field.chance(0.2):
-        image = image.clip(*np.percentile(image[:, ::2, ::2], (random.uniform(0, 20), random.uniform(95, 100))))
+    image = image + unit * (flaws + field.between(0.012, 0.35) * noise)
+    if specimen.inside.mean() > 0.15 and field.chance(0.2):
+        image = image.clip(*np.percentile(image[:, ::2, ::2], (field.between(0.1, 15), 100 - field.between(0.1, 5))))
     return image.astype(np.float32)
