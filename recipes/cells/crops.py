@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from monai_multipath.io.annotations.masks import numbered
 from monai_multipath.preprocessing.intensity import VALUE_RANGE, offset_and_unit
 from monai_multipath.utils.synthetic import Field, soft_step
 
@@ -14,9 +13,9 @@ from .cutting import crowded, cut
 from .simulation import microscopes
 from .simulation.artefacts import counting_grid, spoil
 from .simulation.fields import Target, choose, simulate_field
-from .simulation.layouts import Layout
+from .simulation.layouts import Layout, numbered
 from .simulation.specimen import Specimen, blur
-from .sources import CROWDED, DONORS, IN_RELIEF, NORMALISATION, SHARES, STAINED_IN_COLOUR, RealImage
+from .sources import CROWDED, DONORS, IN_RELIEF, NORMALISATION, OUTLINED, SHARES, STAINED_IN_COLOUR, RealImage
 
 TARGET_SHARES: list[tuple[Target, float]] = [("cells", 0.6), ("nuclei", 0.4)]
 BLANK_SHARE = 0.04
@@ -53,13 +52,13 @@ class Crops:
     def _synthetic(self, field: Field, diameter: float, target: Target) -> Crop:
         outlines = donor = None
         if target == "cells" and field.chance(0.15):
-            outlines = cut(field, self._any(field, {"usiigaci": 3, "endothelium": 1})[1], diameter)[1]
+            outlines = cut(field, self._any(field, OUTLINED)[1], diameter)[1]
         if field.chance(0.4 if target == "nuclei" else 0.1):
             real = self._any(field, dict.fromkeys(DONORS, 1))[1]
             pixels, labels = cut(Field(field.random, 96), real, diameter)
             donor = ((pixels[0] - real.levels[0]) / real.levels[1], labels) if labels.any() else None
         pixels, labels_of = simulate_field(field, target, diameter, outlines, donor)
-        is_fluorescent = np.median(pixels) < pixels.mean()
+        is_fluorescent = np.median(pixels[:, ::3, ::3]) < pixels.mean()
         if list(labels_of) == ["nuclei"] and len(pixels) == 1 and field.chance(0.45):
             window = pixels, labels_of["nuclei"]
             pixels, labels_of["nuclei"] = crowded(field, [window], diameter, field.random.uniform(0.1, 1))
@@ -72,10 +71,13 @@ class Crops:
         angle = field.random.uniform(0, 2 * np.pi)
         image, labels = _window(field, real, diameter, angle)
         if field.chance(CROWDED.get(kind, 0)):
-            source = real if kind in STAINED_IN_COLOUR else self._any(field, {kind: 1})[1]
-            other = _window(field, source if len(source.pixels) == len(image) else real, diameter, angle)
+            windows, source = [(image, labels)], real if kind in STAINED_IN_COLOUR else self._any(field, {kind: 1})[1]
+            if len(source.pixels) == len(image) and (labels.max() < 8 or field.chance(0.3)):
+                windows.append(
+                    _window(Field(field.random, min(field.side, int(5.5 * diameter))), source, diameter, angle)
+                )
             cover = 1 if kind in STAINED_IN_COLOUR else field.random.uniform(0.6 if target == "cells" else 0.1, 1.3)
-            image, labels = crowded(field, [(image, labels), other], diameter, min(1, cover), kind not in IN_RELIEF)
+            image, labels = crowded(field, windows, diameter, min(1, cover), kind not in IN_RELIEF)
         if kind in STAINED_IN_COLOUR and len(image) == 3:
             photo = (image * real.levels[1] + real.levels[0]) / 255
             return Crop(_normalised(_restained(field, photo, labels, kind)), {target: labels})
@@ -138,7 +140,7 @@ def _restained(field: Field, photo: np.ndarray, labels: np.ndarray, kind: str) -
 def _in_tissue(field: Field, image: np.ndarray, labels: np.ndarray, diameter: float) -> np.ndarray:
     """Real stained nuclei as they are, or spotted, mottled, unevenly bright, hazy or set into a section."""
     specimen = Specimen(field, Layout(labels, labels, diameter / 2, "tissue"))
-    ground = np.median(image[0][labels == 0]) if (labels == 0).any() else 0
+    ground = np.median(image[0][labels == 0][::7]) if (labels == 0).any() else 0
     if field.chance(0.22):
         image = ground + (image - ground) * specimen.chromocentres()
     if field.chance(0.25):
@@ -163,7 +165,7 @@ def _uneven(field: Field, labels: np.ndarray) -> np.ndarray:
 def _remixed(field: Field, image: np.ndarray) -> np.ndarray:
     """Stains of cells, with that of the DNA last: in other colours and strengths, or as one grey image."""
     image = image * np.exp(field.random.normal(0, 0.3, (3, 1, 1)))
-    if field.chance(0.5):
+    if field.chance(0.6):
         return _normalised(image[:1] + image[1:2] + field.chance(0.2) * field.random.random() * image[2:])
     return image[field.random.permutation(3)]
 
@@ -189,7 +191,7 @@ def _relit(field: Field, image: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _recoloured(field: Field, image: np.ndarray) -> np.ndarray:
     random = field.random
-    if len(image) == 1 and np.median(image) < 0.3 and field.chance(0.14):  # One stain, saved in its colour.
+    if len(image) == 1 and field.chance(0.14) and np.median(image) < 0.3:  # One stain, saved in its colour.
         colour = np.eye(3)[random.integers(3)] + field.chance(0.5) * random.random(3) ** 2
         return image * colour.clip(0, 1)[:, None, None]
     if len(image) == 1 and field.chance(0.1):  # A colour camera's cast takes up most of the range.

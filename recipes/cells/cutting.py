@@ -7,15 +7,15 @@ from PIL import Image
 from scipy import ndimage
 from skimage import measure
 
-from monai_multipath.io.annotations.masks import numbered
 from monai_multipath.utils.synthetic import Field
 
+from .simulation.layouts import numbered
 from .simulation.specimen import blur
 from .sources import RealImage
 
 Window = tuple[np.ndarray, np.ndarray]
 """Pixels, with the channels first, and their label image."""
-MOST_SQUARES, MOST_CUTOUTS, MOST_PASTED, TRIES = 10, 7, 90, 5
+MOST_SQUARES, MOST_CUTOUTS, MOST_PASTED, TRIES = 8, 7, 70, 4
 
 
 def cut(field: Field, real: RealImage, diameter: float, angle: float = 0) -> Window:
@@ -60,11 +60,12 @@ def crowded(field: Field, windows: Sequence[Window], diameter: float, cover: flo
         turns: whether objects may be turned and mirrored.
     """
     random, (image, labels) = field.random, windows[0]
-    cutouts = [cutout for window in windows for cutout in _cutouts(field, window, diameter)]
-    if not cutouts or labels.all():
+    lights = [(pixels - _ground(pixels, ids == 0, diameter), ids) for pixels, ids in windows]
+    cutouts = [cutout for light in lights for cutout in _cutouts(field, light, diameter)]
+    if not cutouts:
         return image, labels
-    ground, pad = _ground(windows[0], diameter), max(max(mask.shape) for mask, *_ in cutouts)
-    light, claims = np.pad(image - ground, ((0, 0), (pad, pad), (pad, pad))), np.pad(_claim(labels > 0, diameter), pad)
+    ground, pad = image - lights[0][0], max(max(mask.shape) for mask, *_ in cutouts) // 2 + 1
+    light, claims = np.pad(lights[0][0], ((0, 0), (pad, pad), (pad, pad))), np.pad(_claim(labels > 0, diameter), pad)
     wanted = field.clouds(diameter * field.between(2, 8)) > random.uniform(-2.5, 0.5)
     free, labels = np.argwhere(wanted & (labels == 0)) + pad, np.pad(labels, pad)
     most, sizes = field.between(0.1, 0.45), np.bincount(labels.ravel()).tolist()
@@ -102,16 +103,13 @@ def _would_cut(labels: np.ndarray, won: np.ndarray, number: int) -> bool:
 
 
 def _cutouts(field: Field, window: Window, diameter: float) -> Iterator[tuple[np.ndarray, ...]]:
-    """Some objects that the window shows whole: each one's mask, claim, opacity, and light above the background."""
-    (image, labels), margin = window, int(diameter / 4) + 2
+    """Some whole objects of a window without its background: each one's mask, claim, opacity and light."""
+    (light, labels), margin = window, int(diameter / 4) + 2
     whole = [
         (number, box)
         for number, box in enumerate(ndimage.find_objects(labels), 1)
-        if box and all(1 < side.start < side.stop - 2 < field.side - 3 for side in box)
+        if box and all(1 < side.start < side.stop - 2 < len(labels) - 3 for side in box)
     ]
-    if not whole or labels.all():
-        return
-    light = image - _ground(window, diameter)
     for index in field.random.permutation(len(whole))[:MOST_CUTOUTS]:
         number, box = whole[index]
         box = tuple(slice(max(0, side.start - margin), side.stop + margin) for side in box)
@@ -126,8 +124,7 @@ def _claim(mask: np.ndarray, diameter: float) -> np.ndarray:
     return 0.5 * blur(mask, 0.7) + blur(mask, diameter / 8)
 
 
-def _ground(window: Window, diameter: float) -> np.ndarray:
+def _ground(image: np.ndarray, is_free: np.ndarray, diameter: float) -> np.ndarray:
     """The background, carried on under the objects."""
-    image, is_free = window[0], window[1] == 0
-    weight = blur(is_free, 1.5 * diameter).clip(0) + 0.01
-    return np.stack([(blur(each * is_free, 1.5 * diameter) + 0.01 * each[is_free].mean()) / weight for each in image])
+    weight, level = blur(is_free, 1.5 * diameter).clip(0) + 0.01, image[:, is_free].sum(1) / max(1, int(is_free.sum()))
+    return (np.stack([blur(each * is_free, 1.5 * diameter) for each in image]) + 0.01 * level[:, None, None]) / weight

@@ -25,27 +25,38 @@ SETS = (
     "cells/endothelium", "cells/mdck_zo1", "cells/fly_epithelium", "cells/codex_tissue", "cells/ecoli_fluo",
     "cells/bacillus_membrane", "cells/paramecium",
 )  # fmt: skip
+LABELS = Path(__file__).parent / "labels"
+"""Model-labelled masks for some images of ``cells_unlabelled``, in a folder for each kind."""
+DNA_OF = {
+    "xyc_8bit__dapi_tublin_1": "xyc_8bit__dapi_tublin_0",
+    "xyc_8bit__tub_h2b_cecog_battery_0": "xyc_8bit__tub_h2b_cecog_battery_1",
+    "xyc_8bit__membranes_nuclei_0": "xyc_8bit__membranes_nuclei_1",
+    "xyc_8bit__membranes_nuclei_big_0": "xyc_8bit__membranes_nuclei_big_1",
+}
 # By how much each kind can teach, which goes by its different fields and not by its objects.
 SHARES: dict[Target, dict[str, float]] = {
     "cells": {
-        "usiigaci": 30, "bbbc030": 10, "chula_blood": 6, "cheetah_ecoli": 6, "baby_yeast": 3, "axons": 2, "mIF": 4,
-        "endothelium": 9, "mdck_zo1": 4, "fly_epithelium": 3, "codex_tissue": 3, "ecoli_fluo": 4,
-        "bacillus_membrane": 2, "paramecium": 3,
+        "usiigaci": 26, "bbbc030": 10, "chula_blood": 4, "cheetah_ecoli": 6, "baby_yeast": 3, "axons": 2, "mIF": 3,
+        "endothelium": 7, "mdck_zo1": 3, "fly_epithelium": 2, "codex_tissue": 3, "ecoli_fluo": 4,
+        "bacillus_membrane": 2, "paramecium": 2, "a549": 7, "a549_flat": 10, "tubulin": 10,
+        "membranes": 6,
     },
     "nuclei": {
-        "tnbc": 15, "histology": 14, "HE": 3, "cytology": 6, "ssDNA": 4, "DAPI": 3, "fluorescence": 15,
-        "rare fluorescence": 8, "bbbc039": 4, "aitslab_nuclei": 3, "kromp_tissue": 13, "kromp": 12,
+        "tnbc": 15, "histology": 14, "HE": 3, "cytology": 4, "ssDNA": 4, "DAPI": 5, "fluorescence": 15,
+        "rare fluorescence": 8, "bbbc039": 4, "aitslab_nuclei": 3, "kromp_tissue": 11, "kromp": 12, "nuset": 5,
+        "cultured": 3,
     },
 }  # fmt: skip
 STAINED_IN_COLOUR = ("tnbc", "histology", "HE", "chula_blood")
 CROWDED = {
     "usiigaci": 0.55, "bbbc030": 0.7, "baby_yeast": 0.5, "chula_blood": 0.2, "tnbc": 0.25, "histology": 0.2,
     "DAPI": 0.6, "fluorescence": 0.4, "rare fluorescence": 0.4, "bbbc039": 0.45, "aitslab_nuclei": 0.4, "kromp": 0.35,
-    "kromp_tissue": 0.2,
+    "kromp_tissue": 0.2, "a549": 0.75, "a549_flat": 0.5, "nuset": 0.3, "cultured": 0.5,
 }  # fmt: skip
 """The share of a kind's crops into which more of its objects are pasted."""
 IN_RELIEF = ("bbbc030",)  # Their shadows all fall one way.
-DONORS = ("fluorescence", "bbbc039", "aitslab_nuclei", "kromp")
+DONORS = ("fluorescence", "bbbc039", "aitslab_nuclei", "kromp", "DAPI", "nuset", "cultured")
+OUTLINED = {"usiigaci": 5, "a549_flat": 2, "tubulin": 2, "endothelium": 2}  # Shapes for the simulator.
 LEFT_OUT = ("kromp_tissue", "kromp", "endothelium", "ecoli_fluo", "paramecium", "bacillus_membrane")
 """Whole sources on which designs are compared and the learning curve is drawn. Only the last stage trains on them."""
 SHARED_SHAPE = (520, 696)  # BBBC039's fields, some of which are in the Data Science Bowl too.
@@ -60,8 +71,9 @@ class RealImage:
 
     @cached_property
     def pixels(self) -> np.ndarray:
-        """One channel or three, as stored."""
+        """One channel or three, as stored. Two stains follow an empty channel."""
         pixels = read_image(self.case.image).pixels
+        pixels = np.concatenate([0 * pixels[:1], pixels]) if len(pixels) == 2 else pixels
         return pixels if np.ptp(pixels, axis=0).any() else pixels[:1]
 
     @cached_property
@@ -102,6 +114,10 @@ def real_images(data: Path) -> dict[str, list[RealImage]]:
             is_known = image.pixels.shape[1:] == SHARED_SHAPE and (known @ _thumbnail(image.pixels)).max() > 0.8
             if not is_known and not image.case.name.startswith("mmsCMOS"):  # Those two show blurred streaks.
                 kinds[_kind(Path(name).name, image)].append(image)
+    files = {path.stem: path for path in (data / "cells_unlabelled").glob("*/*.jpg")}
+    for mask in sorted(LABELS.glob("*/*.png")):
+        stains = tuple(files[name] for name in (mask.stem, DNA_OF.get(mask.stem)) if name)
+        kinds[mask.parent.name].append(RealImage(Case(mask.stem, stains, mask)))
     return kinds
 
 

@@ -6,11 +6,10 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from monai_multipath.io.annotations.masks import numbered
 from monai_multipath.utils.synthetic import Field
 
 from . import microscopes
-from .layouts import Habit, Layout, draw_layout, with_nuclei
+from .layouts import Habit, Layout, draw_layout, numbered, with_nuclei
 from .specimen import Specimen
 
 Target = Literal["cells", "nuclei"]

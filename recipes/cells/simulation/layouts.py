@@ -8,7 +8,6 @@ import numpy as np
 from scipy import ndimage
 from skimage import measure
 
-from monai_multipath.io.annotations.masks import numbered
 from monai_multipath.objects.geometry import moments
 from monai_multipath.utils.synthetic import Field
 
@@ -66,13 +65,15 @@ def draw_layout(field: Field, habit: Habit, diameter: float, of_nuclei: bool = F
     mitoses = field.chance(0.6) * field.between(0.02, 0.25) if habit in ("spread", "sheet") else 0
     nearest, cells = np.full(places.shape, 9, np.float32), np.zeros(places.shape, np.int32)
     inner, placed, last = np.full(places.shape, 9, np.float32), list[_Cell](), field.side - 1
-    in_lanes = _lanes(field, shapes) if is_microcolony else []
+    in_lanes, last_success = _lanes(field, shapes) if is_microcolony else [], 0
 
     def pixel(place: complex) -> tuple[int, int]:
-        return min(max(int(place.real), 0), last), min(max(int(place.imag), 0), last)
+        row, column = int(place.real), int(place.imag)
+        return 0 if row < 0 else last if row > last else row, 0 if column < 0 else last if column > last else column
 
-    for attempt, spot in enumerate(random.uniform(-radius / 2, last + radius / 2, (len(in_lanes) + tries, 2))):
-        is_beside = attempt >= len(in_lanes) and bool(placed) and field.chance(clumping)
+    for attempt, spot in enumerate(random.uniform(-radius / 2, last + radius / 2, (len(in_lanes) + tries, 2)).tolist()):
+        # A clump that has no room left is given up.
+        is_beside = len(in_lanes) <= attempt < last_success + 12 and bool(placed) and field.chance(clumping)
         at = pixel(in_lanes[attempt].centre if attempt < len(in_lanes) else complex(*spot))
         if not is_beside and (nearest[at] < 1 or (placed and not allowed[at])):
             continue
@@ -101,6 +102,7 @@ def draw_layout(field: Field, habit: Habit, diameter: float, of_nuclei: bool = F
         if not area or np.count_nonzero(core & (nearest[box] < 1)) > OVERLAP[habit] * area:
             continue
         placed.append(_Cell(centre, turn, length, width))
+        last_success = attempt
         if is_dividing:  # It stays round: it neither yields nor spreads.
             dividing.append(len(placed))
             distance = np.where(core, distance / 2, np.float32(9))
@@ -131,6 +133,11 @@ def with_nuclei(field: Field, cells: np.ndarray) -> Layout:
     distance = np.hypot(field.rows - centres[..., 0], field.columns - centres[..., 1])
     inside = distance < np.r_[0, radii][cells] * field.between(0.35, 0.6) * (1 + 0.12 * field.clouds(radius))
     return Layout(cells, cells * (inside & (room > 1)), radius, "spread")
+
+
+def numbered(labels: np.ndarray) -> np.ndarray:
+    """Close the gaps between ids. For the small ids of a crop, a table is several times as fast as sorting."""
+    return np.r_[0, np.cumsum(np.bincount(labels.ravel())[1:] > 0)].astype(np.int32).take(labels)
 
 
 def rims(labels: np.ndarray) -> np.ndarray:

@@ -6,11 +6,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from monai_multipath.io.annotations.masks import numbered
 from monai_multipath.objects.geometry import moments
 from monai_multipath.utils.synthetic import Field, soft_step
 
-from .layouts import Layout, rims
+from .layouts import Layout, numbered, rims
 
 
 def blur(plane: np.ndarray, sigma: float) -> np.ndarray:
@@ -33,7 +32,7 @@ class Specimen:
 
     def __init__(self, field: Field, layout: Layout, donor: tuple[np.ndarray, np.ndarray] | None = None) -> None:
         self.field, self.layout, self.radius, self.donor = field, layout, layout.radius, donor
-        self.inside = layout.cells > 0
+        self.inside, self._noise = layout.cells > 0, dict[int, tuple[np.ndarray, int]]()
         self.is_smooth = layout.habit == "rod" or (layout.habit == "round" and field.chance(0.5))
 
     def each(self, spread: float) -> np.ndarray:
@@ -47,7 +46,11 @@ class Specimen:
 
     def fine(self, low: float, high: float) -> np.ndarray:
         """Draw noise whose features are between two shares of the cells' radius wide."""
-        return self.field.clouds(max(1.3, self.radius * self.field.between(low, high)))
+        # Noise is the dearest part of a field, so one pattern serves each octave, turned and mirrored for each use.
+        size = max(1.3, self.radius * self.field.between(low, high))
+        pattern, uses = self._noise.get(octave := int(np.log2(size))) or (self.field.clouds(size), 0)
+        self._noise[octave] = pattern, uses + 1
+        return np.rot90(pattern.T if uses & 4 else pattern, uses) * (-1 if uses & 2 else 1)
 
     def texture(self, strength: float) -> np.ndarray:
         """Draw a factor about 1, mottled at two scales."""
