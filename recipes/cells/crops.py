@@ -179,7 +179,7 @@ def _relit(field: Field, image: np.ndarray, labels: np.ndarray) -> np.ndarray:
         image = level + (image - level) * np.where(image > level, field.between(0.5, 2), field.between(0.6, 1.6))
     if field.chance(0.2):
         image = image + field.random.uniform(-0.7, 0.5) * (blur(image[0], field.between(2, 8)) - level)
-    if field.chance(0.06):
+    if np.mean(labels > 0) < 0.8 and field.chance(0.08):
         down, across = np.gradient(blur(image[0], field.between(0.6, 1.5)))
         angle = field.random.uniform(0, 7)
         return _normalised((down * np.sin(angle) + across * np.cos(angle))[None])

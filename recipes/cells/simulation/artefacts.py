@@ -19,28 +19,34 @@ def spoil(field: Field, image: np.ndarray, diameter: float) -> Spoilt:
     """Add some artefacts at random. Returns the image, and where the specimen is now hidden."""
     hidden, level = np.zeros(image.shape[1:], bool), np.median(image[:, ::4, ::4], axis=(1, 2), keepdims=True)
     is_dark_field = level.mean() < 0.25
-    if field.chance(0.01 if is_dark_field else 0.04):
-        image = image + counting_grid(field, diameter * field.between(1.6, 14), diameter * field.between(0.03, 0.25))
+    contrast = float(image[:, ::4, ::4].std(axis=(1, 2)).mean())
+    if field.chance(0.005 if is_dark_field else 0.03):
+        pitch = diameter * field.between(2, 14)
+        image = image + counting_grid(field, pitch, min(pitch / 30, diameter * field.between(0.03, 0.25)))
     if field.chance(0.07):
         image = image + _dust(field, diameter) * (-1 if is_dark_field else 1)
     if field.chance(0.15):
         image = level + (image - level) * np.exp(field.between(0.15, 0.6) * field.clouds(field.between(60, 250)))
-    if field.chance(0.13):  # Something brighter or darker elsewhere has taken up the image's range.
+    if field.chance(0.12):  # Uneven light, or a haze.
+        light = field.clouds(diameter * field.between(4, 14)) + 2 * is_dark_field
+        image = image + min(0.15, contrast * field.between(0.3, 1.5)) * light
+    if contrast > 0.05 and field.chance(0.15):  # Something brighter or darker elsewhere has taken up the range.
         shift = 0 if is_dark_field else field.random.uniform(0.15, 0.85) - level.mean()
         image = level + shift + (image - level) * field.between(0.22, 0.8)
-    if field.chance(0.12):  # Uneven light, or a haze.
-        image = image + field.between(0.03, 0.25) * (field.clouds(diameter * field.between(3, 14)) + is_dark_field)
-    if field.chance(0.16):
-        image = _refocused(field, image, diameter)
-    if field.chance(0.14):
-        image = _noisy(field, image)
+    # Only one of these, since together they would leave outlines that nothing in the image shows.
     if field.chance(0.2):
         image = _resampled(field, image, field.between(1.2, max(1.3, min(3.5, diameter / 7))))
+    elif field.chance(0.18):
+        image = _refocused(field, image, diameter)
+    elif field.chance(0.2):
+        image = _noisy(field, image, contrast)
     if is_dark_field and field.chance(0.1):  # Overexposed, or with its dim parts raised for display.
         image = np.tanh(image * field.between(1, 3)) if field.chance(0.5) else (image * field.between(1, 2)).clip(max=1)
     if field.chance(0.05):  # Few grey levels.
-        step = image.std() * field.between(0.1, 0.6) + 1e-4
+        step = min(contrast, image.std()) * field.between(0.1, 0.5) + 1e-4
         image = np.rint(image / step) * step
+    elif field.chance(0.11):
+        image = _compressed(field, image)
     if field.chance(0.06):
         image, hidden = _field_stop(field, image)
     if field.chance(0.04):
@@ -50,7 +56,7 @@ def spoil(field: Field, image: np.ndarray, diameter: float) -> Spoilt:
     if field.chance(0.06):
         hot = field.random.random(image.shape[1:]) < field.between(3e-5, 2e-3)
         image = image + blur(hot, field.between(0.3, 1)) * field.between(1, 20)
-    return (_compressed(field, image) if field.chance(0.1) else image), hidden
+    return image, hidden
 
 
 def _along(field: Field, angle: float) -> np.ndarray:
@@ -72,7 +78,7 @@ def counting_grid(field: Field, pitch: float, width: float) -> np.ndarray:
         if pitch > 14 * width and every > 1:
             off = np.where(is_triple, np.minimum(off, np.abs(off - random.uniform(3, 5) * width)), off)
         ruling = np.exp(-0.5 * (off / width / (1 + fringe / 4)) ** 2) * np.cos(fringe * off / width / 1.5)
-        ruling = np.tanh(squareness * ruling) / np.tanh(squareness)
+        ruling = np.tanh(squareness * ruling * np.abs(ruling) ** (squareness / 4)) / np.tanh(squareness)
         lines = lines + ruling * (1 - 0.7 * lines.clip(0, 1))
     return lines * field.between(0.12, 0.9) * (1 if field.chance(0.7) else -1)
 
@@ -95,9 +101,10 @@ def _refocused(field: Field, image: np.ndarray, diameter: float) -> np.ndarray:
     return image + share * (np.stack([blur(plane, sigma) for plane in image]) - image)
 
 
-def _noisy(field: Field, image: np.ndarray) -> np.ndarray:
+def _noisy(field: Field, image: np.ndarray, contrast: float) -> np.ndarray:
     """With the shot noise of a short exposure, and perhaps a scanner's lines."""
-    noise, sigma = field.random.standard_normal(image.shape, np.float32), image.std() * field.between(0.08, 0.6)
+    sigma = min(contrast, float(image.std())) * field.between(0.08, 0.7)
+    noise = field.random.standard_normal(image.shape, np.float32)
     noise *= np.sqrt(0.2 + 0.8 * (image / max(0.02, image.mean())).clip(0, 6))
     noise += field.chance(0.2) * field.random.normal(0, 0.4, (field.side, 1))
     # Prediction does not stretch a noisy image over the whole range.
@@ -151,7 +158,7 @@ def _scale_bar(field: Field, image: np.ndarray, hidden: np.ndarray) -> Spoilt:
 
 
 def _compressed(field: Field, image: np.ndarray) -> np.ndarray:
-    low, span = image.min(), max(1e-3, float(np.ptp(image))) * field.between(1, 3)
-    photo = Image.fromarray(np.moveaxis((image - low) / span * 255, 0, -1).astype(np.uint8).squeeze())
-    photo.save(file := io.BytesIO(), "JPEG", quality=int(field.random.integers(25, 95)))
+    low, span = image.min(), np.clip(np.ptp(image), 1e-3, 1.5) * field.between(1, 2)
+    photo = Image.fromarray(np.moveaxis((image - low) / span * 255, 0, -1).clip(0, 255).astype(np.uint8).squeeze())
+    photo.save(file := io.BytesIO(), "JPEG", quality=int(field.random.integers(35, 95)))
     return np.moveaxis(np.atleast_3d(Image.open(file)), -1, 0) / np.float32(255) * span + low
