@@ -1,6 +1,7 @@
 """Labelled crops for the cell and nucleus models: real and synthetic, and in many looks."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,12 @@ from PIL import Image
 from monai_multipath.preprocessing.intensity import VALUE_RANGE, offset_and_unit
 from monai_multipath.utils.synthetic import Field, soft_step
 
-from .cutting import crowded, cut
+from .cutting import Window, crowded, cut
 from .simulation import microscopes
 from .simulation.artefacts import counting_grid, spoil
 from .simulation.fields import Target, choose, simulate_field
 from .simulation.layouts import Layout, numbered
-from .simulation.specimen import Specimen, blur
+from .simulation.specimen import Look, Specimen, blur
 from .sources import CROWDED, DONORS, IN_RELIEF, NORMALISATION, OUTLINED, SHARES, STAINED_IN_COLOUR, RealImage
 
 TARGET_SHARES: list[tuple[Target, float]] = [("cells", 0.6), ("nuclei", 0.4)]
@@ -49,22 +50,27 @@ class Crops:
         kind = choose(field, [(kind, share) for kind, share in shares.items() if kind in self.images])
         return kind, self.images[kind][field.random.integers(len(self.images[kind]))]
 
+    def _donor(self, field: Field, diameter: float, look: Look) -> Window | None:
+        if not DONORS[look].keys() & self.images.keys():
+            return None
+        real, diameter = self._any(field, DONORS[look])[1], min(40, diameter)
+        image, labels = _window(Field(field.random, int(4.5 * diameter)), real, diameter, 0)
+        return (image[len(image) // 2], labels) if labels.any() else None
+
     def _synthetic(self, field: Field, diameter: float, target: Target) -> Crop:
-        outlines = donor = None
+        outlines = None
         if target == "cells" and field.chance(0.15):
-            outlines = cut(field, self._any(field, OUTLINED)[1], diameter)[1]
-        if field.chance(0.4 if target == "nuclei" else 0.1):
-            real = self._any(field, dict.fromkeys(DONORS, 1))[1]
-            pixels, labels = cut(Field(field.random, 96), real, diameter)
-            donor = ((pixels[0] - real.levels[0]) / real.levels[1], labels) if labels.any() else None
-        pixels, labels_of = simulate_field(field, target, diameter, outlines, donor)
+            outlines = cut(field, self._any(field, OUTLINED)[1], diameter, field.random.uniform(0, 7))[1]
+        pixels, labels_of = simulate_field(field, target, diameter, outlines, partial(self._donor, field, diameter))
         is_fluorescent = np.median(pixels[:, ::3, ::3]) < pixels.mean()
         if list(labels_of) == ["nuclei"] and len(pixels) == 1 and field.chance(0.45):
             window = pixels, labels_of["nuclei"]
             pixels, labels_of["nuclei"] = crowded(field, [window], diameter, field.random.uniform(0.1, 1))
         # A stack's channels are scaled one by one, and a photo's together.
         parts = pixels[:, None] if is_fluorescent and field.chance(0.4) else [pixels]
-        return Crop(np.concatenate(list(map(_normalised, parts))), labels_of)
+        # Prediction scales the brightness before it resizes, and in a larger image fine detail does not pass for noise.
+        shrinking = field.between(1.5, 5) if labels_of[target].any() and field.chance(0.6) else 1
+        return Crop(np.concatenate([_normalised(part, shrinking) for part in parts]), labels_of)
 
     def _real(self, field: Field, diameter: float, target: Target) -> Crop:
         kind, real = self._any(field, SHARES[target])
@@ -73,16 +79,15 @@ class Crops:
         if field.chance(CROWDED.get(kind, 0)):
             windows, source = [(image, labels)], real if kind in STAINED_IN_COLOUR else self._any(field, {kind: 1})[1]
             if len(source.pixels) == len(image) and (labels.max() < 8 or field.chance(0.3)):
-                windows.append(
-                    _window(Field(field.random, min(field.side, int(5.5 * diameter))), source, diameter, angle)
-                )
+                size = diameter * (field.between(0.5, 1.9) if field.chance(0.15) else 1)  # A second population.
+                windows.append(_window(Field(field.random, min(field.side, int(5.5 * size))), source, size, angle))
             cover = 1 if kind in STAINED_IN_COLOUR else field.random.uniform(0.6 if target == "cells" else 0.1, 1.3)
             image, labels = crowded(field, windows, diameter, min(1, cover), kind not in IN_RELIEF)
         if kind in STAINED_IN_COLOUR and len(image) == 3:
             photo = (image * real.levels[1] + real.levels[0]) / 255
             return Crop(_normalised(_restained(field, photo, labels, kind)), {target: labels})
         if labels.any() and field.chance(0.3):  # As if the window were the whole image.
-            image = _normalised(image)
+            image = _normalised(image, max(1, real.diameter / diameter))
         if target == "nuclei" and kind != "cytology" and labels.any():
             image = _in_tissue(field, image[:1], labels, diameter)
         elif len(image) == 3:
@@ -111,13 +116,14 @@ def _blank(field: Field) -> Crop:
     return Crop(image[None], {"cells": nothing, "nuclei": nothing})
 
 
-def _window(field: Field, real: RealImage, diameter: float, angle: float) -> tuple[np.ndarray, np.ndarray]:
+def _window(field: Field, real: RealImage, diameter: float, angle: float) -> Window:
     pixels, labels = cut(field, real, diameter, angle)
     return (pixels - real.levels[0]) / real.levels[1], labels
 
 
-def _normalised(pixels: np.ndarray) -> np.ndarray:
-    offset, unit = offset_and_unit(np.ascontiguousarray(pixels, np.float32), NORMALISATION)
+def _normalised(pixels: np.ndarray, shrinking: float = 1) -> np.ndarray:
+    normalisation = NORMALISATION.model_copy(update={"noise_floor": NORMALISATION.noise_floor / shrinking})
+    offset, unit = offset_and_unit(np.ascontiguousarray(pixels, np.float32), normalisation)
     return (pixels - offset) / unit
 
 

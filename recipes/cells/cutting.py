@@ -21,7 +21,7 @@ MOST_SQUARES, MOST_CUTOUTS, MOST_PASTED, TRIES = 8, 7, 70, 4
 def cut(field: Field, real: RealImage, diameter: float, angle: float = 0) -> Window:
     """Cut a window, turned, stretched and warped, whose objects have ``diameter``. Too small an image is mirrored."""
     random, size = field.random, np.array(real.labels.shape[::-1])
-    zoom = diameter / real.diameter * np.exp(random.normal(0, 0.11) * np.r_[1, -1])
+    zoom = diameter / real.diameter * np.exp(random.normal(0, 0.25 if field.chance(0.12) else 0.1) * np.r_[1, -1])
     squares = int(np.clip(field.side / diameter / field.between(0.8, 2.5), 1, MOST_SQUARES))
     ticks = np.linspace(0, field.side, squares + 1).round().astype(int)
     warp = field.chance(0.75) * random.uniform(0.03, 0.13) * field.side / squares

@@ -17,6 +17,7 @@ from monai_multipath.preprocessing.grid import resize
 from monai_multipath.preprocessing.intensity import offset_and_unit
 
 from .simulation.fields import Target
+from .simulation.specimen import Look
 
 NORMALISATION = Normalisation(noise_floor=50)
 SETS = (
@@ -55,7 +56,11 @@ CROWDED = {
 }  # fmt: skip
 """The share of a kind's crops into which more of its objects are pasted."""
 IN_RELIEF = ("bbbc030",)  # Their shadows all fall one way.
-DONORS = ("fluorescence", "bbbc039", "aitslab_nuclei", "kromp", "DAPI", "nuset", "cultured")
+DONORS: dict[Look, dict[str, float]] = {
+    "chromatin": dict.fromkeys(("fluorescence", "bbbc039", "aitslab_nuclei", "kromp", "DAPI", "nuset", "cultured"), 1),
+    "cytoplasm": {"tubulin": 1},
+    "phase contrast": {"a549_flat": 3, "a549": 1, "usiigaci": 2},
+}
 OUTLINED = {"usiigaci": 5, "a549_flat": 2, "tubulin": 2, "endothelium": 2}  # Shapes for the simulator.
 LEFT_OUT = ("kromp_tissue", "kromp", "endothelium", "ecoli_fluo", "paramecium", "bacillus_membrane")
 """Whole sources on which designs are compared and the learning curve is drawn. Only the last stage trains on them."""

@@ -10,7 +10,7 @@ from monai_multipath.utils.synthetic import Field
 
 from . import microscopes
 from .layouts import Habit, Layout, draw_layout, numbered, with_nuclei
-from .specimen import Specimen
+from .specimen import Donor, Specimen
 
 Target = Literal["cells", "nuclei"]
 Choice = TypeVar("Choice")
@@ -42,7 +42,7 @@ PREPARATIONS: dict[Target, list[tuple[Preparation, float]]] = {
         (Preparation(microscopes.flat_phase_contrast, {"spread": 50, "sheet": 50}, ("cells",)), 17),
         (Preparation(microscopes.bright_field, ANY | {"round": 40}, ("cells",)), 9),
         (Preparation(microscopes.any_contrast, ANY, ("cells",)), 6),
-        (Preparation(microscopes.cysts, {"round": 1}, ("cells",)), 3),
+        (Preparation(microscopes.cysts, {"round": 1}, ("cells",), least_kept=0.1), 3),
         (Preparation(microscopes.counting_chamber, {"round": 1}, ("cells",), least_kept=0.03, empty=0.15), 7),
         (Preparation(microscopes.dic, ANY, ("cells",)), 8),
         (Preparation(microscopes.stained_cells, ANY | {"round": 40}, ("cells",)), 2),
@@ -70,7 +70,7 @@ def simulate_field(
     target: Target,
     diameter: float,
     outlines: np.ndarray | None = None,
-    donor: tuple[np.ndarray, np.ndarray] | None = None,
+    donor: Donor | None = None,
 ) -> SyntheticField:
     """Draw a field in which ``target`` can be seen.
 
@@ -79,10 +79,10 @@ def simulate_field(
         target: what must be visible.
         diameter: of the usual cell or nucleus.
         outlines: a label image of real cells, of the field's size, to draw in place of made-up shapes.
-        donor: a real image of stained nuclei and its labels, whose textures fill the nuclei.
+        donor: gives real images, whose textures may fill the cells or the nuclei.
     """
     preparation = choose(field, PREPARATIONS[target])
-    if outlines is not None and preparation.least_kept == 1:
+    if outlines is not None and "spread" in preparation.habits and preparation.least_kept == 1:
         layout = with_nuclei(field, outlines)
     elif field.chance(preparation.empty):
         nothing = np.zeros((field.side, field.side), np.int32)

@@ -48,9 +48,10 @@ def draw_layout(field: Field, habit: Habit, diameter: float, of_nuclei: bool = F
         return Layout(cells, nuclei, part.radius, habit)
     random, share = field.random, field.between(*NUCLEUS_SHARE.get(habit, (1, 1)))
     radius = diameter / 2 / (share if of_nuclei else 1.1 if habit == "sheet" else 1)
-    wobble = radius * (field.between(0.03, 0.25) if habit in ("spread", "sheet") else field.between(0.01, 0.08))
+    wobble = radius * (field.between(0.03, 0.25) if habit in ("spread", "sheet") else field.between(0.008, 0.08))
+    ruffles = [] if habit in ("rod", "round") else [(max(2, 0.4 * radius), field.between(0.03, 0.35))]
     places = field.rows + 1j * field.columns
-    for size, strength in ((1.6 * radius, 1), (max(2, 0.4 * radius), field.between(0.03, 0.35))):
+    for size, strength in [((1.6 if ruffles else 2.5) * radius, 1), *ruffles]:
         places = places + np.float32(wobble * strength) * (field.clouds(size) + 1j * field.clouds(size))
     allowed = field.clouds(radius * field.between(5, 16)) > random.uniform(-2.5, 0.7)
     headings, disorder = field.clouds(8 * radius) + random.uniform(0, 7), field.between(0.12, 2)
@@ -59,8 +60,8 @@ def draw_layout(field: Field, habit: Habit, diameter: float, of_nuclei: bool = F
     crowding = field.between(3, 8) if is_packed else field.between(0.6 if habit == "tissue" else 0.12, 5)
     tries = min(MOST_TRIES, 2 + random.poisson(crowding * (field.side + radius) ** 2 / (np.pi * radius**2)))
     shapes, reach = _Shapes(field, habit, radius), random.uniform(*REACH[habit])
-    if habit == "spread" and is_packed:
-        reach = random.uniform(1.1, 1.5)
+    if habit in ("spread", "rod") and is_packed:
+        reach = random.uniform(1.05, 1.5 if habit == "spread" else 1.35)
     clumping, dividing = random.choice([0, 0.5, 0.85]), list[int]()
     mitoses = field.chance(0.6) * field.between(0.02, 0.25) if habit in ("spread", "sheet") else 0
     nearest, cells = np.full(places.shape, 9, np.float32), np.zeros(places.shape, np.int32)
@@ -164,7 +165,7 @@ class _Shapes:
         self.kidney, self.buds = field.between(0.03, 0.45), habit == "round" and field.chance(0.35)
         self.waist = field.chance(0.6) * field.random.uniform(0.1, 0.4)
         self.arms = field.between(0.2, 1.8) if habit == "spread" and field.chance(0.65) else 0
-        self.lobes = field.between(0.02, 0.14) if habit == "spread" else field.between(0.005, 0.05)
+        self.lobes = field.between(0.02, 0.14) if habit == "spread" else field.between(0.003, 0.045)
         self.corners = field.chance({"spread": 0.5, "sheet": 0.25}.get(habit, 0)) * field.random.uniform(0.3, 1.3)
         self.outlines = [self._outline() for _ in range(0 if habit == "rod" else 12)]
         self.longest_arm = float(np.max(self.outlines)) if self.outlines else 1.15
@@ -174,10 +175,10 @@ class _Shapes:
         random, orders = self.field.random, np.arange(3, 7)[:, None]
         waves = random.normal(0, self.lobes, (4, 1)) * np.cos(orders * TURN + random.uniform(0, 7, (4, 1)))
         outline, count = np.exp(waves.sum(axis=0)), int(random.integers(3, 7))
-        tips = (np.arange(count) + random.uniform(-0.25, 0.25, count)) * 2 * np.pi / count
+        tips = (np.arange(count) + random.uniform(-0.4, 0.4, count)) * 2 * np.pi / count
         apart = np.abs((TURN - tips[:, None] + np.pi) % (2 * np.pi) - np.pi)
         if self.field.chance(self.corners):
-            outline = outline**0.4 * (1 + random.uniform(0.4, 1) * np.exp(-apart.min(axis=0) * count / 1.3))
+            outline = outline**0.4 * (1 + (random.uniform(0.1, 1, (count, 1)) * np.exp(-apart * count / 1.5)).max(0))
         if self.arms:
             lengths = self.arms * random.uniform(-0.3, 1, (count, 1)).clip(0)
             outline = outline + (lengths * np.exp(-apart / random.uniform(0.08, 0.35, (count, 1)))).max(axis=0)

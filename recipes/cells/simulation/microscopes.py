@@ -15,10 +15,12 @@ HAEMATOXYLIN, EOSIN, DAB = np.array([(0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.
 def fluorescent_cells(specimen: Specimen, with_nuclei: bool = False) -> np.ndarray:
     """Show a stain of the cytoplasm or the membrane; ``with_nuclei``, beside one of the DNA."""
     field, random, habit = specimen.field, specimen.field.random, specimen.layout.habit
-    cytoplasm = specimen.cytoplasm * specimen.each(field.between(0.04, 0.8))
-    nucleus = blur(specimen.nucleus, specimen.radius * field.between(0.02, 0.12)) * ~specimen.dividing
-    cytoplasm *= 1 + random.uniform(-0.9, 0.3 if with_nuclei else 1) * nucleus * (1 - 0.6 * specimen.nucleoli)
-    cytoplasm += 0.6 * specimen.processes
+    cytoplasm = None if with_nuclei or habit in ("rod", "round") else specimen.real_texture("cytoplasm", 0.22)
+    if cytoplasm is None:
+        nucleus = blur(specimen.nucleus, specimen.radius * field.between(0.02, 0.12)) * ~specimen.dividing
+        nucleus *= random.uniform(-0.9, 0.3 if with_nuclei else 1) * (1 - 0.6 * specimen.nucleoli)
+        cytoplasm = specimen.cytoplasm * (1 + nucleus)
+    cytoplasm = cytoplasm * specimen.each(field.between(0.04, 0.8)) + 0.6 * specimen.processes
     if field.chance(0.55 if habit in ("sheet", "tissue") else 0.25):
         membrane = specimen.membrane * np.exp(field.between(0.05, 0.6) * specimen.fine(1, 5))
         vesicles = field.chance(0.4) * specimen.spots(0.08, 0.25, random.uniform(1, 2)) * specimen.body
@@ -78,7 +80,8 @@ def _thickness(specimen: Specimen) -> np.ndarray:
     if specimen.layout.habit == "spread" and field.chance(0.4):  # Some have spread less than the others.
         thickness += specimen.some(0.15) * np.sqrt(specimen.depth) * random.uniform(0.5, 2)
     thickness *= 1 - random.uniform(0, 0.5) * specimen.membrane.clip(0, 1)
-    return blur(thickness + specimen.debris + 0.6 * specimen.processes, 0.5)
+    smoothing = 0.5 + specimen.is_smooth * specimen.radius * field.between(0.01, 0.08)
+    return blur(thickness + specimen.debris + 0.6 * specimen.processes, smoothing)
 
 
 def _wave(specimen: Specimen, delay: float) -> np.ndarray:
@@ -108,34 +111,52 @@ def phase_contrast(specimen: Specimen) -> np.ndarray:
     """Dim the undeflected light and shift it by a quarter wave. Halos and the pale middles of large cells follow."""
     field = specimen.field
     wave = _wave(specimen, field.between(0.2, 1) if specimen.layout.habit == "rod" else field.between(0.1, 1.5))
-    reach = max(1.2, specimen.radius * field.between(*(0.4, 4) if specimen.layout.habit == "rod" else (0.12, 0.9)))
+    reach = max(1.2, specimen.radius * field.between(*(0.35, 3) if specimen.layout.habit == "rod" else (0.08, 0.8)))
     direct = blur(wave.real, reach) + 1j * blur(wave.imag, reach)
     ring = field.random.uniform(0.35, 0.8) * (1j if field.chance(0.07) else -1j)
-    return (np.abs(wave - direct + ring * direct) ** field.random.uniform(1, 2))[None]
+    light = np.abs(wave - direct + ring * direct) ** field.random.uniform(1, 2)
+    level = np.median(light[::4, ::4])
+    return (level + _with_glare(specimen, light - level, light.std() * 2))[None]
+
+
+def _with_glare(specimen: Specimen, light: np.ndarray, unit: float) -> np.ndarray:
+    """Cells that have rounded up shine in phase contrast."""
+    if not specimen.layout.dividing:
+        return light
+    field = specimen.field
+    rim = specimen.dividing * np.exp(-(((specimen.depth - 0.15) / field.random.uniform(0.2, 0.9)) ** 2))
+    glare = unit * field.between(0.8, 3.5) * blur(rim, max(0.7, specimen.radius * field.between(0.05, 0.15)))
+    return light * (1 - field.random.uniform(0.5, 1) * blur(specimen.dividing, 1)) + glare
 
 
 def flat_phase_contrast(specimen: Specimen) -> np.ndarray:
-    """Show thin, spread cells: a plain oval with dark nucleoli in a ring of granules, and broken bright seams."""
+    """Show thin, spread cells, with dark edges and broken bright seams."""
     field, random, radius = specimen.field, specimen.field.random, specimen.radius
-    nucleus = specimen.nucleus * ~specimen.dividing
-    near = (2 * blur(nucleus, radius * field.between(0.25, 0.6))).clip(0, 1) * (1 - nucleus) * specimen.inside
-    grain = specimen.fine(0.06, 0.18) + (0.7 * specimen.filaments() if field.chance(0.4) else 0)
-    density = specimen.body * field.between(0.2, 1) + field.between(0.05, 0.35) * specimen.inside
-    density += near * (random.uniform(0, 0.6) + field.between(0.08, 0.45) * grain)
-    density += field.between(0.02, 0.15) * grain * specimen.inside * (1 - 0.6 * nucleus)
-    density += random.uniform(-0.45, 0.3) * nucleus * specimen.each(0.4) + random.uniform(0.2, 1.1) * specimen.nucleoli
-    density += random.uniform(0, 0.8) * nucleus * (1 - nucleus) + specimen.debris + 0.6 * specimen.processes
-    density -= field.chance(0.4) * field.between(0.4, 1.5) * near * specimen.spots(0.08, 0.2, 1.3)
-    patchy = soft_step(specimen.fine(0.7, 2.5) + random.uniform(-0.3, 1.2), 0.7)
-    seams = blur(specimen.membrane.clip(0, 1.5) * specimen.contacts, 0.6)
-    density -= field.between(0.12, 1.5) * seams * patchy
+    real = specimen.real_texture("phase contrast", 0.4)
+    density = field.between(0.05, 0.35) * specimen.inside + specimen.debris + 0.6 * specimen.processes
+    if real is None:
+        density += specimen.body * field.between(0.1, 0.9) + _organelles(specimen)
+    patchy = soft_step(specimen.fine(0.7, 2.5) + random.uniform(-0.5, 1.2), 0.7)
+    density -= field.between(0.12, 1.5) * blur(specimen.membrane.clip(0, 1.5) * specimen.contacts, 0.6) * patchy
     density += field.chance(0.6) * random.uniform(0, 0.8) * specimen.membrane * specimen.inside * (1.2 - patchy)
-    light = random.uniform(0.6, 1) * blur(density, max(1.2, radius * field.between(0.15, 0.8))) - density
-    if specimen.layout.dividing:  # They shine.
-        rim = specimen.dividing * np.exp(-(((specimen.depth - 0.15) / random.uniform(0.2, 0.8)) ** 2))
-        glare = blur(rim, max(0.7, radius * field.between(0.05, 0.15)))
-        light = light * (1 - random.uniform(0.3, 1) * blur(specimen.dividing, 1)) + field.between(0.8, 3.5) * glare
-    return np.exp(0.4 * np.tanh(light / 1.5) * 1.5)[None]
+    # The phase ring passes only fine detail, so the middle of a cell is about as bright as the background.
+    light = (1 - field.between(0.01, 0.35)) * blur(density, max(1.2, radius * field.between(0.1, 0.7))) - density
+    if real is not None:
+        detail = real - specimen.inside
+        light += field.between(0.15, 0.45) * detail / (detail[specimen.inside].std() + 0.02)
+    return np.exp(0.6 * np.tanh(_with_glare(specimen, light, 1) / 1.5))[None]
+
+
+def _organelles(specimen: Specimen) -> np.ndarray:
+    """A plain oval with dense nucleoli, in a ring of granules."""
+    field, random, nucleus = specimen.field, specimen.field.random, specimen.nucleus * ~specimen.dividing
+    near = (2 * blur(nucleus, specimen.radius * field.between(0.25, 0.6))).clip(0, 1) * (1 - nucleus) * specimen.inside
+    grain = specimen.fine(0.06, 0.22) + (0.7 * specimen.filaments() if field.chance(0.4) else 0)
+    density = near * specimen.each(0.35) * (random.uniform(0, 0.6) + field.between(0.1, 0.5) * grain)
+    density += field.between(0.03, 0.2) * grain * specimen.inside * (1 - 0.6 * nucleus)
+    density += random.uniform(-0.45, 0.3) * nucleus * specimen.each(0.4) + random.uniform(0.2, 1.1) * specimen.nucleoli
+    density += random.uniform(0, 0.8) * nucleus * (1 - nucleus)
+    return density - field.chance(0.4) * field.between(0.4, 1.5) * near * specimen.spots(0.08, 0.2, 1.3)
 
 
 def bright_field(specimen: Specimen) -> np.ndarray:
@@ -143,7 +164,7 @@ def bright_field(specimen: Specimen) -> np.ndarray:
     field, random = specimen.field, specimen.field.random
     wave = _wave(specimen, field.between(0.4, 2.5))
     wave *= np.exp(
-        -random.uniform(0, 0.12) * specimen.body - field.chance(0.5) * random.uniform(0, 0.3) * specimen.membrane
+        -field.between(0.005, 0.12) * specimen.body - field.chance(0.5) * random.uniform(0, 0.3) * specimen.membrane
     )
     margin = 16
     spectrum = fft.fft2(np.pad(wave, margin, "reflect"))
@@ -196,8 +217,8 @@ def dic(specimen: Specimen) -> np.ndarray:
     if not specimen.is_smooth:  # In a flat cell the organelles stand out more than the outline.
         thickness += field.between(0.02, 0.2) * specimen.fine(0.1, 0.3) * np.sqrt(specimen.depth)
     slope = np.tanh(field.between(0.6, 4) * _slope(field, thickness))
-    halo = field.chance(0.4) * field.random.uniform(0, 0.4) * (blur(thickness, specimen.radius / 4) - thickness)
-    return (1 + slope / 2 + halo - field.random.uniform(-0.05, 0.12) * thickness)[None]
+    halo = field.chance(0.3) * field.random.uniform(0, 0.3) * (blur(thickness, specimen.radius / 4) - thickness)
+    return (1 + slope / 2 + halo - field.random.normal(0.015, 0.03) * thickness)[None]
 
 
 def stained_cells(specimen: Specimen, with_nuclei: bool = False) -> np.ndarray:

@@ -1,6 +1,8 @@
 """What drawn cells are made of: maps of thickness, membrane and chromatin, which any microscope can show."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -10,6 +12,10 @@ from monai_multipath.objects.geometry import moments
 from monai_multipath.utils.synthetic import Field, soft_step
 
 from .layouts import Layout, numbered, rims
+
+Look = Literal["chromatin", "cytoplasm", "phase contrast"]
+Donor = Callable[[Look], tuple[np.ndarray, np.ndarray] | None]
+"""Gives a plane of a real image with a look, and its labels, if it has one."""
 
 
 def blur(plane: np.ndarray, sigma: float) -> np.ndarray:
@@ -27,10 +33,10 @@ def blur(plane: np.ndarray, sigma: float) -> np.ndarray:
 class Specimen:
     """A layout's cells with their insides. Each map is about 1 where it is strong.
 
-    ``donor`` is a real image of stained nuclei, with its labels, whose textures fill the layout's nuclei.
+    ``donor`` gives real images, whose textures may fill the cells or the nuclei.
     """
 
-    def __init__(self, field: Field, layout: Layout, donor: tuple[np.ndarray, np.ndarray] | None = None) -> None:
+    def __init__(self, field: Field, layout: Layout, donor: Donor | None = None) -> None:
         self.field, self.layout, self.radius, self.donor = field, layout, layout.radius, donor
         self.inside, self._noise = layout.cells > 0, dict[int, tuple[np.ndarray, int]]()
         self.is_smooth = layout.habit == "rod" or (layout.habit == "round" and field.chance(0.5))
@@ -59,6 +65,12 @@ class Specimen:
     def spots(self, low: float, high: float, rarity: float) -> np.ndarray:
         """Draw round spots, which are the fewer the higher ``rarity`` is."""
         return soft_step(self.fine(low, high) - rarity, 0.25)
+
+    def real_texture(self, look: Look, share: float) -> np.ndarray | None:
+        """In a share of the specimens, fill the nuclei or the cells from real ones. Each has a mean of 1."""
+        labels = self.layout.nuclei if look == "chromatin" else self.layout.cells
+        real = self.donor(look) if self.donor and labels.any() and self.field.chance(share) else None
+        return _transplanted(self.field, labels, *real) if real else None
 
     def fibres(self) -> np.ndarray:
         """Draw wavy streaks of about unit spread."""
@@ -117,7 +129,7 @@ class Specimen:
         """The cells' thickness. Spread cells are thin at the edge and thick round the nucleus; others are domes."""
         field, depth = self.field, self.depth
         if self.layout.habit in ("rod", "round"):
-            floor, profile = field.random.uniform(0, 0.75), np.sqrt(depth * (2 - depth))
+            floor, profile = field.between(0.03, 0.75), np.sqrt(depth * (2 - depth))
         else:
             floor = field.between(0.05, 0.9)
             near = blur(self.nucleus, self.radius * field.between(0.15, 0.5)) * field.random.uniform(0, 1.5)
@@ -187,8 +199,8 @@ class Specimen:
         field, random, depth = self.field, self.field.random, _depth(self.layout.nuclei)
         edge = random.uniform(0.25, 1)
         stain = (edge + (1 - edge) * np.sqrt(depth * (2 - depth))) * self.texture(field.between(0.03, 0.35))
-        if self.donor and depth.any():
-            stain = _transplanted(field, self.layout.nuclei, *self.donor)
+        if (real := self.real_texture("chromatin", 0.4)) is not None:
+            stain = real
         else:
             if field.chance(0.35):
                 hollow = soft_step(depth - random.uniform(0.15, 0.4), 0.15) * self.some(random.uniform(0.3, 1.3))
@@ -248,19 +260,25 @@ class Specimen:
         return field.sketch(draw, field.between(0.4, 1.5)) * field.between(0.2, 1.6) * self.texture(0.25)
 
 
-def _transplanted(field: Field, nuclei: np.ndarray, pixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Fill each nucleus from a real one, turned at random and stretched to fit. Its mean brightness becomes 1."""
-    nuclei = numbered(nuclei)
-    (_, centres, spreads), (sizes, real_centres, real_spreads) = moments(nuclei), moments(labels)
-    chosen = field.random.choice(np.flatnonzero(sizes >= np.median(sizes)), len(centres))
+def _transplanted(field: Field, objects: np.ndarray, pixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Fill each object from a real one, turned at random and stretched to fit. Its mean brightness becomes 1."""
+    objects = numbered(objects)
+    (_, centres, spreads), (sizes, real_centres, real_spreads) = moments(objects), moments(labels)
+    # Large and oval ones fit best, if the window shows them whole.
+    fit = (sizes / np.sqrt(np.linalg.det(real_spreads)) / (4 * np.pi)) ** 12 * sizes.clip(
+        max=1.5 * np.median(sizes)
+    ) ** 2
+    edge = np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]]
+    fit[edge[edge > 0] - 1] *= 0.01
+    chosen = field.random.choice(len(fit), len(centres), p=fit / fit.sum())
     turns = np.linalg.qr(field.random.normal(size=(len(centres), 2, 2))).Q
     warps = 0.88 * np.linalg.cholesky(real_spreads[chosen]) @ turns @ np.linalg.inv(np.linalg.cholesky(spreads))
-    ids = nuclei[nuclei > 0] - 1
-    places = real_centres[chosen][ids] + np.einsum("nij,nj->ni", warps[ids], np.argwhere(nuclei) - centres[ids])
+    ids = objects[objects > 0] - 1
+    places = real_centres[chosen][ids] + np.einsum("nij,nj->ni", warps[ids], np.argwhere(objects) - centres[ids])
     values = ndimage.map_coordinates(pixels, places.T, order=1, mode="nearest").clip(0.01)
-    stain = np.zeros(nuclei.shape, np.float32)
-    stain[nuclei > 0] = values / (np.bincount(ids, values) / np.bincount(ids))[ids]
-    return stain
+    texture = np.zeros(objects.shape, np.float32)
+    texture[objects > 0] = values / (np.bincount(ids, values) / np.bincount(ids))[ids]
+    return texture
 
 
 def _depth(labels: np.ndarray) -> np.ndarray:
