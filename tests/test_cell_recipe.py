@@ -14,14 +14,14 @@ from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.inference import load_model
 from monai_multipath.inference.sizing import TARGETS
 from monai_multipath.utils.synthetic import Field
+from recipes.batches import Batches
 from recipes.cells import train
-from recipes.cells.batches import Batches
 from recipes.cells.crops import Crops
-from recipes.cells.fitting import fit
 from recipes.cells.outlines import outline_item
 from recipes.cells.simulation.fields import simulate_field
 from recipes.cells.sizes import SizeNetwork, size_item, size_loss
 from recipes.cells.sources import RealImage
+from recipes.fitting import fit
 
 pytestmark = pytest.mark.slow
 

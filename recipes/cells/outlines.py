@@ -16,9 +16,9 @@ from monai_multipath.networks import MultiPathUNet
 from monai_multipath.postprocessing.depth import depth_and_weight
 from monai_multipath.utils.synthetic import Field
 
-from .batches import Batch, Batches
+from ..batches import Batch, Batches
+from ..fitting import fit
 from .crops import Crops
-from .fitting import fit
 from .scoring import DIAMETER, f1_by_kind
 from .simulation.fields import Target
 from .sources import LEFT_OUT, RealImage, split
@@ -26,7 +26,7 @@ from .sources import LEFT_OUT, RealImage, split
 ARGUMENTS = {"pathways": "sam2", "norm": "batch", "dropout": 0.0, "spatial_dims": 2, "in_channels": 3}
 SIDE, BATCH_SIZE, FRESH_CROPS, DEPTH_WEIGHT = 192, 64, 8, 3.0
 DIAMETERS = (10, 60)  # Objects of other sizes teach nothing: prediction would resize them.
-OFF_SCALE_SHARE = 0.15  # Of the crops, whose objects have any of those sizes.
+OFF_SCALE_SHARE = 0.3  # Of the crops, whose objects have any of those sizes.
 NUCLEI_AS_CELLS = 0.4  # Where only nuclei can be seen, they stand for their cells, with this weight.
 VALIDATED = ("usiigaci", "bbbc030", "tnbc", "histology")
 
@@ -88,5 +88,5 @@ def train_outlines(
         scores = f1_by_kind(partial(maps_of, average), scored)
         return scores | ({"left out": round(np.mean([scores[kind] for kind in left_out]), 3)} if left_out else {})
 
-    batches = Batches(partial(outline_item, crops), BATCH_SIZE, FRESH_CROPS, workers=workers)
+    batches = Batches(partial(outline_item, crops), BATCH_SIZE, FRESH_CROPS, workers=workers, most_zoom=1.25)
     return fit(network, outline_loss, batches, rate, steps, folder, score)

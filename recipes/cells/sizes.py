@@ -16,9 +16,9 @@ from torch.nn import functional as F
 from monai_multipath.inference.sizing import LOG_DIAMETERS, STRIDE, TARGETS
 from monai_multipath.utils.synthetic import Field
 
-from .batches import Batch, Batches
+from ..batches import Batch, Batches
+from ..fitting import fit
 from .crops import TARGET_SHARES, Crops
-from .fitting import fit
 from .simulation.fields import choose
 from .sources import RealImage, split
 

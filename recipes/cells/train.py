@@ -1,7 +1,6 @@
 """Make the shipped models ``cells`` and ``nuclei``, and the network that finds their scale, and put them in place."""
 
 import argparse
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from monai_multipath.inference.sizing import NETWORK_FILE, TARGETS
 from monai_multipath.networks import MultiPathUNet
 from monai_multipath.utils.machine import usable_cores
 
+from ..fitting import held_then_lowered
 from ..shipping import ship_weights
 from .curve import draw_curve
 from .outlines import ARGUMENTS, SIDE, new_network, train_outlines
@@ -68,11 +68,6 @@ def shipped_network() -> nn.Module:
     return network
 
 
-def rate_of(steps: int) -> Callable[[int], float]:
-    """Hold the learning rate for the first half of the steps, and then lower it to almost nothing."""
-    return lambda step: LEARNING_RATE * min(1, 2 * (1.01 - step / steps))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="Holds bbbc039, dsb2018 and cells.")
@@ -82,13 +77,25 @@ def main() -> None:
     given = parser.parse_args()
     torch.set_flush_denormal(True)
     images, folder = real_images(given.data), given.out / "outlines"
-    train = partial(train_outlines, new_network(), images, rate_of(given.steps), folder=folder, workers=given.workers)
+    train = partial(
+        train_outlines,
+        new_network(),
+        images,
+        held_then_lowered(LEARNING_RATE, given.steps),
+        folder=folder,
+        workers=given.workers,
+    )
     train(given.steps // 2)
     trained = train(given.steps, left_out=())
     for target in TARGETS:
         ship_weights(weights_of(trained, target), settings_of(target), SHIPPED_MODELS[target])
     draw_curve(folder, SHIPPED_MODELS["cells"] / "docs/learning.png")
-    export(train_sizes(images, rate_of(SIZE_STEPS), SIZE_STEPS, given.out / "sizes", given.workers), NETWORK_FILE)
+    export(
+        train_sizes(
+            images, held_then_lowered(LEARNING_RATE, SIZE_STEPS), SIZE_STEPS, given.out / "sizes", given.workers
+        ),
+        NETWORK_FILE,
+    )
 
 
 if __name__ == "__main__":
