@@ -1,109 +1,129 @@
-"""Make the shipped colony model: train its network, put it into the bundle, and fit its false-positive classifier."""
+"""Make the shipped colony model: train its network from scratch, and put it into the bundle."""
 
 import argparse
+import multiprocessing
+import tempfile
 import traceback
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from ignite.engine import Engine, Events
-from monai.bundle import ConfigWorkflow
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch.nn import functional as F
 
-from monai_multipath.apps.colonies.training import SimulatedPlates
+from monai_multipath.apps.colonies.planning import DISH_PIXELS
+from monai_multipath.apps.colonies.simulation.plate import RealPlate, SimulatedPlate
+from monai_multipath.apps.colonies.training import read_real_plate, synthetic_window, window_item
 from monai_multipath.core.installed import COLONY_BUNDLE
-from monai_multipath.core.settings import Settings, Thresholds
-from monai_multipath.handlers.validation import weights_of
-from monai_multipath.transforms.files import Item
+from monai_multipath.core.settings import Component, Normalisation, Settings, Thresholds
+from monai_multipath.datasets.layouts import read_layouts
+from monai_multipath.networks import MultiPathUNet
+from monai_multipath.transforms.augment import RandIntensityd
 
+from ..batches import Batch, Batches
+from ..fitting import fit, held_then_lowered
 from ..shipping import ship_weights
-from .classifier import add_classifier
 from .plates import KEPT_FOR_MEASURING, VALIDATION, write_model_labelled
 
-NETWORKS: dict[str, dict[str, Any]] = {
-    "medium": {"network_def::pathways": "medium", "crop": 192},
-    "wide": {
-        "network_def::pathways": [[4, [24, 64]], [2, [48, 80, 112, 144]]],
-        "network_def::stem_stride": 4,
-        "crop": 256,
-    },
+ARGUMENTS = {
+    "pathways": [[4, [24, 64]], [2, [48, 80, 112, 144]]],
+    "stem_stride": 4,
+    "norm": "batch",
+    "dropout": 0.0,
+    "spatial_dims": 2,
+    "in_channels": 3,
+    "out_channels": 3,
 }
-AVERAGED_FILE = "models/averaged.pt"
-# The validation plates have few small colonies that touch, so the prominence that tuning gives would join such.
-THRESHOLDS = Thresholds(prominence=0.1, usual_size=300)
+SIDE, BATCH_SIZE, FRESH_CROPS, LIFETIME, STEPS, RATE = 256, 48, 3, 512, 28_000, 0.003
+REAL_SHARE, DEPTH_WEIGHT = 0.1, 3.0
+MAKRAI_REPEATS = 4  # Each of its plates has another species, agar and light, while the other sources repeat theirs.
 
 
-class WeightAverager:
-    """Keep an exponential moving average of about the last thousand steps' weights, and save it after each epoch."""
-
-    def __init__(self, network: torch.nn.Module, path: Path) -> None:
-        self.network, self.path = network, path
-        self.average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(0.98), use_buffers=True)
-
-    def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.ITERATION_COMPLETED(every=20), self._update)
-        engine.add_event_handler(Events.EPOCH_COMPLETED, lambda: torch.save(weights_of(self.average.module), self.path))
-
-    def _update(self) -> None:
-        self.average.update_parameters(self.network)
+def new_network() -> MultiPathUNet:
+    """Make the network. Its logits are the background, the foreground and the depth."""
+    torch.manual_seed(0)
+    network = MultiPathUNet(**ARGUMENTS)
+    # The head starts as a smooth enlargement, or the maps would show the grid of its windows for a long time.
+    profile = torch.tensor([0.25, 0.75, 1, 1, 0.75, 0.25])
+    network.head.weight.data = 0.02 * torch.randn(*network.head.weight.shape[:2], 1, 1) * profile[:, None] * profile
+    return network
 
 
-class ForgivingPlates(SimulatedPlates):
-    """Print a window's error and draw another, so that one fault in a million does not end a long run."""
+def settings() -> Settings:
+    """Return the model's settings."""
+    return Settings(
+        network=Component(name="MultiPathUNet", args=ARGUMENTS),
+        spatial_dims=2,
+        channels=3,
+        colour=True,
+        labels="instances",
+        class_values=[1],
+        counting="separate",
+        normalisation=Normalisation(method="plate"),
+        dish_pixels=DISH_PIXELS,
+        object_diameter=16,
+        crop=[SIDE, SIDE],
+        size_multiple=64,
+        thresholds=Thresholds(prominence=0.1, usual_size=300, min_size=4, confidence=0.5),
+    )
 
-    def _window(self, random: np.random.Generator) -> Item:
-        try:
-            return super()._window(random)
-        except (ValueError, IndexError, ArithmeticError):
-            traceback.print_exc()
-            return super()._window(random)
+
+def training_plates(data: Path, workers: int) -> list[RealPlate]:
+    """Read the real plates that train the model."""
+    with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool(max(1, workers)) as pool:
+        cases = read_layouts([write_model_labelled(data, Path(folder)), data / "makrai", data / "autocellseg"]).cases
+        cases = [case for case in cases if Path(case.name).name not in KEPT_FOR_MEASURING + VALIDATION]
+        plates = pool.map(partial(read_real_plate, settings=settings()), cases, 1)
+    repeats = [MAKRAI_REPEATS if Path(case.name).name.startswith("sp") else 1 for case in cases]
+    return [plate for plate, count in zip(plates, repeats, strict=True) for _ in range(count)]
 
 
-def train_network(data: Path, out: Path, network: str, **options: Any) -> Path:
-    """Run the bundle's training config in ``out``, or go on with the run that is there."""
-    folders = [write_model_labelled(data, out / "model-labelled"), data / "makrai", data / "autocellseg"]
-    averager = {"_target_": f"{__spec__.name}.WeightAverager", "network": "@network"}
-    overrides = {
-        "dataset_dir": [str(folder) for folder in folders],
-        "output_dir": str(out / "run"),
-        "labels": "instances",
-        "resume": True,
-        "exclude": [*KEPT_FOR_MEASURING, *VALIDATION[2:]],  # Two plates show whether the run works, in little time.
-        "validation_images": list(VALIDATION[:2]),
-        "steps_per_epoch": 500,
-        "val_interval": 10**6,  # Only the first and the last epoch.
-        "learning_rate": 0.003,
-        "simulated_share": 0.9,
-        "tune": False,
-        "freeze_norms_at": 0.9,  # Large batches' statistics are close to the stored ones, and steady the run.
-        "train::trainer::network::long_run": False,  # Simulating sets the pace, so compiling would gain nothing.
-        "train::dataloader::simulated::_target_": f"{__spec__.name}.ForgivingPlates",
-        "train::handlers": [averager | {"path": f"$@plan.output_dir / '{AVERAGED_FILE}'"}],
-    }
-    config = str(COLONY_BUNDLE / "configs/train.json")
-    workflow = ConfigWorkflow(config, logging_file=False, workflow_type=None, **overrides | NETWORKS[network] | options)
-    workflow.initialize()
-    workflow.run()
-    return out / "run"
+def real_window(random: np.random.Generator, plate: RealPlate) -> SimulatedPlate:
+    """Cut a window out of a real plate, as it is."""
+    corner = random.integers(np.array(plate.photo.size) - SIDE + 1)
+    photo, labels, radius = (np.array(plane.crop((*corner, *corner + SIDE))) for plane in plate[:3])
+    return SimulatedPlate(np.moveaxis(photo, -1, 0).copy(), labels, radius, plate.agar, np.zeros(labels.shape, bool))
+
+
+def plate_item(model: Settings, real: Sequence[RealPlate], random: np.random.Generator) -> Batch:
+    """Draw a window with its ``coverage``, ``depth`` and ``weight``."""
+    try:
+        if random.random() < REAL_SHARE:
+            item = window_item(random, model, real_window(random, real[random.integers(len(real))]))
+        else:
+            item = synthetic_window(random, model, real)
+    except (ValueError, IndexError):  # One faulty window in a million must not end a run.
+        traceback.print_exc()
+        item = synthetic_window(random, model, real)
+    return {key: item[key] for key in ("image", "coverage", "depth", "weight")}
+
+
+def plate_batches(data: Path, workers: int) -> Batches:
+    """Make the batches. ``data`` holds makrai, autocellseg and plates_unlabelled."""
+    item = partial(plate_item, settings(), training_plates(data, workers))
+    return Batches(item, BATCH_SIZE, FRESH_CROPS, LIFETIME, workers, 1.2, RandIntensityd(swap_colours=True))
+
+
+def plate_loss(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """Return the bundle's loss for soft targets: Dice and cross-entropy, and the depth map's cross-entropy."""
+    foreground, coverage, weight = logits[:, 1:2] - logits[:, :1], batch["coverage"], batch["weight"]
+    found, true = (each * (weight > 0.1) for each in (foreground.sigmoid(), coverage))
+    dice = (2 * (found * true).sum() + 10) / (found.square().sum() + true.square().sum() + 10)
+    depth = F.binary_cross_entropy_with_logits(logits[:, 2:], batch["depth"], weight)
+    return 1 - dice + F.binary_cross_entropy_with_logits(foreground, coverage, weight) + DEPTH_WEIGHT * depth
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="Holds makrai, autocellseg and plates_unlabelled.")
     parser.add_argument("--out", type=Path, required=True, help="A working folder. A stopped run in it is continued.")
-    parser.add_argument("--minutes", type=float, required=True, help="The length of the run.")
-    parser.add_argument("--workers", type=int, help="Processes that simulate plates.")
-    parser.add_argument("--batch-size", type=int, default=48)
-    parser.add_argument("--network", choices=NETWORKS, default="wide")
-    parser.add_argument("--only-train", action="store_true", help="Leave the bundle as it is.")
+    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--workers", type=int, default=5, help="Processes that simulate plates.")
     given = parser.parse_args()
-    options = {"minutes": given.minutes, "workers": given.workers, "batch_size": given.batch_size}
-    run = train_network(given.data.resolve(), given.out.resolve(), given.network, **options)
-    if not given.only_train:
-        settings = Settings.load(run).model_copy(update={"thresholds": THRESHOLDS})
-        ship_weights(torch.load(run / AVERAGED_FILE, weights_only=True), settings, COLONY_BUNDLE)
-        add_classifier(given.data, given.out / "finds.pickle")
+    batches, rate = plate_batches(given.data, given.workers), held_then_lowered(RATE, given.steps)
+    network = fit(new_network(), plate_loss, batches, rate, given.steps, given.out)
+    ship_weights(network.cpu().state_dict(), settings(), COLONY_BUNDLE)
 
 
 if __name__ == "__main__":

@@ -79,12 +79,14 @@ class RealPlate(NamedTuple):
         labels: each colony's id.
         radius: each pixel's distance from the centre, which is 1 on the rim.
         agar: the agar's RGB colour.
+        cut_outs: its lone colonies, from :func:`cut_out_colonies`.
     """
 
     photo: Image.Image
     labels: Image.Image
     radius: Image.Image
     agar: np.ndarray
+    cut_outs: Sequence[np.ndarray]
 
 
 class SimulatedPlate(NamedTuple):
