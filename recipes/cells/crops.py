@@ -15,6 +15,7 @@ from .simulation import microscopes
 from .simulation.artefacts import counting_grid, spoil
 from .simulation.fields import Target, choose, simulate_field
 from .simulation.layouts import Layout, numbered
+from .simulation.noise import QuickField
 from .simulation.specimen import Look, Specimen, blur
 from .sources import CROWDED, DONORS, IN_RELIEF, NORMALISATION, OUTLINED, SHARES, STAINED_IN_COLOUR, RealImage
 
@@ -39,12 +40,13 @@ class Crops:
 
     def draw(self, field: Field, diameter: float, target: Target | None = None) -> Crop:
         """Draw a crop of the field's size, in which the usual cell or nucleus has ``diameter``."""
+        field = QuickField(field.random, field.side)
         target = target or choose(field, TARGET_SHARES)
         make = self._synthetic if field.chance(SYNTHETIC_SHARE[target]) else self._real
         image, labels = _blank(field) if field.chance(BLANK_SHARE) else make(field, diameter, target)
         image, hidden = spoil(field, _recoloured(field, image), diameter)
         image = np.broadcast_to(image.clip(*VALUE_RANGE), (3, field.side, field.side)).astype(np.float32)
-        return Crop(image, {kind: numbered(ids * ~hidden) for kind, ids in labels.items()})
+        return Crop(image, {kind: numbered(ids * ~hidden) for kind, ids in labels.items()} if hidden.any() else labels)
 
     def _any(self, field: Field, shares: Mapping[str, float]) -> tuple[str, RealImage]:
         kind = choose(field, [(kind, share) for kind, share in shares.items() if kind in self.images])
@@ -74,7 +76,7 @@ class Crops:
 
     def _real(self, field: Field, diameter: float, target: Target) -> Crop:
         kind, real = self._any(field, SHARES[target])
-        angle = field.random.uniform(0, 2 * np.pi)
+        angle = field.random.normal(0, 0.25)  # The batches turn it further, and a slanted window costs more.
         image, labels = _window(field, real, diameter, angle)
         if field.chance(CROWDED.get(kind, 0)):
             windows, source = [(image, labels)], real if kind in STAINED_IN_COLOUR else self._any(field, {kind: 1})[1]

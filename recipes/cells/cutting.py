@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
+from PIL.Image import Resampling
 from scipy import ndimage
 from skimage import measure
 
@@ -39,12 +40,13 @@ def cut(field: Field, real: RealImage, diameter: float, angle: float = 0) -> Win
     corner = (centre - extent / 2).clip(0, size - extent)
     box, shape = (*corner, *np.minimum(size, corner + extent)), np.rint(extent * zoom).clip(1, room).astype(int)
     missing, planes = [(gap // 2, gap - gap // 2) for gap in (room - shape)[::-1]], []
+    is_soft = zoom.min() > 1.15  # It has no fine detail that the quicker interpolation would lose.
     for plane in real.planes:
         smooth = plane.mode == "F"
-        plane = plane.resize(tuple(shape), Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST, box)
+        plane = plane.resize(tuple(shape), Resampling.BILINEAR if smooth else Resampling.NEAREST, box)
         if np.any(missing):
             plane = Image.fromarray(np.pad(plane, missing, "symmetric"))
-        way = Image.Resampling.BICUBIC if smooth else Image.Resampling.NEAREST
+        way = Resampling.NEAREST if not smooth else Resampling.BILINEAR if is_soft else Resampling.BICUBIC
         planes.append(np.asarray(plane.transform((field.side,) * 2, Image.Transform.MESH, mesh, way)))
     return np.stack(planes[:-1]), numbered(measure.label(planes[-1]) if np.any(missing) else planes[-1])
 

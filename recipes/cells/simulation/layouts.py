@@ -43,7 +43,7 @@ class _Cell(NamedTuple):
 def draw_layout(field: Field, habit: Habit, diameter: float, of_nuclei: bool = False) -> Layout:
     """Place cells. ``diameter`` is that of a disc as large as the usual cell or, with ``of_nuclei``, its nucleus."""
     if (side := int(MOST_ACROSS * diameter)) < 0.9 * field.side:
-        part = draw_layout(Field(field.random, side), habit, diameter, of_nuclei)
+        part = draw_layout(type(field)(field.random, side), habit, diameter, of_nuclei)
         cells, nuclei = (measure.label(np.pad(ids, (0, field.side - side), "symmetric")) for ids in part[:2])
         return Layout(cells, nuclei, part.radius, habit)
     random, share = field.random, field.between(*NUCLEUS_SHARE.get(habit, (1, 1)))
@@ -76,12 +76,12 @@ def draw_layout(field: Field, habit: Habit, diameter: float, of_nuclei: bool = F
         # A clump that has no room left is given up.
         is_beside = len(in_lanes) <= attempt < last_success + 12 and bool(placed) and field.chance(clumping)
         at = pixel(in_lanes[attempt].centre if attempt < len(in_lanes) else complex(*spot))
-        if not is_beside and (nearest[at] < 1 or (placed and not allowed[at])):
+        if not is_beside and (nearest.item(at) < 1 or (placed and not allowed.item(at))):
             continue
         if attempt < len(in_lanes):
             centre, turn, length, width = in_lanes[attempt]
         else:
-            centre, turn = complex(*spot), cmath.exp(1j * random.normal(headings[at], disorder))
+            centre, turn = complex(*spot), cmath.exp(1j * random.normal(headings.item(at), disorder))
             length, width = shapes.size()
         if is_dividing := field.chance(mitoses):
             length = width = radius * random.uniform(0.45, 0.8)
@@ -114,7 +114,8 @@ def draw_layout(field: Field, habit: Habit, diameter: float, of_nuclei: bool = F
             size = (0.6 if is_dividing else share) * math.sqrt(length * width)
             shifted = (offsets[won] - complex(*random.normal(0, 0.2 * max(0, width - size), 2))) / size
             along = shifted.real / oval
-            inner[box][won] = np.hypot(along, shifted.imag * oval + random.normal(0, shapes.kidney) * (along**2 - 0.3))
+            across = shifted.imag * oval + random.normal(0, shapes.kidney) * (along**2 - 0.3)
+            inner[box][won] = np.sqrt(along**2 + across**2)
     cells = _largest_pieces(cells * (nearest < reach))
     inner *= 1 + field.between(0.02, 0.16) * field.clouds(max(2, share * radius * field.between(0.8, 1.6)))
     return Layout(cells, cells * (inner < 1) * (habit != "rod"), radius, habit, tuple(dividing))
@@ -167,7 +168,7 @@ class _Shapes:
         self.arms = field.between(0.2, 1.8) if habit == "spread" and field.chance(0.65) else 0
         self.lobes = field.between(0.02, 0.14) if habit == "spread" else field.between(0.003, 0.045)
         self.corners = field.chance({"spread": 0.5, "sheet": 0.25}.get(habit, 0)) * field.random.uniform(0.3, 1.3)
-        self.outlines = [self._outline() for _ in range(0 if habit == "rod" else 12)]
+        self.outlines = [self._outline() for _ in range(0 if habit == "rod" else 10 if habit == "spread" else 5)]
         self.longest_arm = float(np.max(self.outlines)) if self.outlines else 1.15
 
     def _outline(self) -> np.ndarray:
@@ -193,7 +194,7 @@ class _Shapes:
         size = self.radius * math.exp(random.normal(-(self.variety**2) / 2, self.variety))
         size *= random.uniform(0.35, 0.75) if self.buds and self.field.chance(0.25) else 1
         size *= self.field.between(1.7, 3.2) if self.field.chance(self.large_share) else 1
-        long = np.exp(min(1.1, self.least_stretch + abs(random.normal(0, self.stretch))))
+        long = math.exp(min(1.1, self.least_stretch + abs(random.normal(0, self.stretch))))
         return float(size * long), float(size / long)
 
     def distance(self, offsets: np.ndarray, length: float, width: float) -> np.ndarray:

@@ -38,7 +38,7 @@ class Specimen:
 
     def __init__(self, field: Field, layout: Layout, donor: Donor | None = None) -> None:
         self.field, self.layout, self.radius, self.donor = field, layout, layout.radius, donor
-        self.inside, self._noise = layout.cells > 0, dict[int, tuple[np.ndarray, int]]()
+        self.inside = layout.cells > 0
         self.is_smooth = layout.habit == "rod" or (layout.habit == "round" and field.chance(0.5))
 
     def each(self, spread: float) -> np.ndarray:
@@ -52,11 +52,7 @@ class Specimen:
 
     def fine(self, low: float, high: float) -> np.ndarray:
         """Draw noise whose features are between two shares of the cells' radius wide."""
-        # Noise is the dearest part of a field, so one pattern serves each octave, turned and mirrored for each use.
-        size = max(1.3, self.radius * self.field.between(low, high))
-        pattern, uses = self._noise.get(octave := int(np.log2(size))) or (self.field.clouds(size), 0)
-        self._noise[octave] = pattern, uses + 1
-        return np.rot90(pattern.T if uses & 4 else pattern, uses) * (-1 if uses & 2 else 1)
+        return self.field.clouds(max(1.3, self.radius * self.field.between(low, high)))
 
     def texture(self, strength: float) -> np.ndarray:
         """Draw a factor about 1, mottled at two scales."""
