@@ -43,8 +43,8 @@ SHARES: dict[Target, dict[str, float]] = {
         "membranes": 6,
     },
     "nuclei": {
-        "tnbc": 15, "histology": 14, "HE": 3, "cytology": 4, "ssDNA": 4, "DAPI": 5, "fluorescence": 15,
-        "rare fluorescence": 8, "bbbc039": 4, "aitslab_nuclei": 3, "kromp_tissue": 9, "kromp": 12, "nuset": 5,
+        "tnbc": 15, "histology": 14, "HE": 3, "cytology": 4, "ssDNA": 4, "DAPI": 6, "fluorescence": 15,
+        "rare fluorescence": 8, "bbbc039": 4, "aitslab_nuclei": 3, "kromp_tissue": 9, "kromp": 12, "nuset": 3,
         "cultured": 3,
     },
 }  # fmt: skip
