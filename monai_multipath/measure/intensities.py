@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from skimage import filters, measure, segmentation
+from skimage import filters, segmentation
 
 from ..preprocessing.intensity import SAMPLE_SIZE, thinned
 from ..utils.errors import UserError
@@ -14,7 +14,12 @@ from ..utils.slabs import slabs
 Channel = int | str
 """A channel's number, counted from 1, or the name of a stain that was separated from a section's colours."""
 DAB = "dab"
-STATISTICS = ("mean", "min", "max")
+STATISTICS: dict[str, tuple[np.ufunc, float]] = {
+    "mean": (np.add, 0.0),
+    "min": (np.minimum, np.inf),
+    "max": (np.maximum, -np.inf),
+}
+"""How each statistic combines two values, and the value that it starts from."""
 RING_SHARE, THINNEST_RING = 0.25, 2  # Of the usual diameter, and in pixels.
 MOST_GAPS = 0.9  # Of the background. With more of one exact value, that is the background.
 ABOVE_BACKGROUND = 3  # Standard deviations.
@@ -47,12 +52,20 @@ def channel_intensities(labels: np.ndarray, pixels: np.ndarray, extremes: bool =
     Returns:
         Columns of ``objects.csv``.
     """
-    regions = measure.regionprops(labels, np.moveaxis(pixels, 0, -1))
-    values = {
-        name: np.array([region[f"intensity_{name}"] for region in regions], float).reshape(-1, len(pixels))
-        for name in (STATISTICS if extremes else STATISTICS[:1])
-    }
-    return {f"{name}_intensity_{c + 1}": values[name][:, c] for name in values for c in range(len(pixels))}
+    names, count = list(STATISTICS)[: None if extremes else 1], int(labels.max()) + 1
+    sizes, found = np.zeros(count), {name: np.full((len(pixels), count), STATISTICS[name][1]) for name in names}
+    for slab in slabs(labels.shape):
+        inside = labels[slab] > 0
+        ids = labels[slab][inside]
+        starts = np.flatnonzero(np.diff(ids, prepend=0))  # Of each object's runs.
+        sizes += np.bincount(ids[starts], np.diff(starts, append=len(ids)), count)
+        for channel, plane in enumerate(pixels):
+            values = plane[slab][inside].astype(float)
+            for name in names:
+                combine = STATISTICS[name][0]
+                combine.at(found[name][channel], ids[starts], combine.reduceat(values, starts))
+    found["mean"][:, 1:] /= sizes[1:]
+    return {f"{name}_intensity_{c + 1}": found[name][c, 1:] for name in names for c in range(len(pixels))}
 
 
 def usual_ring(diameters: np.ndarray) -> int:
@@ -77,7 +90,8 @@ def background_of(labels: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     Returns:
         An array of channels and samples.
     """
-    return thinned(pixels, SAMPLE_SIZE // 4)[:, thinned(labels[None], SAMPLE_SIZE // 4)[0] == 0]
+    outside = thinned(labels[None], SAMPLE_SIZE // 4)[0] == 0
+    return np.stack([plane[outside] for plane in thinned(pixels, SAMPLE_SIZE // 4)])
 
 
 def gap_colour(background: np.ndarray) -> np.ndarray | None:
@@ -93,7 +107,7 @@ def gap_colour(background: np.ndarray) -> np.ndarray | None:
     """
     for sign, extreme in ((1, np.min), (-1, np.max)) if background.size else ():
         fill = extreme(background, axis=1)
-        is_fill = (fill == background.T).all(axis=1)
+        is_fill = np.logical_and.reduce([plane == value for plane, value in zip(background, fill, strict=True)])
         if 0.001 < is_fill.mean() < MOST_GAPS:
             near, middle = np.percentile(sign * (background[:, ~is_fill].T - fill.astype(float)), (1, 50), axis=0)
             if (near > np.maximum(2 * (middle - near), background.dtype.kind != "f")).any():

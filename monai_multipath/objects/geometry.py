@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..utils.slabs import slabs
+from .runs import ID, ROW, START, STOP, runs_of
 
 
 def moments(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -14,22 +14,19 @@ def moments(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     Returns:
         Pixel counts (n,), centroids (n, axes) and covariances (n, axes, axes).
     """
-    count, dims = int(labels.max()) + 1, labels.ndim
-    sizes, sums, products = np.zeros(count), np.zeros((count, dims)), np.zeros((count, dims, dims))
-    for slab in slabs(labels.shape):
-        inside = labels[slab] > 0
-        ids = labels[slab][inside].astype(np.intp)
-        points = [axis.astype(float) for axis in np.unravel_index(np.flatnonzero(inside), inside.shape)]
-        points[0] += slab.start
-        sizes += np.bincount(ids, minlength=count)
-        for i in range(dims):
-            sums[:, i] += np.bincount(ids, points[i], count)
-            for j in range(i + 1):
-                products[:, i, j] += np.bincount(ids, points[i] * points[j], count)
-                products[:, j, i] = products[:, i, j]
-    centres = sums[1:] / sizes[1:, None]
-    spread = products[1:] / sizes[1:, None, None] - centres[:, :, None] * centres[:, None, :]
-    return sizes[1:], centres, spread + np.eye(dims) / 12  # A pixel is a square, not a point.
+    runs, dims = runs_of(labels.reshape(-1, labels.shape[-1])), labels.ndim
+    ids, lengths = runs[:, ID] - 1, (runs[:, STOP] - runs[:, START]).astype(float)
+    middles = [*np.unravel_index(runs[:, ROW], labels.shape[:-1]), runs[:, START] + (lengths - 1) / 2]
+    sizes = np.bincount(ids, lengths).astype(float)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.bincount(ids, lengths * values) / sizes
+
+    centres = np.column_stack([mean(axis) for axis in middles])
+    offsets = [axis - centre[ids] for axis, centre in zip(middles, centres.T, strict=True)]
+    spread = np.column_stack([mean(one * other) for one in offsets for other in offsets]).reshape(-1, dims, dims)
+    spread[:, -1, -1] += mean(lengths**2 - 1) / 12  # Along each run.
+    return sizes, centres, spread + np.eye(dims) / 12  # A pixel is a square, not a point.
 
 
 def usual_size(sizes: np.ndarray) -> float:

@@ -4,12 +4,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from contourpy import contour_generator
+from contourpy import FillType, LineType, SerialContourGenerator, ZInterp
 from scipy import ndimage
 
 from ..io.annotations.polygons import Patch, bounds, rasterise, trace
+from .runs import boxes_of, runs_of
 
 DISPLAYED_POINTS = 20
+_PLAIN_CONTOURS: dict[str, Any] = {
+    "corner_mask": False,
+    "line_type": LineType.Separate,
+    "fill_type": FillType.OuterOffset,
+    "quad_as_tri": False,
+    "z_interp": ZInterp.Linear,
+}
 
 
 def outlines(labels: np.ndarray) -> Iterator[np.ndarray]:
@@ -63,9 +71,11 @@ def svg_path(patch: Patch) -> str:
     Returns:
         SVG path data, in units of half a pixel.
     """
-    padded = np.zeros(np.add(patch.mask.shape, 2))
+    padded = np.zeros((patch.mask.shape[0] + 2, patch.mask.shape[1] + 2))
     padded[1:-1, 1:-1] = patch.mask
-    rings: Any = contour_generator(z=padded).lines(0.5)
+    y, x = np.indices(padded.shape, float)
+    # `contour_generator` would spend longer on checking a small array than on tracing it.
+    rings: Any = SerialContourGenerator(x, y, padded, None, **_PLAIN_CONTOURS).lines(0.5)  # type: ignore[arg-type]
     parts = []
     for ring in rings:
         step = min(max(1, len(ring) // DISPLAYED_POINTS), max(4, len(ring) // 200))
@@ -75,14 +85,15 @@ def svg_path(patch: Patch) -> str:
     return "".join(parts)
 
 
-def svg_paths(labels: np.ndarray) -> list[str]:
+def svg_paths(labels: np.ndarray, runs: np.ndarray | None = None) -> list[str]:
     """Apply :func:`svg_path` to every object.
 
     Args:
         labels: a 2D label image with ids from 1, without gaps.
+        runs: its run-length encoding, to save computing it again.
 
     Returns:
         The paths, in the order of the ids.
     """
-    boxes = enumerate(ndimage.find_objects(labels), start=1)
+    boxes = enumerate(boxes_of(runs_of(labels) if runs is None else runs), start=1)
     return [svg_path(Patch(labels[box] == label, box[0].start, box[1].start)) for label, box in boxes]

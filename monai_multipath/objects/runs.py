@@ -56,6 +56,20 @@ def labels_from(runs: np.ndarray, shape: Sequence[int], top: int = 0, left: int 
     return np.cumsum(steps, axis=1, out=steps)[:, :-1]
 
 
+def boxes_of(runs: np.ndarray) -> list[tuple[slice, slice]]:
+    """Find each object's bounding box.
+
+    Args:
+        runs: as from :func:`runs_of`.
+
+    Returns:
+        The rows and the columns of each id that occurs, in order.
+    """
+    firsts = np.flatnonzero(np.diff(runs[:, ID], prepend=0))
+    lows, highs = (extreme.reduceat(runs, firsts).tolist() for extreme in (np.minimum, np.maximum))
+    return [(slice(low[ROW], high[ROW] + 1), slice(low[START], high[STOP])) for low, high in zip(lows, highs, strict=True)]
+
+
 def patch_of(runs: np.ndarray) -> Patch:
     """Decode runs as one object, whatever their ids.
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from skimage import segmentation
 
 from ..core.settings import Thresholds
 from ..utils.slabs import relabel, slabs, sums_by_label
@@ -77,31 +76,65 @@ def flood(foreground: np.ndarray, depth: np.ndarray) -> Basins:
     """
     labels = np.zeros(foreground.shape, np.int32)
     peaks, borders = [np.zeros(1, np.float32)], []
-    cross = ndimage.generate_binary_structure(depth.ndim, 1)
     basins = 0
     for slab in slabs(labels.shape):
         inside = foreground[slab]
-        height = np.where(inside, depth[slab], -1).astype(np.float32)
-        tops = inside & (height == ndimage.maximum_filter(height, footprint=cross))
-        seeds, count = ndimage.label(tops)
-        peaks.append(np.zeros(count, np.float32))
-        peaks[-1][seeds[tops] - 1] = height[tops]
-        labels[slab] = segmentation.watershed(-height, seeds, mask=inside) + basins * inside
-        basins += count
+        ids, tops = _climb(inside, depth[slab])
+        labels[slab][inside] = ids + basins
+        peaks.append(tops)
+        basins += len(tops)
         with_seam = slice(max(slab.start - 1, 0), slab.stop)
         borders.append(_saddles(labels[with_seam], depth[with_seam]))
     saddles = np.concatenate(borders)
     return Basins(labels, np.concatenate(peaks), saddles[np.argsort(-saddles[:, 2], kind="stable")])
 
 
+def _climb(inside: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find the maximum, counted from 1, to which the steepest ascent leads each pixel inside, and each one's height.
+
+    With a seed at every maximum, that is what flooding gives, and it takes no time for the background.
+    """
+    framed = np.pad(inside, 1)
+    places, heights = np.flatnonzero(framed), np.append(depth[inside].astype(np.float32), np.float32(-np.inf))
+    numbers = np.full(framed.size, len(places), np.int32)
+    numbers[places] = own = np.arange(len(places), dtype=np.int32)
+    uphill, highest = own, heights[:-1]
+    for step in (sign * math.prod(framed.shape[axis + 1 :]) for axis in range(framed.ndim) for sign in (-1, 1)):
+        neighbours = numbers.take(places + step)
+        height = heights.take(neighbours)
+        uphill, highest = np.where(height > highest, neighbours, uphill), np.maximum(height, highest)
+    is_top = uphill == own
+    while not is_top.take(uphill).all():
+        uphill = uphill.take(uphill)
+    framed.reshape(-1)[places] = is_top
+    seeds, count = ndimage.label(framed)  # A plateau is one maximum.
+    ids, peaks = seeds.take(places), np.zeros(count, np.float32)
+    peaks[ids[is_top] - 1] = highest[is_top]
+    return ids.take(uphill), peaks
+
+
+def across_borders(labels: np.ndarray) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
+    """Find the pairs of adjacent pixels that belong to different objects.
+
+    Args:
+        labels: a label image.
+
+    Returns:
+        An index of each pair's first pixel, and one of its second.
+    """
+    inside, firsts, seconds = labels > 0, [], []
+    for axis, step in enumerate(np.eye(labels.ndim, dtype=int)):
+        before, after = ((*[slice(None)] * axis, part) for part in (slice(-1), slice(1, None)))
+        meet = (labels[before] != labels[after]) & inside[before] & inside[after]
+        firsts.append(np.array(np.unravel_index(np.flatnonzero(meet), meet.shape)))  # Faster than np.nonzero.
+        seconds.append(firsts[-1] + step[:, None])
+    return tuple(np.hstack(firsts)), tuple(np.hstack(seconds))
+
+
 def _saddles(labels: np.ndarray, depth: np.ndarray) -> np.ndarray:
     """List each pair of adjacent basins with the height of the saddle between them."""
-    found = []
-    for axis in range(labels.ndim):
-        ids, heights = np.moveaxis(labels, axis, 0), np.moveaxis(depth, axis, 0)
-        meet = np.nonzero((ids[:-1] != ids[1:]) & (ids[:-1] > 0) & (ids[1:] > 0))
-        found.append(np.stack([ids[:-1][meet], ids[1:][meet], np.minimum(heights[:-1][meet], heights[1:][meet])], 1))
-    passes = np.concatenate(found)
+    one, other = across_borders(labels)
+    passes = np.stack([labels[one], labels[other], np.minimum(depth[one], depth[other])], 1)
     passes = passes[np.argsort(-passes[:, 2], kind="stable")]
     pair = passes[:, :2].astype(np.int64)
     return passes[np.unique(pair.min(axis=1) << 32 | pair.max(axis=1), return_index=True)[1]]

@@ -11,7 +11,7 @@ from ..core.options import Counting
 from ..core.settings import Thresholds
 from ..io.images.picture import ball_diameter
 from ..utils.slabs import keep_objects, relabel, slabs, sums_by_label
-from .basins import Basins, flood
+from .basins import Basins, across_borders, flood
 
 # Two discs that have grown together share a border of at most about 1.4 diameters, counted in pixel sides.
 LONGEST_BORDER = 1.8
@@ -70,7 +70,10 @@ def side_by_side(parts: Sequence[tuple[Objects, tuple[slice, ...]]], shape: tupl
         return first
     labels, count = np.zeros(shape, np.int32), 0
     for objects, window in parts:
-        np.add(objects.labels, count, out=labels[window], where=(objects.labels > 0) & (labels[window] == 0))
+        if count:
+            np.add(objects.labels, count, out=labels[window], where=(objects.labels > 0) & (labels[window] == 0))
+        else:
+            labels[window] = objects.labels
         count += len(objects)
     confidence, classes = (
         np.concatenate([getattr(each, name) for each, _ in parts]) for name in ("confidence", "classes")
@@ -137,8 +140,7 @@ def shared_borders(labels: np.ndarray) -> np.ndarray:
     Returns:
         (n, 2): the two ids at each pixel edge between two objects.
     """
-    sides = [(labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])]
-    return np.concatenate([np.stack([a[at], b[at]], 1) for a, b in sides for at in [(a != b) & (a > 0) & (b > 0)]])
+    return np.column_stack([labels[side] for side in across_borders(labels)])
 
 
 def _join_fragments(labels: np.ndarray, peaks: np.ndarray, usual_size: int) -> np.ndarray:
@@ -147,6 +149,8 @@ def _join_fragments(labels: np.ndarray, peaks: np.ndarray, usual_size: int) -> n
     pairs, border = np.unique(np.sort(shared_borders(labels), axis=1), axis=0, return_counts=True)
     smaller, larger = np.sort(sizes[pairs], axis=1).T
     pieces = pairs[(border > LONGEST_BORDER * ball_diameter(smaller, 2)) & (larger > usual_size)]
+    if not len(pieces):
+        return peaks
     graph = sparse.coo_array((np.ones(len(pieces)), pieces.T), (len(sizes),) * 2)
     count, new_ids = sparse.csgraph.connected_components(graph, directed=False)
     relabel(labels, new_ids.astype(np.int32))

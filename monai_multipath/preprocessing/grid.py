@@ -6,13 +6,14 @@ from functools import lru_cache
 from types import ModuleType
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import sparse
 
 from ..core.settings import Settings
 from ..io.images.picture import Picture, check_size
 from ..utils.slabs import slabs
 
 MICROMETRES = {"um": 1, "mm": 1000}
+CACHED_ROWS = 96  # A slab of a photo that is this high stays in the processor's cache while it is transposed.
 
 
 def resize(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -34,16 +35,24 @@ def resize(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     # Only the first axis is quick to resample, so the others wait until the array is at its smallest.
     axes = range(len(shape)) if shape[0] <= plane.shape[0] else range(len(shape) - 1, -1, -1)
     resized = np.empty(shape, np.float32)
-    for slab in slabs((shape[0], max(plane.size, resized.size) // shape[0])):
-        rows = weights[0][slab]
-        read = slice(rows.indices.min(), rows.indices.max() + 1)
+    for slab in slabs((shape[0], max(plane.size, resized.size) // shape[0]), CACHED_ROWS):
+        rows, read = _band(weights[0], slab)
         part = plane[read].astype(np.float32)
         for axis in axes:
             moved = np.moveaxis(part, axis, 0)
-            flat = (weights[axis] if axis else rows[:, read]) @ moved.reshape(len(moved), -1)
+            flat = (weights[axis] if axis else rows) @ moved.reshape(len(moved), -1)
             part = np.moveaxis(flat.reshape(-1, *moved.shape[1:]), 0, axis)
         resized[slab] = part
     return resized
+
+
+def _band(weights: sparse.csr_array, rows: slice) -> tuple[sparse.csr_array, slice]:
+    """Some rows of the weights without their empty columns, and the columns that are left. Indexing is far slower."""
+    starts = weights.indptr[rows.start : rows.stop + 1]
+    values, columns = weights.data[starts[0] : starts[-1]], weights.indices[starts[0] : starts[-1]]
+    first, stop = columns.min(), columns.max() + 1
+    band = sparse.csr_array((values, columns - first, starts - starts[0]), (len(starts) - 1, stop - first))
+    return band, slice(first, stop)
 
 
 @lru_cache(64)
@@ -68,6 +77,17 @@ def _normalised(taps: np.ndarray, weights: np.ndarray, old: int) -> sparse.csr_a
     used = weights > 0
     shares = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
     return sparse.csr_array((shares[used], (np.nonzero(used)[0], taps[used])), (len(taps), old))
+
+
+def _dilated(labels: np.ndarray) -> np.ndarray:
+    """What ``ndimage.maximum_filter(labels, 3)`` gives, several times as fast."""
+    for axis in range(labels.ndim):
+        before = np.moveaxis(labels, axis, 0)
+        after = before.copy("K")
+        np.maximum(after[1:], before[:-1], out=after[1:])
+        np.maximum(after[:-1], before[1:], out=after[:-1])
+        labels = np.moveaxis(after, 0, axis)
+    return labels
 
 
 def _orientations() -> ModuleType:
@@ -266,7 +286,7 @@ class Grid:
         if self.shape == self.image_shape == self.window_shape:
             return np.ascontiguousarray(labels)
         inside = resize(self.unturned(foreground), self.window_shape) > threshold
-        grown = np.where(labels > 0, labels, ndimage.maximum_filter(labels, 3))
+        grown = np.where(labels > 0, labels, _dilated(labels))
         sources = [((np.arange(n) + 0.5) * z).astype(int) for n, z in zip(self.window_shape, self.zoom, strict=True)]
         restored = np.zeros(self.image_shape, np.int32)
         for slab in slabs(self.window_shape):

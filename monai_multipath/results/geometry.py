@@ -48,15 +48,15 @@ class Geometry(Strict):
         """
         if labels.max() > MOST_OBJECTS:
             return None
-        is_flat = labels.ndim == 2
+        is_flat, runs = labels.ndim == 2, runs_of(labels.reshape(-1, labels.shape[-1]))
         axes = [1, 0] if is_flat else np.argsort(np.abs(picture.affine[:3, :3]).argmax(axis=0), kind="stable").tolist()
         return cls(
             shape=labels.shape,
             spacing=spacing,
             orientation=picture.orientation,
             axes=tuple(axes),
-            runs=packed(runs_of(labels.reshape(-1, labels.shape[-1]))),
-            paths=svg_paths(labels) if is_flat else [],
+            runs=packed(runs),
+            paths=svg_paths(labels, runs) if is_flat else [],
         )
 
     @property

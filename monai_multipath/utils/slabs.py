@@ -10,16 +10,17 @@ SAMPLE_SIZE = 500_000
 """How many pixels are enough for an image's percentiles."""
 
 
-def slabs(shape: tuple[int, ...]) -> Iterator[slice]:
+def slabs(shape: tuple[int, ...], most_rows: int | None = None) -> Iterator[slice]:
     """Split an array's first axis into slabs of about ``SLAB_PIXELS`` pixels.
 
     Args:
         shape: the array's.
+        most_rows: a further limit on a slab's length.
 
     Yields:
         A slice of the first axis for each slab.
     """
-    rows = max(1, SLAB_PIXELS // math.prod(shape[1:]))
+    rows = max(1, min(SLAB_PIXELS // math.prod(shape[1:]), most_rows or shape[0]))
     for start in range(0, shape[0], rows):
         yield slice(start, min(start + rows, shape[0]))
 
@@ -63,10 +64,11 @@ def relabel(labels: np.ndarray, new_ids: np.ndarray) -> None:
 
     Args:
         labels: the label image.
-        new_ids: the new id, indexed by the old one.
+        new_ids: the new id, indexed by the old one. The background stays 0.
     """
     for slab in slabs(labels.shape):
-        labels[slab] = new_ids[labels[slab]]
+        inside = labels[slab] > 0
+        labels[slab][inside] = new_ids.take(labels[slab][inside])
 
 
 def keep_objects(labels: np.ndarray, keep: np.ndarray) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-from skimage.transform import EuclideanTransform
+from skimage import transform
 
 from ...utils.errors import UserError
 from ..images.picture import check_size
@@ -161,11 +161,12 @@ def _add_cvat_shape(annotations: Annotations, kind: str, values: Mapping[str, st
         annotations.polygons += painted_objects(Patch(patch.mask, top + patch.top, left + patch.left))
     elif kind == "ellipse":
         centre, radii = as_ring([values[name] for name in ("cx", "cy", "rx", "ry")])
-        annotations.polygons.append([EuclideanTransform(rotation=turn, translation=centre)(ellipse(*-radii, *radii))])
+        placed = transform.EuclideanTransform(rotation=turn, translation=centre)
+        annotations.polygons.append([placed(ellipse(*-radii, *radii))])
     elif kind == "box":
         corners = as_ring([values[name] for name in ("xtl", "ytl", "xbr", "ybr")])
         centre = corners.mean(axis=0)
-        ring = EuclideanTransform(rotation=turn, translation=centre)(rectangle(*(corners - centre).ravel()))
+        ring = transform.EuclideanTransform(rotation=turn, translation=centre)(rectangle(*(corners - centre).ravel()))
         annotations.boxes.append((*ring.min(axis=0), *ring.max(axis=0)))
     else:
         points = as_ring([point.split(",") for point in values["points"].split(";")])
