@@ -1,6 +1,7 @@
 """Finding all of a photo's circles, of any size: dishes on a scanner, or the wells of a plate."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from scipy import fft, ndimage, special
@@ -42,21 +43,28 @@ def find_circles(pixels: np.ndarray, sides: Sequence[int] = SIDES) -> np.ndarray
 
 
 def _promising(edges: Edges) -> np.ndarray:
-    """Correlate the edges' directions with a ring's. A ring's Fourier transform is a Bessel function of its radius."""
+    """Correlate the edges' directions with a ring's."""
     shape = [fft.next_fast_len(int(side + RADII[-1]), real=True) for side in edges.shape]
     down, across = np.ix_(2 * np.pi * fft.fftfreq(shape[0]), 2 * np.pi * fft.rfftfreq(shape[1]))
     turn = 2 * np.arctan2(down, across).astype(np.float32)
     spectrum = sum(fft.rfft2(edges.strength * wave(2 * edges.angle), shape) * wave(turn) for wave in (np.cos, np.sin))
-    frequencies, index = np.linspace(0, 4.5, 4501), np.rint(1000 * np.hypot(down, across)).astype(int)
+    index = np.rint(1000 * np.hypot(down, across)).astype(int)
     best, radii = np.zeros(edges.shape, np.float32), np.zeros(edges.shape)
-    for radius in RADII:
-        ring = (-special.jv(2, radius * frequencies) * np.exp(-(frequencies**2) / 4)).astype(np.float32)
-        scores = fft.irfft2(spectrum * ring[index], shape)[: edges.shape[0], : edges.shape[1]]
-        radii[scores > best] = radius
+    for radius, ring in zip(RADII, _ring_spectra(), strict=True):
+        scores = fft.irfft2(spectrum * ring.take(index), shape)[: edges.shape[0], : edges.shape[1]]
+        np.copyto(radii, radius, where=scores > best)
         np.maximum(best, scores, out=best)
     peaks = np.argwhere((best > LEAST_PROMISE) & (best == ndimage.maximum_filter(best, 15)))
     peaks = peaks[np.argsort(-best[*peaks.T])[:MOST_TRIED]]
     return np.column_stack([peaks, radii[*peaks.T]])
+
+
+@cache
+def _ring_spectra() -> np.ndarray:
+    """Each radius's Fourier transform, in steps of 0.001: the Bessel function J2, by way of the far faster J0 and J1."""
+    frequencies = np.linspace(0, 4.5, 4501)
+    x = RADII[:, None] * frequencies.clip(1e-9)
+    return ((special.j0(x) - 2 * special.j1(x) / x) * np.exp(-(frequencies**2) / 4)).astype(np.float32)
 
 
 def _polished(edges: Edges, circle: np.ndarray) -> tuple[float, np.ndarray]:

@@ -78,16 +78,17 @@ class Edges:
             aligned *= aligned
         return seen * self.strength.take(at) * (aligned - 0.2) / 0.8, seen
 
-    def support(self, centres: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    def support(self, centres: np.ndarray, axes: np.ndarray, rays: np.ndarray = RAYS) -> np.ndarray:
         """Measure how well edges follow some ellipses. Up to a third of each may be out of view at no cost.
 
         Args:
             centres: of shape (n, 2).
             axes: of shape (n, 2, 2).
+            rays: the directions in which each is sampled.
 
         Returns:
             The mean evidence round each.
         """
-        points = centres[:, None] + RAYS @ axes.transpose(0, 2, 1)
-        evidence, seen = self.along(points, RAYS @ np.linalg.inv(axes))
-        return evidence.sum(axis=1) / np.maximum(seen.sum(axis=1), 0.66 * len(RAYS))
+        points = centres[:, None] + rays @ axes.transpose(0, 2, 1)
+        evidence, seen = self.along(points, rays @ np.linalg.inv(axes))
+        return evidence.sum(axis=1) / np.maximum(seen.sum(axis=1), 0.66 * len(rays))

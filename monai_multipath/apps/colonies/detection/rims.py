@@ -11,6 +11,8 @@ from .edges import Edges, small_copy
 
 SMALLEST_RADIUS = 0.14  # Of the photo's shorter side.
 LEAST_SUPPORT = 0.42
+VOTER_STEP = 4  # Long edges are several pixels wide, and their votes are blurred.
+SHORTLIST = 80  # Of the ellipses that a fifth of the rays support best. Only these are judged on all rays.
 FINE_RADIUS = 250  # In pixels, when the outermost edge is followed.
 SHARES = np.arange(0.86, 1.22, 1 / FINE_RADIUS)
 HARMONICS = np.stack([np.ones_like(TURN), *RAYS.T, np.sin(2 * TURN), np.cos(2 * TURN)], axis=1)
@@ -98,7 +100,7 @@ def _outermost_curve(evidence: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 def _likely_centres(edges: Edges) -> np.ndarray:
     """Long edges vote along their normals; a rim's concentric circles all vote for one place."""
-    rows, columns, angle = edges.long_edges
+    rows, columns, angle = (values[::VOTER_STEP] for values in edges.long_edges)
     reach = np.arange(SMALLEST_RADIUS * edges.shape.min(), 0.7 * edges.shape.min(), 2, dtype=np.float32)
     reach = np.concatenate([reach, -reach])[:, None]
     framed = (edges.shape + 2).tolist()  # Votes beyond the photo land on a frame, which is cut off.
@@ -130,8 +132,9 @@ def _fit_rim(edges: Edges, centre: np.ndarray) -> tuple[float, Dish] | None:
         points = (radii[ring, None] * RAYS[ray])[np.argsort(ray, kind="stable")]
         offsets, axes = _ellipses_among(points, random)
         if len(axes):
-            support = edges.support(centre + offsets, axes)
-            fit = _polish(edges, Dish(centre + offsets[support.argmax()], axes[support.argmax()]), random)
+            shortlist = np.argsort(-edges.support(centre + offsets, axes, RAYS[::5]))[:SHORTLIST]
+            chosen = shortlist[edges.support(centre + offsets[shortlist], axes[shortlist]).argmax()]
+            fit = _polish(edges, Dish(centre + offsets[chosen], axes[chosen]), random)
             best = fit if best is None or fit[0] > best[0] else best
     return best
 
