@@ -6,14 +6,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from ignite.engine import Engine
+from scipy import ndimage
+from skimage import measure, segmentation
 from support import cells, discs
 
 from monai_multipath.core.settings import Thresholds
 from monai_multipath.io.images.picture import Picture
+from monai_multipath.measure.intensities import channel_intensities
 from monai_multipath.measure.shapes import measure_objects
 from monai_multipath.metrics import ForegroundDice, ObjectMetric, ObjectScore
+from monai_multipath.objects.geometry import moments
 from monai_multipath.objects.matching import match_annotations, match_objects
 from monai_multipath.objects.outlines import fill_polygons, outlines
+from monai_multipath.postprocessing.basins import flood
 from monai_multipath.postprocessing.depth import depth_and_weight
 from monai_multipath.postprocessing.separating import Objects, find_objects
 from monai_multipath.utils import slabs
@@ -110,3 +115,21 @@ def test_a_false_find_on_an_empty_image_counts_against_dice():
     engine = Engine(lambda _, pair: tuple(batch(mask) for mask in pair))
     ForegroundDice(2).attach(engine, "dice")
     assert engine.run([(blob, blob), (blob, empty), (empty, empty)]).metrics["dice"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("shape", [(40, 50), (12, 20, 16)])
+def test_basins_and_measurements_are_those_of_scikit_image(shape):
+    random = np.random.default_rng(0)
+    depth, pixels = ndimage.gaussian_filter(random.random(shape, np.float32), 1.5), random.normal(size=(2, *shape))
+    inside = depth > np.percentile(depth, 30)
+    labels = flood(inside, depth).labels
+    assert np.array_equal(labels, segmentation.watershed(-depth, mask=inside))
+    regions = measure.regionprops(labels, np.moveaxis(pixels, 0, -1))
+    sizes, centres, spread = moments(labels)
+    assert sizes.tolist() == [region.area for region in regions]
+    np.testing.assert_allclose(centres, [region.centroid for region in regions])
+    covariances = [np.cov(region.coords.T, bias=True) + np.eye(len(shape)) / 12 for region in regions]
+    np.testing.assert_allclose(spread, covariances, atol=1e-9)
+    found = channel_intensities(labels, pixels)
+    for name in ("mean", "min", "max"):
+        np.testing.assert_allclose(found[f"{name}_intensity_2"], [each[f"intensity_{name}"][1] for each in regions])

@@ -67,7 +67,9 @@ def boxes_of(runs: np.ndarray) -> list[tuple[slice, slice]]:
     """
     firsts = np.flatnonzero(np.diff(runs[:, ID], prepend=0))
     lows, highs = (extreme.reduceat(runs, firsts).tolist() for extreme in (np.minimum, np.maximum))
-    return [(slice(low[ROW], high[ROW] + 1), slice(low[START], high[STOP])) for low, high in zip(lows, highs, strict=True)]
+    return [
+        (slice(low[ROW], high[ROW] + 1), slice(low[START], high[STOP])) for low, high in zip(lows, highs, strict=True)
+    ]
 
 
 def patch_of(runs: np.ndarray) -> Patch:

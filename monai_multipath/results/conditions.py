@@ -120,16 +120,17 @@ class Experiment:
             found, taken = found + own, taken | sites
         return found
 
-    def notes(self, entries: Sequence[Entry]) -> list[Note]:
+    def notes(self, entries: Sequence[Entry], observations: Sequence[Observation] = ()) -> list[Note]:
         """Say what the conditions leave out.
 
         Args:
             entries: the folder's, as they stand.
+            observations: what :meth:`observations` gives for them, to save working it out again.
 
         Returns:
             The sheets' own notes, the images without a condition and the wells without an image.
         """
-        observations = self.observations(entries)
+        observations = observations or self.observations(entries)
         placed, wells = {each.entry.key for each in observations}, {each.well for each in observations}
         images = list(dict.fromkeys(entry.image for entry in entries if entry.key not in placed and self.sheets))
         unseen = sorted({line.place.well for sheet in self.sheets for line in sheet.lines} - wells - {""})

@@ -10,6 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from ..core.installed import refuse_inside_package
@@ -134,8 +135,11 @@ class ResultsFolder:
                 written += [json.loads(line) for line in journal.read_text().splitlines() if line.endswith("]")]
             self._hashes.clear()
             inside = self.path.resolve()
+            leads_inside = cache(lambda name: (self.path / name).resolve().is_relative_to(inside))
             for name, digest in dict.fromkeys(map(tuple, written)):
-                if (self.path / name).resolve().is_relative_to(inside):
+                # Resolving is slow, and a plain file lies where its folder does.
+                is_plain = os.path.basename(name) != ".." and not os.path.islink(os.path.join(self.path, name))
+                if leads_inside(os.path.dirname(name) if is_plain else name):
                     self._hashes[name].append(digest)
         except (ValueError, TypeError) as error:
             raise UserError(f"{manifest} is damaged; choose another folder.") from error

@@ -128,6 +128,8 @@ class Method(Strict):
         Returns:
             A phrase for each difference.
         """
+        if self == earlier:
+            return []
         other_model = f"the model was {earlier.model} and is now {self.model}"
         if not earlier.weights_sha256:
             return [other_model] * (earlier.model != self.model)
@@ -371,9 +373,8 @@ class Record:
     def _read_entries(self) -> Iterator[Entry]:
         for path in self.path.glob("[0-9a-f]*.jsonl"):
             try:
-                status = path.stat()
-                if self._seen.get(path, (None,))[0] != (version := (status.st_ino, status.st_mtime_ns)):
-                    self._seen[path] = version, _read_entry(path)
+                if self._seen.get(path, (None,))[0] != (revision := _revision(path)):
+                    self._seen[path] = revision, _read_entry(path)
             except FileNotFoundError:
                 continue  # A job has just removed it.
             except ValueError as error:
@@ -381,6 +382,17 @@ class Record:
             entry = self._seen[path][1]
             if path.stem == file_key(entry.key):  # A copy that a syncing program made is passed over.
                 yield entry
+
+    def revision(self, key: str) -> tuple[int, int]:
+        """Tell one state of an image's stored result from every other.
+
+        Args:
+            key: the image's key.
+
+        Returns:
+            A value that changes whenever the result is saved, and when the folder is copied.
+        """
+        return _revision(self._file(key))
 
     def entry(self, key: str) -> Entry:
         """Read one image's entry.
@@ -479,14 +491,16 @@ def _lines(entry: Entry, details: Mapping[str, Any]) -> bytes:
     return f"{json.dumps(entry.model_dump())}\n{json.dumps(details)}\n".encode()
 
 
+def _revision(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
+
+
 def _read_entry(path: Path) -> Entry:
     with path.open("rb") as file:
         entry = Entry.model_validate(json.loads(file.readline()))
-    return (
-        entry.model_copy(update={"method": _shared_method(json.dumps(entry.method.model_dump()))})
-        if entry.method
-        else entry
-    )
+    method = entry.method and _shared_method(json.dumps(vars(entry.method)))
+    return entry.model_copy(update={"method": method})
 
 
 @lru_cache(8)

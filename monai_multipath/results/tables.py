@@ -349,6 +349,8 @@ def without_folders(error: str, entry: Entry) -> str:
     Returns:
         The message without absolute paths.
     """
+    if not error:
+        return ""
     file = re.escape(PureWindowsPath(entry.path or entry.image).name)
     name = (entry.given_name or entry.image).rpartition("#")[0] if entry.scene else entry.given_name or entry.image
     error = re.sub(rf"^(Cannot read (?:frame \d+ of )?).*?{file}(?=[:#])", lambda found: found[1] + name, error)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...io.images.scenes import row_letters
-from ...results.conditions import ConditionTables, Experiment, condition_tables
+from ...results.conditions import ConditionTables, Experiment, Observation, condition_tables
 from ...results.record import Entry, Shared
 from ...results.tables import BY_COLOUR, colour_columns, flags_of, is_sorted
 from ..colonies.results import stated_count
@@ -40,19 +40,22 @@ _PLATES = ((2, 3), (3, 4), (4, 6), (6, 8), (8, 12), (16, 24), (32, 48))
 MOST_CONDITIONS, MOST_LINES, MOST_PLATES, MOST_PANELS = 100, 20, 8, 9
 
 
-def experiment_tables(experiment: Experiment, entries: Sequence[Entry], shared: Shared) -> ConditionTables:
+def experiment_tables(
+    experiment: Experiment, entries: Sequence[Entry], shared: Shared, observations: Sequence[Observation] = ()
+) -> ConditionTables:
     """Average a folder's results by condition.
 
     Args:
         experiment: what the folder has been told.
         entries: its images, as they stand.
         shared: what they have in common.
+        observations: the experiment's, to save working them out again.
 
     Returns:
         The tables, which are empty without a sheet of conditions.
     """
     observed, colours = [], colour_columns(entries, shared)
-    for each in experiment.observations(entries):
+    for each in observations or experiment.observations(entries):
         row: dict[str, Any] = next((r for r in each.entry.regions if r["region"] == each.region), each.entry.row)
         stated = {column: value for column, value in row.items() if not column.startswith(BY_COLOUR)}
         stated |= {"count": stated_count(row)} if each.entry.method else {}

@@ -33,9 +33,10 @@ from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.tables import SampleTables, rule_title, sample_tables, sample_title
 from ..colonies.results import PlateResults, can_teach, stated_count
 from .conditions import CONDITIONS_NOTE, condition_plots, experiment_tables, readable_conditions
+from .image_parts import FILES, EarlierParts, ImagePart
 from .page import Section, embedded
 from .predictions import Report
-from .summaries import samples_note, summary_of
+from .summaries import colour_names, samples_note, summary_of
 from .time_series import MOST_SERIES, write_label_stacks
 from .tracks import SeriesTracks, tracks_of, write_tracks
 
@@ -72,11 +73,12 @@ def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) ->
     shared = current.shared()
     assert shared
     entries, experiment = current.counted_entries(shared), current.experiment()
-    shared = shared.model_copy(update={"passed_over": [*shared.passed_over, *experiment.notes(entries)]})
+    observations = experiment.observations(entries)
+    shared = shared.model_copy(update={"passed_over": [*shared.passed_over, *experiment.notes(entries, observations)]})
     exported = _write_corrected_images(folder, current, entries, shared)
     tracks = write_tracks(folder, current, entries, _exported(current).get("tracks", {}))
-    conditions = {(each.entry.key, each.region): each.condition for each in experiment.observations(entries)}
-    averages = experiment_tables(experiment, entries, shared)
+    conditions = {(each.entry.key, each.region): each.condition for each in observations}
+    averages = experiment_tables(experiment, entries, shared, observations)
     rows = [row | {"count": stated_count(row)} for row in tables.count_rows(entries, shared, conditions)]
     cfu = sample_tables(entries, shared, earlier_samples(entries, shared))
     sheet = {
@@ -101,22 +103,7 @@ def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) ->
     with folder.writing("results.xlsx") as path:
         write_workbook(path, {name.title(): lines for name, lines in listed.items() if lines} or {"Counts": []})
     sections = _write_plots(folder, averages, experiment.control) + _track_sections(folder, tracks)
-    # Each image's record is read once, for its objects and its part of the page, which waits in a file.
-    of_folder = ["condition"] * bool(conditions) + ["track", "parent"] * bool(tracks)
-    columns = tables.object_columns([entry for entry in entries if entry.method], shared, of_folder)
-    with tempfile.TemporaryFile(dir=folder.staging) as cards:
-        report = Report(entries, shared, cards)
-        with folder.writing("objects.csv") as path, path.open("wb") as file:
-            file.write(csv_bytes([columns]))
-            for entry in (entry for entry in entries if entry.method):
-                corrected = current.corrected(entry.name)
-                objects = corrected.objects
-                if entry.image in tracks and tracks[entry.image].files:
-                    objects = objects | tracks_of(current, entry, corrected.ids[corrected.counted].tolist())
-                file.write(tables.object_lines(entry, objects, columns, conditions))
-                report.add(entry, corrected)
-        with folder.writing("report.html") as path:
-            report.write(path, cfu, run, sections)
+    _write_objects_and_page(folder, current, entries, shared, conditions, tracks, (cfu, run, sections))
     write_label_stacks(folder, entries)
     write_json(current.record.path / EXPORTED_FILE, {"state": _state(current), "images": exported, "tracks": tracks})
     said = [f"{series}: {own.text}" for series, own in tracks.items()][:MOST_SAID]
@@ -124,6 +111,50 @@ def write_outputs(folder: ResultsFolder, current: PlateResults | None = None) ->
         conditions
     )
     return Outputs(rows, _summary(entries, shared, cfu, notes) + said)
+
+
+def _write_objects_and_page(
+    folder: ResultsFolder,
+    current: PlateResults,
+    entries: Sequence[Entry],
+    shared: PlateShared,
+    conditions: tables.Conditions,
+    tracks: Mapping[str, SeriesTracks],
+    rest_of_page: tuple[SampleTables, Mapping[str, Any], Sequence[Section]],
+) -> None:
+    """An image's record is read once, for its objects and its card, and only if anything about it has changed."""
+    done, earlier = [entry for entry in entries if entry.method], EarlierParts(folder.path)
+    columns = tables.object_columns(done, shared, ["condition"] * bool(conditions) + ["track", "parent"] * bool(tracks))
+    common = __version__, columns, colour_names(entries, shared), shared.model_dump(exclude={"passed_over", "platings"})
+    of_folder = file_key(repr(common))
+
+    def key_of(entry: Entry) -> str:
+        edits = [(edit.number, edit.time) for edit in current.edits(entry.name)]
+        own = [conditions.get((entry.key, region)) for region in ("", *(row["region"] for row in entry.regions))]
+        stored = current.record.revision(entry.key)
+        return file_key(repr((of_folder, stored, entry.name, entry.date, entry.row, entry.regions, edits, own)))
+
+    def part_of(entry: Entry) -> ImagePart:
+        corrected = current.corrected(entry.name)
+        objects = corrected.objects
+        if entry.image in tracks and tracks[entry.image].files:
+            objects = objects | tracks_of(current, entry, corrected.ids[corrected.counted].tolist())
+        return report.draw(entry, corrected, tables.object_lines(entry, objects, columns, conditions))
+
+    with tempfile.TemporaryFile(dir=folder.staging) as cards:
+        report = Report(entries, shared, cards)
+        with folder.writing("objects.csv") as path, path.open("wb") as file, earlier.opened():
+            file.write(csv_bytes([columns]))
+            for entry in done:
+                key = key_of(entry)  # A frame's tracks depend on the other frames too.
+                part = (None if entry.image in tracks else earlier.get(key)) or part_of(entry)
+                earlier.note(entry.name, key, part, file.tell())
+                file.write(part.lines)
+                report.add(entry, part)
+        with folder.writing("report.html") as path:
+            spans = report.write(path, *rest_of_page)
+    if set(folder.diverted).isdisjoint(FILES):
+        earlier.save(spans)
 
 
 def _write_plots(folder: ResultsFolder, averages: ConditionTables, control: str) -> list[Section]:

@@ -238,7 +238,7 @@ def write_page(
     legend: Mapping[int, str] | None = None,
     sizes: Mapping[str, Counter[int]] | None = None,
     method: Sequence[Section] = (),
-) -> None:
+) -> list[tuple[int, int]]:
     """Write a page that needs no other file.
 
     Args:
@@ -250,6 +250,9 @@ def write_page(
         legend: what the outlines mean, by palette index.
         sizes: by unit, what :func:`size_bins` counted.
         method: sections that stay folded until they are clicked or printed.
+
+    Returns:
+        The offset and the length of each card in the file.
     """
     histograms = {
         unit: [
@@ -266,5 +269,6 @@ def write_page(
     head, tail = html.encode(errors="replace").split(b"<!--cards-->")
     with atomic_path(path) as partial, partial.open("wb") as file:
         file.write(head)
-        file.writelines(cards)
+        spans = [(file.tell(), file.write(card)) for card in cards]
         file.write(tail)
+    return spans

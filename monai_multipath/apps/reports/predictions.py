@@ -1,7 +1,7 @@
 """The page of ``predict`` and ``count``, drawn from a results folder as it stands."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,6 +31,7 @@ from ..colonies.cfu.shared import PlateShared
 from ..colonies.cfu.tables import SampleTables
 from ..colonies.corrected import CorrectedPlate
 from ..colonies.results import NOT_COUNTABLE, TNTC
+from .image_parts import ImagePart, Span, read_span
 from .overlays import Overlay, overlays
 from .page import Section, card_html, card_view, outlines_png, provenance, size_bins, tooltips, write_page
 from .summaries import (
@@ -128,15 +129,19 @@ class Report:
     def __init__(self, entries: Sequence[Entry], shared: PlateShared, cards: IO[bytes]) -> None:
         self.entries, self.shared, self._cards = sorted(entries, key=lambda e: natural_order(e.name)), shared, cards
         self._colours, self._legend = colour_names(entries, shared), legend_with_colours(entries, shared)
-        self._places: dict[str, tuple[int, int]] = {}
+        self._places: dict[str, Span] = {}
         self._sizes: dict[str, Counter[int]] = defaultdict(Counter)
 
-    def add(self, entry: Entry, result: CorrectedPlate) -> None:
+    def draw(self, entry: Entry, result: CorrectedPlate, lines: bytes) -> ImagePart:
         """Draw an image that has a result.
 
         Args:
             entry: the image's entry.
             result: its corrected result.
+            lines: its lines of ``objects.csv``.
+
+        Returns:
+            Its part, to :meth:`add`.
         """
         row, shared, caption = entry.row, self.shared, counted(entry.count, thing_counted(self.shared))
         crowded = [shown_count(each) for each in entry.rows].count(TNTC)
@@ -159,12 +164,25 @@ class Report:
         card = card_html(
             entry.name, caption, flags, str(row["unit"]), _view(entry, result, shared, self._colours, layers)
         )
-        self._legend |= {layer.colour: layer.title for layer in layers}
-        self._places[entry.name] = self._cards.tell(), self._cards.write(card)
-        self._sizes[str(row["unit"])] += size_bins(np.array(result.objects["diameter"]))
-        self._legend |= {FALSE: "area left out"} if result.exclusions else {}
+        legend = [(layer.colour, layer.title) for layer in layers] + [(FALSE, "area left out")] * bool(
+            result.exclusions
+        )
+        return ImagePart(lines, card, legend, list(size_bins(np.array(result.objects["diameter"])).items()))
 
-    def write(self, path: Path, cfu: SampleTables, run: Mapping[str, Any], first: Sequence[Section] = ()) -> None:
+    def add(self, entry: Entry, part: ImagePart) -> None:
+        """Put an image on the page.
+
+        Args:
+            entry: the image's entry.
+            part: what :meth:`draw` returned for it, now or earlier.
+        """
+        self._places[entry.name] = self._cards.tell(), self._cards.write(part.card)
+        self._sizes[str(entry.row["unit"])].update(dict(part.sizes))
+        self._legend |= dict(part.legend)
+
+    def write(
+        self, path: Path, cfu: SampleTables, run: Mapping[str, Any], first: Sequence[Section] = ()
+    ) -> dict[str, Span]:
         """Write the page.
 
         Args:
@@ -172,6 +190,9 @@ class Report:
             cfu: the tables of CFU/mL.
             run: the content of ``run.json``.
             first: sections on conditions and tracks, which come before the counts.
+
+        Returns:
+            Where each image's card lies in the file, by its name.
         """
         entries, shared = self.entries, self.shared
         sections = [Section("CFU/mL", readable_samples(cfu), samples_note(entries, shared))] if cfu.samples else []
@@ -182,15 +203,15 @@ class Report:
         if shared.passed_over:
             sections.append(Section("Notes on the input", [{"Note": note.text} for note in shared.passed_over]))
         title, summary = "Counted colonies" if shared.is_plates else "Counted objects", summary_of(entries, shared)
-        write_page(path, title, summary, self._all_cards(), sections, self._legend, self._sizes, provenance(run))
+        ordered = sorted(entries, key=lambda entry: bool(entry.method))
+        cards = map(self._card, ordered)
+        spans = write_page(path, title, summary, cards, sections, self._legend, self._sizes, provenance(run))
+        return {entry.name: span for entry, span in zip(ordered, spans, strict=True)}
 
-    def _all_cards(self) -> Iterator[bytes]:
-        for entry in sorted(self.entries, key=lambda entry: bool(entry.method)):
-            if entry.method:
-                self._cards.seek(self._places[entry.name][0])
-                yield self._cards.read(self._places[entry.name][1])
-            else:
-                yield card_html(entry.name, "has no count", [without_folders(entry.error, entry)])
+    def _card(self, entry: Entry) -> bytes:
+        if entry.method:
+            return read_span(self._cards, self._places[entry.name])
+        return card_html(entry.name, "has no count", [without_folders(entry.error, entry)])
 
 
 def region_marks(entry: Entry, result: CorrectedPlate) -> list[dict[str, Any]]:

@@ -42,15 +42,18 @@ def summary_of(entries: Sequence[Entry], shared: PlateShared) -> str:
         The sentences.
     """
     done = [entry for entry in entries if entry.method]
+    rows, filtered = [row for entry in done for row in entry.rows], Counter[str]()
+    unstated = [row for row in rows if row["counted_by"] == "model" and isinstance(stated_count(row), str)]
     total = sum(int(str(entry.row["model_count"])) for entry in done)
+    total -= sum(row.get("model_count", row["count"]) for row in unstated)
+    left_out = " and ".join(f"{count:,} {why}" for why, count in Counter(map(stated_count, unstated)).items())
     flagged = sum(bool(flags_of(entry, shared)) for entry in done)
     missing = [entry.name for entry in entries if not entry.method]
     sentences = [
         f"The model {shared.method.model} counted {counted(total, thing_counted(shared))} in "
-        f"{counted(len(done), 'image')}; {flagged} flagged"
+        f"{counted(len(done), 'image')}{f', leaving out {left_out}' * bool(left_out)}; {flagged} flagged"
         + (f", {len(missing)} without a count: {_some(missing)}." if missing else ".")
     ]
-    rows, filtered = [row for entry in done for row in entry.rows], Counter[str]()
     for row in (row for row in rows if "filtered_out" in row):
         filtered[filter_in_words(row)] += row["filtered_out"]
     changes = [f"{words} left out {count:,}" for words, count in filtered.items()]

@@ -4,8 +4,8 @@ import re
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -86,6 +86,7 @@ class ImageSource:
         plate: tells apart the plates of one job. It may be empty.
         well: as in ``B02``, if the file's name or metadata gives one.
         site: the number of the field of view.
+        is_flat: its header is known to show neither frames nor slices, and so need not be parsed for them.
     """
 
     path: Path
@@ -95,6 +96,7 @@ class ImageSource:
     plate: str = ""
     well: str = ""
     site: int | None = None
+    is_flat: bool = field(default=False, compare=False, repr=False)
 
     @property
     def paths(self) -> list[Path]:
@@ -136,15 +138,18 @@ def named_sources(path: Path, name: str) -> dict[str, ImageSource]:
     Returns:
         The sources by name: ``name`` for a single image, and otherwise ``name#scene``, as in ``a.czi#B2``.
     """
+    is_flat = False
     try:
         with _scenes_of(path) as file:
             scenes = scene_names(file)
             wells = wells_of_scenes(file.names) if len(file.names) == len(scenes) else [""] * len(scenes)
+            with suppress(Exception):  # The scenes keep their names, and reading reports the cause.
+                is_flat = chosen_scene(file, None).frame_axis is None
     except Exception:
         scenes, wells = [], []
     if len(scenes) < 2:
         well = "".join(wells[:1])
-        return {name: ImageSource(path, plate=name.rpartition("/")[0] if well else "", well=well)}
+        return {name: ImageSource(path, plate=name.rpartition("/")[0] if well else "", well=well, is_flat=is_flat)}
     sources, sites = {}, Counter[str]()
     for number, (scene, well) in enumerate(zip(scenes, wells, strict=True), start=1):
         sites[well] += 1
@@ -163,6 +168,8 @@ def frames_in(source: ImageSource, depth_is_time: bool = False) -> list[ImageSou
     Returns:
         A source for each frame. Any other image, and a damaged file, gives just ``source``.
     """
+    if source.is_flat:
+        return [source]
     sets = source.file_sets
     if depth_is_time and len(sets) == 1 and sets[0].depth > 1:
         slices = (tuple((files[min(z, len(files) - 1)],) for files in sets[0].files) for z in range(sets[0].depth))

@@ -61,7 +61,7 @@ def _promising(edges: Edges) -> np.ndarray:
 
 @cache
 def _ring_spectra() -> np.ndarray:
-    """Each radius's Fourier transform, in steps of 0.001: the Bessel function J2, by way of the far faster J0 and J1."""
+    """Each radius's Fourier transform, in steps of 0.001: the Bessel function J2, from the far faster J0 and J1."""
     frequencies = np.linspace(0, 4.5, 4501)
     x = RADII[:, None] * frequencies.clip(1e-9)
     return ((special.j0(x) - 2 * special.j1(x) / x) * np.exp(-(frequencies**2) / 4)).astype(np.float32)
