@@ -252,6 +252,7 @@ def write_layout(folder, layout):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:parsing config_file")
 @pytest.mark.parametrize("layout", ["boxes", "dots", "colour masks", "partial gold", "nnunet"])
+@pytest.mark.usefixtures("without_export")
 def test_layouts_train_alike_by_command_line_and_bundle(tmp_path, layout):
     data, ours, monais = tmp_path / "data", tmp_path / "ours", tmp_path / "monais"
     total = write_layout(data, layout)

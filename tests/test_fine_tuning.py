@@ -30,7 +30,9 @@ def four_channels(folder, names):
 
 
 @pytest.mark.parametrize(("second", "channels"), [("DAPI", 3), ("mCherry", 4)])
-def test_four_channels_teach_the_parents_stain_or_else_all_of_them(tmp_path, second, channels):
+def test_four_channels_teach_the_parents_stain_or_else_all_of_them(tmp_path, request, second, channels):
+    if channels == 3:  # The shipped models are exports of this very network.
+        request.getfixturevalue("without_export")
     data = four_channels(tmp_path / "data", ["GFP", second, "Cy3", "Cy5"])
     words = "train", data, "--from", "nuclei", "--out", tmp_path / "run", "--no-tune", *flags(QUICK)
     assert "has 4 channels and the model takes 2; leave --channels out" in cli(*words, "--channels", 2)

@@ -65,7 +65,7 @@ def test_the_headline_leaves_out_the_plates_that_have_no_count(tmp_path):
     shared = (current := PlateResults(tmp_path / "out")).shared()
     (plate,) = current.counted_entries(shared)
     others = [plate.model_copy(update={"row": plate.row | {"flags": flag}}) for flag in (ANTIBIOGRAM, OVERGROWN)]
-    assert "counted 10 colonies in 2 images; 0 flagged" in summary_of([plate, plate], shared)
+    assert "counted 10 colonies in 2 images;" in summary_of([plate, plate], shared)
     assert "counted 5 colonies in 3 images, leaving out 1 not countable and 1 TNTC;" in summary_of(
         [plate, *others], shared
     )

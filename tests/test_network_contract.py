@@ -23,6 +23,15 @@ def small(name, dims=2, recipe="paper", **options):
     return build_network(family, args | {"spatial_dims": dims, "in_channels": 3, "out_channels": 2} | options)
 
 
+def shallow(name, dims, **options):
+    """Tracing takes longer with every level, and further levels only repeat the same blocks."""
+    if name in ("PlainUNet", "DenseUNet", "MultiResUNet"):
+        options["features"] = SMALL[name]["features"][:3]
+    if name.endswith("attention"):  # It adds one block to `MultiPathUNet`, which is traced at its full depth.
+        options["pathways"] = [[4, [8]], [2, [8, 16]]]
+    return small(name, dims, "default", **options)
+
+
 def with_trained_norms(network, dims):
     """A new batch norm does next to nothing, which would hide a layer that runs out of turn."""
     torch.manual_seed(0)
@@ -68,10 +77,10 @@ def test_every_parameter_gets_a_gradient(name, dims):
 )
 def test_any_size_works_saved_scripted_exported_and_compiled(name, dims, options):
     # On a constant image, instance norm turns rounding errors into signal, so these use batch norm.
-    network, file = with_trained_norms(small(name, dims, "default", **options), dims), io.BytesIO()
+    network, file = with_trained_norms(shallow(name, dims, **options), dims), io.BytesIO()
     torch.save(network.state_dict(), file)
     file.seek(0)
-    loaded = small(name, dims, "default", **options).eval()
+    loaded = shallow(name, dims, **options).eval()
     loaded.load_state_dict(torch.load(file, weights_only=True))
     free = (dict.fromkeys((0, *range(2, 2 + dims)), torch.export.Dim.DYNAMIC),)
     exported = torch.export.export(network, (torch.randn(2, 3, *(75, 130, 51)[:dims]),), dynamic_shapes=free).module()

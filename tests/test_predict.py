@@ -150,7 +150,8 @@ def test_volumes_with_classes_and_thick_slices_keep_their_geometry(tmp_path):
         for kind, array in (("images", np.choose(classes.clip(0, 2), [100, 200, 0]) + noise), ("labels", classes)):
             (tmp_path / kind).mkdir(exist_ok=True)
             nibabel.save(nibabel.Nifti1Image(array, affine), tmp_path / f"{kind}/{index}.nii.gz")
-    model = api.train(tmp_path, tmp_path / "run", labels="classes", epochs=1, steps_per_epoch=50, batch_size=1, crop=32)
+    # PyTorch convolves a batch of one volume several times as slowly as one of two.
+    model = api.train(tmp_path, tmp_path / "run", labels="classes", epochs=1, steps_per_epoch=30, batch_size=2, crop=32)
     assert json.loads((model / "configs/settings.json").read_text())["network"]["args"]["pathways"][0][0] == [1, 4, 4]
     api.predict(tmp_path / "images/2.nii.gz", model, tmp_path / "out")
     written = nibabel.load(tmp_path / "out/labels/2.nii.gz")

@@ -80,6 +80,7 @@ def test_the_upgrade_keeps_a_users_edits(tmp_path):
 
 
 @pytest.mark.parametrize("options", ["repeated", "left out"])
+@pytest.mark.usefixtures("without_export")
 def test_it_resumes_where_it_stood(run, options):
     before = StoredRun.find(run)
     assert "batch_size was 4 and is now 2" in cli("train", DATA, "--out", run, "--resume", "--batch-size", 2)
@@ -97,6 +98,7 @@ def test_it_resumes_where_it_stood(run, options):
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("has_begun", [True, False])
+@pytest.mark.usefixtures("without_export")
 def test_a_run_that_did_not_store_its_data_asks_for_them(run, has_begun):
     if not has_begun:
         content = weights(run / "models/resume.pt")

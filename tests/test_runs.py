@@ -20,7 +20,7 @@ from monai_multipath.losses import ObjectLoss, SegmentationLoss
 from monai_multipath.training import CropDataset
 from monai_multipath.utils.files import locked
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_export")]
 
 # This network has dropout, so torch's random numbers matter too; the norms freeze after step 100.
 LONGER = QUICK | {"epochs": 6, "steps_per_epoch": 20, "network": "MultiPathUNet-dropout"}

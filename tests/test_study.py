@@ -60,6 +60,7 @@ def test_a_study_is_fair_resumes_and_writes_the_papers_tables(tmp_path, data, ca
     assert "other minutes" in cli(*command, "--minutes", 5)
 
 
+@pytest.mark.usefixtures("without_export")
 def test_a_study_has_exact_steps_and_prepares_and_predicts_each_image_once(tmp_path, data, monkeypatch):
     def count_calls(kind, name):
         original, calls = getattr(kind, name), []
@@ -94,6 +95,7 @@ def test_a_study_scores_as_evaluate_does(tmp_path, data, model, counting):
     assert (scores["f1"], scores["dice"]) == (expected["f1"], expected["dice"])
 
 
+@pytest.mark.usefixtures("without_export")
 def test_the_papers_protocol_is_named_as_flattering(tmp_path):
     data = write_cells(tmp_path / "data", 2)
     (row,) = study.compare(data, tmp_path / "out", networks="UNet", folds=2, epochs=1, protocol="paper")
@@ -119,6 +121,7 @@ def test_names_stay_text_in_tables():
     assert r"\textbackslash{}input\{x\} 5\%" in latex(table, "") and r"| a\_b\|c |" in markdown(table)
 
 
+@pytest.mark.usefixtures("without_export")
 def test_boxes_give_counts_and_no_dice(tmp_path):
     lines = ["image,x,y,width,height"]
     for index in range(4):

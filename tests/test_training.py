@@ -29,6 +29,7 @@ from monai_multipath.transforms import RandWarpedCropd
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("radius", "side"), [(2.5, 40), (9, 80), (100, 410)])
+@pytest.mark.usefixtures("without_export")
 def test_objects_of_any_size_get_a_working_scale(tmp_path, capsys, radius, side):
     images, masks = zip(*(cells(seed, (side, side), radius) for seed in range(2)), strict=True)
     settings = Settings.load(api.train_on_arrays(images, masks, tmp_path / "run", **QUICK))
@@ -70,6 +71,7 @@ def test_a_timed_run_ends_on_time_with_its_rate_run_down(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_export")
 def test_minutes_cover_the_whole_run(tmp_path, data, monkeypatch):
     now, forward = [0.0], SegmentationLoss.forward
 
@@ -104,6 +106,7 @@ def test_tuning_finds_the_thresholds_that_the_maps_need(model):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_export")
 def test_a_run_saves_the_thresholds_that_were_tuned(tmp_path, data, monkeypatch):
     tuned = Thresholds(foreground=0.6, prominence=0.123, min_size=7, confidence=0.5)
     monkeypatch.setattr(ThresholdTuner, "best", lambda _: tuned)
@@ -112,6 +115,7 @@ def test_a_run_saves_the_thresholds_that_were_tuned(tmp_path, data, monkeypatch)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_export")
 def test_fine_tuning_starts_from_the_model(tmp_path, model):
     data = write_cells(tmp_path / "data", 3, first_seed=30)
     assert cli("train", data, "--out", tmp_path / "run", "--from", model, *flags(QUICK)) == 0
