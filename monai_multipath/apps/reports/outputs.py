@@ -130,7 +130,7 @@ def _write_objects_and_page(
 
     def key_of(entry: Entry) -> str:
         edits = [(edit.number, edit.time) for edit in current.edits(entry.name)]
-        own = [conditions.get((entry.key, region)) for region in ("", *(row["region"] for row in entry.regions))]
+        own = [conditions.get((entry.key, region)) for region in ("", *(str(row["region"]) for row in entry.regions))]
         stored = current.record.revision(entry.key)
         return file_key(repr((of_folder, stored, entry.name, entry.date, entry.row, entry.regions, edits, own)))
 

@@ -156,7 +156,7 @@ def _write_deflated(path: Path, labels: np.ndarray, **options: Any) -> None:
     """On labels, zlib-ng is several times as fast as the library that tifffile would take."""
     planes = labels.reshape(-1, *labels.shape[-2:])
     strips = (
-        imagecodecs.zlibng_encode(plane[top : top + STRIP_ROWS].tobytes(), level=2)
+        bytes(imagecodecs.zlibng_encode(plane[top : top + STRIP_ROWS].tobytes(), level=2))
         for plane in planes
         for top in range(0, len(plane), STRIP_ROWS)
     )
