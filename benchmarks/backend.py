@@ -10,7 +10,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from harness import arguments, show
-from speed import alone, ceiling, write_small_images
+from timing.inputs import small_images
+from timing.networks import alone, ceiling
 
 from monai_multipath import Predictor, api
 from monai_multipath.apps.study.costs import forward_gflop
@@ -67,7 +68,7 @@ def tiles_of_job(images: Path, model: str, out: Path) -> tuple[list[tuple[int, .
 
 def share_of_ceiling(data: Path, scratch: Path) -> None:
     """Inside a job the network's time can be told from the rest on one core only; on all, its tiles are run again."""
-    jobs = {"colonies": data / "makrai/images", "nuclei": write_small_images(data, scratch / "small", SMALL_IMAGES)}
+    jobs = {"colonies": data / "makrai/images", "nuclei": small_images(data, scratch / "small", SMALL_IMAGES)}
     types = {torch.float32, mixed_type(torch.device("cpu")) or torch.float32}
     with patch.dict(os.environ, OMP_NUM_THREADS="1"):
         ceilings = {"one core": {dtype: alone(ceiling, dtype, "cpu") for dtype in types}}

@@ -2,13 +2,16 @@
 
 import argparse
 import json
-import os
 import platform
 import re
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from monai_multipath.utils.machine import usable_cores
+
+INSTRUCTION_SETS = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "amx_tile", "asimd", "asimddp")
 
 # A child's peak memory counts its parent's, so a small process stands between the benchmark and the command.
 MEASURING = """
@@ -25,6 +28,32 @@ class Usage(NamedTuple):
     gigabytes: float
 
 
+class Figure(NamedTuple):
+    name: str
+    value: float
+    at_least: float | None
+    at_most: float | None
+
+    @property
+    def gap(self) -> float:
+        """The factor by which it misses its target, which is below 1 if it is met, or 0 without a target."""
+        over = self.value / self.at_most if self.at_most else 0
+        return max(over, self.at_least / max(self.value, 1e-9) if self.at_least else 0)
+
+    def __str__(self) -> str:
+        limits = (("at least", self.at_least), ("at most", self.at_most))
+        bounds = [f"{words} {bound:.3g}" for words, bound in limits if bound is not None]
+        is_met = (self.at_least is None or self.value >= self.at_least) and (
+            self.at_most is None or self.value <= self.at_most
+        )
+        verdict = f"{' and '.join(bounds)}: {'met' if is_met else 'MISSED'}" if bounds else ""
+        return f"{self.name:72}{self.value:10.4g}  {verdict}"
+
+
+FIGURES: list[Figure] = []
+"""All that :func:`show` has printed."""
+
+
 def arguments(description: str | None, *parts: str, **choices: tuple[str, ...]) -> argparse.Namespace:
     """Parse the usual arguments, and options whose first choice is their default."""
     parser = argparse.ArgumentParser(description=description)
@@ -37,8 +66,10 @@ def arguments(description: str | None, *parts: str, **choices: tuple[str, ...]) 
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     info = Path("/proc/cpuinfo")
-    cpu = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    print(f"{cpu[1] if cpu else platform.processor()}, {os.cpu_count()} cores", flush=True)
+    text = info.read_text() if info.exists() else ""
+    cpu, sets = re.search(r"model name\s*: (.*)", text), [name for name in INSTRUCTION_SETS if name in text.split()]
+    machine = " ".join([platform.machine(), *sets])
+    print(f"{cpu[1] if cpu else platform.processor()} ({machine}), {usable_cores()} cores", flush=True)
     return given
 
 
@@ -73,9 +104,5 @@ def read_json(path: Path) -> Any:
 
 
 def show(name: str, value: float, at_least: float | None = None, at_most: float | None = None) -> None:
-    bounds = [
-        f"{words} {bound:g}" for words, bound in (("at least", at_least), ("at most", at_most)) if bound is not None
-    ]
-    is_met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
-    verdict = f"{' and '.join(bounds)}: {'met' if is_met else 'MISSED'}" if bounds else ""
-    print(f"{name:72}{value:10.4g}  {verdict}", flush=True)
+    FIGURES.append(Figure(name, value, at_least, at_most))
+    print(FIGURES[-1], flush=True)

@@ -27,8 +27,6 @@ def shallow(name, dims, **options):
     """Tracing takes longer with every level, and further levels only repeat the same blocks."""
     if name in ("PlainUNet", "DenseUNet", "MultiResUNet"):
         options["features"] = SMALL[name]["features"][:3]
-    if name.endswith("attention"):  # It adds one block to `MultiPathUNet`, which is traced at its full depth.
-        options["pathways"] = [[4, [8]], [2, [8, 16]]]
     return small(name, dims, "default", **options)
 
 

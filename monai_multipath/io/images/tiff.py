@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import imagecodecs
 import numpy as np
 import tifffile
 
@@ -24,7 +23,6 @@ SCREEN_RESOLUTIONS = ((72, 72), (96, 96))
 IMITATED_VERSION = "1.11a"
 # ImageJ has no 32-bit integers, and its floats are exact up to here.
 LARGEST_IMAGEJ_ID = 2**24
-STRIP_ROWS = 64
 LABEL_OPTIONS: dict[str, Any] = {"photometric": "minisblack", "compression": "zlib", "compressionargs": {"level": 1}}
 
 
@@ -144,24 +142,12 @@ def write_tiff(path: Path, labels: np.ndarray, like: Picture) -> None:
         metadata |= {"unit": like.unit} if like.unit else {}
         metadata |= {"spacing": spacing["Z"]} if "Z" in spacing else {}
         resolution = (1 / spacing["X"], 1 / spacing["Y"])
-        _write_deflated(path, labels, imagej=True, resolution=resolution, metadata=metadata)
+        tifffile.imwrite(path, labels, imagej=True, resolution=resolution, metadata=metadata, **LABEL_OPTIONS)
         return
     unit = {"um": "µm", "mm": "mm", "": "pixel"}[like.unit or like.plane_unit]
     for axis in "YX" if like.plane_unit else axes:
         metadata |= {f"PhysicalSize{axis}": spacing[axis], f"PhysicalSize{axis}Unit": unit}
-    _write_deflated(path, labels, ome=labels.dtype != np.uint64, metadata=metadata)
-
-
-def _write_deflated(path: Path, labels: np.ndarray, **options: Any) -> None:
-    """On labels, zlib-ng is several times as fast as the library that tifffile would take."""
-    planes = labels.reshape(-1, *labels.shape[-2:])
-    strips = (
-        bytes(imagecodecs.zlibng_encode(plane[top : top + STRIP_ROWS].tobytes(), level=2))
-        for plane in planes
-        for top in range(0, len(plane), STRIP_ROWS)
-    )
-    layout: dict[str, Any] = {"shape": labels.shape, "dtype": labels.dtype, "rowsperstrip": STRIP_ROWS}
-    tifffile.imwrite(path, strips, **layout, **options, **LABEL_OPTIONS)
+    tifffile.imwrite(path, labels, ome=labels.dtype != np.uint64, metadata=metadata, **LABEL_OPTIONS)
 
 
 def write_hyperstack(
