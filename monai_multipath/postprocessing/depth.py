@@ -1,5 +1,7 @@
 """The depth map: a normalised distance transform that the network learns, so that touching objects separate."""
 
+import math
+
 import numpy as np
 from scipy import ndimage
 
@@ -34,17 +36,20 @@ def depth_and_weight(
         # The edge lies half a pixel short of the nearest pixel outside, which matters for the smallest objects.
         distance = ndimage.distance_transform_edt(inside, spacing)[inside] - min(spacing) / 2
         depth[around][inside] = distance / distance.max()
-        if len(distance) * np.prod(spacing) > OBLONG * ball_size(2 * distance.max() + min(spacing), labels.ndim):
+        if len(distance) * math.prod(spacing) > OBLONG * ball_size(2 * distance.max() + min(spacing), labels.ndim):
             depth[around][inside] = _with_one_peak(depth[around] * inside)[inside]
-        weight[around][inside] = np.clip(np.sqrt(typical_size / len(distance)), *WEIGHT_RANGE)
+        weight[around][inside] = min(max(math.sqrt(typical_size / len(distance)), WEIGHT_RANGE[0]), WEIGHT_RANGE[1])
     # Both sides of an outline weigh the same, or small objects would swell and large ones shrink.
     return depth, ndimage.maximum_filter(weight, [2 * max(1, round(1.5 / step)) + 1 for step in spacing])
 
 
 def _with_one_peak(depth: np.ndarray) -> np.ndarray:
-    peak, neighbours = depth.argmax(), np.ones((3,) * depth.ndim)
-    for level in LEVELS:
-        islands, count = ndimage.label(depth > level, neighbours)
-        if count > 1:
+    # All levels are labelled in one call, stacked with a gap, since a call costs more than a small object's pixels.
+    above = np.zeros((len(LEVELS), len(depth) + 1, *depth.shape[1:]), bool)
+    above[:, :-1] = depth > LEVELS.reshape(-1, *[1] * depth.ndim)
+    stacked, count = ndimage.label(above.reshape(-1, *depth.shape[1:]), np.ones((3,) * depth.ndim, bool))
+    if count > len(LEVELS):
+        peak = depth.argmax()
+        for level, islands in zip(LEVELS, stacked.reshape(above.shape)[:, :-1], strict=True):
             depth[(islands > 0) & (islands != islands.flat[peak])] = level
     return depth
