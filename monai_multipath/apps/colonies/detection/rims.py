@@ -89,7 +89,8 @@ def _outermost_curve(evidence: np.ndarray, seen: np.ndarray) -> np.ndarray:
     curves = np.linalg.solve(terms.mT @ terms + 1e-6 * np.eye(5), terms.mT @ (len(peaks) - 1.0 - places)[..., None])
     curves = np.vstack([[(1 - SHARES[0]) / step, 0, 0, 0, 0], curves[..., 0]])
     for nudge in (1.5, 1, 0.6, 0.3, 0):
-        at = np.rint(curves @ HARMONICS.T).astype(int)
+        # As a matrix product it would wake OpenBLAS's threads, which then spin on the other images' cores.
+        at = np.rint(np.einsum("ch,hr->cr", curves, HARMONICS.T.copy())).astype(int)
         within = at.clip(0, len(peaks) - 1)
         # Where the frame hides the rim, nothing else keeps a curve from straying.
         scores = (gain[within, rays] - (at != within)).mean(axis=1) - 0.004 * np.linalg.norm(curves[:, 1:], axis=1)
