@@ -129,17 +129,30 @@ def train_on_arrays(images: Sequence[np.ndarray], masks: Sequence[np.ndarray], o
         return train(folder, out, **options)
 
 
-def export(model: PathLike, out: PathLike, trust: bool = False) -> float:
-    """Write a model's network as ONNX or as a ``torch.export`` program.
+def export(
+    model: PathLike, out: PathLike, trust: bool = False, authors: str | Sequence[str] = (), license: str | None = None
+) -> float:
+    """Write a model's network as ONNX, as a ``torch.export`` program, or as a bioimage.io model.
 
     Args:
         model: a run's folder or a shipped model's name.
-        out: a file that ends in ``.onnx`` or ``.pt2``.
+        out: a file that ends in ``.onnx``, ``.pt2`` or, for bioimage.io, ``.zip``.
         trust: let the model name a network class of its own, which runs its code.
+        authors: for bioimage.io, those who trained the run.
+        license: for bioimage.io, the run's licence as an SPDX identifier, such as ``CC-BY-4.0``.
 
     Returns:
-        The largest difference from PyTorch's logits over several input sizes.
+        The largest difference from the model's own logits at several input sizes or, for bioimage.io, from its maps.
+
+    Raises:
+        UserError: if the file exists, the format cannot hold the model, or a run's authors or licence are missing.
     """
+    if Path(out).suffix == ".zip":
+        from ..apps.bioimageio import write_package
+
+        return write_package(model, Path(out), trust, [authors] if isinstance(authors, str) else authors, license)
+    if authors or license:
+        raise UserError("Only a bioimage.io model, whose name ends in .zip, has authors and a licence; leave them out.")
     from ..inference.export import export_network
     from ..inference.model import load_model
 

@@ -118,12 +118,17 @@ def compare(data: Data, out: Out, **options: Any) -> None:
 
 def export(
     model: Annotated[Path, Argument(help="A run's folder, cells, nuclei or colonies.")],
-    out: Annotated[Path, Option(help="A name that ends in .onnx, or in .pt2 for a torch.export program.")],
+    out: Annotated[Path, Option(help="A name that ends in .onnx, .pt2 (torch.export) or .zip (bioimage.io).")],
     trust: Annotated[bool, Option("--trust", help="Let the model name a network class of its own.")] = False,
+    author: Annotated[list[str] | None, Option(help="For bioimage.io: who trained the run; may be repeated.")] = None,
+    license: Annotated[str | None, Option(help="For bioimage.io: the run's licence, such as CC-BY-4.0.")] = None,
 ) -> None:
     """Write a model's network for use without this package."""
-    difference = _api().export(model, out, trust)
-    echo(f"Wrote {out}. At several sizes its logits differ from PyTorch's by at most {difference:.1e}.")
+    difference = _api(with_torch=False).export(model, out, trust, author or (), license)
+    if out.suffix == ".zip":
+        echo(f"Wrote {out}. Its README.md says how to scale an image for it, and how to make objects of its maps.")
+    else:
+        echo(f"Wrote {out}. At several sizes its logits differ from PyTorch's by at most {difference:.1e}.")
 
 
 def bundle(

@@ -45,7 +45,7 @@ def export_network(model: Model, path: Path) -> float:
         UserError: if the path is unsuitable, the network takes one size only, or the export does not agree.
     """
     if path.suffix not in (".onnx", ".pt2"):
-        raise UserError(f"The name {path} must end in .onnx, or in .pt2 for a torch.export program.")
+        raise UserError(f"The name {path} must end in .onnx, in .pt2 for torch.export, or in .zip for bioimage.io.")
     if path.exists():
         raise UserError(f"{path} exists already; remove it or choose another name.")
     settings, network = model.settings, model.network
