@@ -71,6 +71,7 @@ nav:
       - docs/review.md
       - docs/results.md
       - docs/exports.md
+      - docs/napari.md
       - docs/inputs.md
       - docs/brightness.md
   - Training:
@@ -82,6 +83,7 @@ nav:
   - MONAI:
       - docs/monai.md
       - docs/editing-bundles.md
+      - docs/export.md
       - The stock bundle: bundles/multipath_unet/docs/README.md
       - docs/comparing.md
   - Models and accuracy:

@@ -1,0 +1,1 @@
+"""The napari plugin. Only ``widget`` imports napari."""
