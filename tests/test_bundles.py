@@ -170,7 +170,7 @@ def test_configs_name_our_parts_by_their_public_paths():
 def test_the_shipped_bundles_are_the_same_pipeline(folder):
     for name in ("train", "inference", "evaluate"):
         cell, other = config(CELL_BUNDLE, name), config(folder, name)
-        assert {key for key in cell | other if cell[key] != other[key]} <= {"dish_pixels", "network_def"}
+        assert {key for key in cell | other if cell[key] != other[key]} <= {"bundle_root", "dish_pixels", "network_def"}
         own = config(CELL_BUNDLE, name)["network_def"] if name == "train" else network_def_of(Settings.load(folder))
         assert other["network_def"] == own
 

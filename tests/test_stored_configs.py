@@ -49,7 +49,6 @@ def test_the_upgrade_brings_a_stock_bundles_record_up_to_date(tmp_path):
     copy = shutil.copytree(STOCK_BUNDLE, tmp_path / "copy")
     parser = bundle.ConfigParser(bundle.ConfigParser.load_config_file(copy / "configs/train.json"))
     today, record = parser.get_parsed_content("record::text"), copy / "models/trained_with.json"
-    record.parent.mkdir()
     record.write_text(re.sub(r'\s*"ITKReader",', "", today))
     assert record.read_text() != today and parser.get_parsed_content("record::matches")(record, today)
     assert cli("upgrade", copy) == cli("upgrade", copy) == 0 and record.read_text() == today

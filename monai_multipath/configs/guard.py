@@ -28,6 +28,8 @@ T = TypeVar("T")
 ENTRY_POINTS = {"_meta_", "imports", "initialize", "finalize", "run", "training", "evaluating", "inference"}
 # Keys that MONAI's `--tracking` and federated learning add or set.
 TRACKING_KEYS = {"run_name", "experiment_name", "tracking_uri", "save_execute_config", "is_not_rank0"}
+# Keys that MONAI Label sets or reads.
+LABEL_KEYS = {"use_click", "displayable_configs"}
 PATH_OPTIONS = ("dataset_dir", "output_dir", "from_model", "model", "plates")
 # Options that reach only one part, which a config may replace.
 OPTIONS_OF_ONE_PART = ("learning_rate", "batch_size", "val_interval", "augment", "workers", "flips", "tile", "channel")
@@ -53,12 +55,23 @@ def on_stack(kind: type[T]) -> T | None:
     Returns:
         The innermost ``self`` of that class on the call stack, or ``None``.
     """
-    frame = inspect.currentframe()
-    while frame is not None:
-        if isinstance(caller := frame.f_locals.get("self"), kind):
-            return caller
-        frame = frame.f_back
-    return None
+    return next((caller for caller in _callers() if isinstance(caller, kind)), None)
+
+
+def caller_named(name: str) -> Any:
+    """Find the object whose method is running, without importing its package.
+
+    Args:
+        name: of its class, or of a base class.
+
+    Returns:
+        The innermost such ``self`` on the call stack, or ``None``.
+    """
+    return next((caller for caller in _callers() if name in (kind.__name__ for kind in type(caller).__mro__)), None)
+
+
+def _callers() -> Iterator[Any]:
+    return (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(inspect.currentframe()))
 
 
 def bundle_root(default: str = CELL_BUNDLE.name) -> str:
@@ -69,7 +82,14 @@ def bundle_root(default: str = CELL_BUNDLE.name) -> str:
 
     Returns:
         The bundle's absolute path.
+
+    Raises:
+        UserError: if MONAI Deploy was given a TorchScript file, which lacks the bundle's other files.
     """
+    if (operator := caller_named("MonaiBundleInferenceOperator")) is not None:
+        if not operator.bundle_path.is_dir():
+            raise UserError(f"Give MONAI Deploy the bundle's folder as bundle_path, not {operator.bundle_path}.")
+        return str(operator.bundle_path.resolve())
     workflow = on_stack(ConfigWorkflow)
     if workflow is None:
         return str(find_bundle(default))
@@ -121,7 +141,7 @@ def checked_parser(installed: Mapping[str, Any]) -> ConfigParser:
     if workflow and workflow.init_id not in parser and workflow.init_id != "initialize":
         raise UserError(f"The stray word '{workflow.init_id}' belongs to no setting; quote paths with spaces.")
     steps = {workflow.run_id, workflow.init_id} if workflow else set()
-    _refuse_unused_keys(parser.get(), installed, ENTRY_POINTS | TRACKING_KEYS | steps | {"network_def"})
+    _refuse_unused_keys(parser.get(), installed, ENTRY_POINTS | TRACKING_KEYS | LABEL_KEYS | steps | {"network_def"})
     for where, node in walk(parser.get()):
         if isinstance(node, dict) and isinstance(node.get("_target_"), str):
             _refuse_bad_arguments(where, node)
@@ -192,7 +212,7 @@ def edits_of(config: Mapping[str, Any], installed: Mapping[str, Any], leave_out:
             }
         return own
 
-    ignored = {*ENTRY_POINTS, *TRACKING_KEYS, *leave_out, "bundle_root", "network_def"}
+    ignored = {*ENTRY_POINTS, *TRACKING_KEYS, *LABEL_KEYS, *leave_out, "bundle_root", "network_def"}
     own, *defaults = (
         {k: v for k, v in each.items() if k not in ignored} for each in (config, installed, earlier_defaults(installed))
     )

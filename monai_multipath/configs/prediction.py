@@ -14,8 +14,10 @@ from ..inference.predictor import Predictor
 from ..training.folder import network_def_of
 from ..utils import ranks
 from ..utils.errors import UserError
-from .guard import as_json, checked_parser, edits_of, given_options, installed_config
+from .guard import as_json, checked_parser, edits_of, given_options, installed_config, walk
 from .training import stock_name
+
+_SERVING_STEPS = ("monai_multipath.transforms.ToInputGridd", "monai_multipath.transforms.ToLabelMapd")
 
 
 @dataclass(frozen=True)
@@ -70,13 +72,24 @@ def prediction_config(installed: str, bundle_root: str | Path) -> PredictionConf
     parser = checked_parser(installed_config("train.json") | usual)
     source, steps = as_json(parser.get()), parser.get("preprocessing::transforms")
     ignored = {*PredictOptions().values(), *EvaluateOptions().values(), "options", "handlers", "dataset"}
-    edits = edits_of({key: source.get(key) for key in usual}, usual, ignored)
+    edits = edits_of(_without_serving({key: source.get(key) for key in usual}), _without_serving(usual), ignored)
     own = Path(bundle_root) / SETTINGS_FILE
     if own.exists() and source["network_def"] != network_def_of(Settings.load(Path(bundle_root))):
         edits["network_def"] = source["network_def"]
     places = [n for n, step in enumerate(steps if isinstance(steps, list) else ()) if isinstance(step, dict)]
     names = [stock_name(parser, f"preprocessing::transforms::{n}", monai.transforms) for n in places]
     return PredictionConfig(edits, names)
+
+
+def _without_serving(config: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the parts for MONAI Label and Deploy. They do nothing in a job, and older runs' configs lack them."""
+    config = as_json(config)
+    for _, node in walk(config):
+        if isinstance(node, list):
+            node[:] = [step for step in node if not (isinstance(step, dict) and step.get("_target_") in _SERVING_STEPS)]
+        elif isinstance(node, dict):
+            node.pop("serving", None)
+    return config
 
 
 def load_predictor(

@@ -14,6 +14,7 @@ from ..io.images.files import ImageSource
 from ..networks.registry import heads_of
 from ..results.jobs import Item, Job, failing_alone, pending_with_progress
 from ..transforms.postprocessing import edited_parts, predicted_part, restore_prediction
+from ..transforms.preprocessing import IN_JOB
 
 
 class JobLoader:
@@ -34,7 +35,8 @@ class JobLoader:
             if isinstance(image, ImageSource) and not (image.scene or image.frame or image.file_sets):
                 image = str(image.path)  # MONAI's own readers take only paths.
             with failing_alone(self.job, item):
-                done = apply_transform(self.dataset.transform, item | {"image": image, "predictor": self.job.predictor})
+                given = item | {"image": image, "predictor": self.job.predictor, IN_JOB: True}
+                done = apply_transform(self.dataset.transform, given)
                 parts = done if isinstance(done, list) else [done]
             if parts:
                 yield {"image": parts[0]["image"][None], "name": [item["name"]], "source": (item, parts)}
@@ -89,7 +91,7 @@ class JobHandler:
             The item for the postprocessing.
         """
         restored, self._restored = self._restored, {}
-        return data | restored
+        return data | restored | {IN_JOB: True}
 
     def _predict_all_parts(self, engine: Any) -> None:
         """The evaluator has run the network on an image's first part only."""

@@ -3,7 +3,7 @@
 from .augment import RandArtefactd, RandBlankd, RandIntensityd
 from .crops import RandWarpedCropd, training_transform
 from .files import PictureReader, ReadImaged, ReadTruthd, SaveLabelsd
-from .postprocessing import ToInstancesd
+from .postprocessing import ToInputGridd, ToInstancesd, ToLabelMapd
 from .preprocessing import MakeTargetsd, ToWorkingGridd
 
 __all__ = [
@@ -16,7 +16,9 @@ __all__ = [
     "ReadImaged",
     "ReadTruthd",
     "SaveLabelsd",
+    "ToInputGridd",
     "ToInstancesd",
+    "ToLabelMapd",
     "ToWorkingGridd",
     "training_transform",
 ]

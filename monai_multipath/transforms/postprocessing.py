@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.transforms import Transform
+from monai.transforms import MapTransform, Transform
 
 from ..inference.detections import PredictedPart
 from ..inference.predictor import Predictor
@@ -16,7 +16,7 @@ from ..preprocessing.grid import place_of
 from ..preprocessing.preparing import Prepared
 from ..utils.errors import UserError
 from .files import Item, pixels_of
-from .preprocessing import on_input_grid
+from .preprocessing import IN_JOB, on_input_grid
 
 # Half precision and a round trip through logits move a probability by less than this.
 UNCHANGED = 5e-3
@@ -113,6 +113,29 @@ def _with_changes(part: PredictedPart, planes: Sequence[np.ndarray], changed: np
     return part._replace(maps=np.where(grid.to_working(changed[place]) > 0, resampled, part.maps))
 
 
+class ToInputGridd(MapTransform):
+    """Give a bundle's postprocessing the same item under MONAI Label or Deploy as it gets in a prediction job.
+
+    It takes an item of a serving :class:`ToWorkingGridd` whose ``pred`` is the network's whole output, and runs the
+    predictor on any later dishes or slices. ``image``, ``pred`` and ``pred_depth`` are then on the input's grid. In a
+    job it does nothing.
+
+    Args:
+        predictor: the model.
+    """
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__("pred")
+        self.predictor = predictor
+
+    def __call__(self, data: Item) -> Item:
+        if IN_JOB in data:
+            return data
+        parts = [predicted_part(self.predictor, data["prepared"], data["pred"])]
+        parts += [PredictedPart(prepared, self.predictor.maps(prepared)) for prepared in data["later_parts"]]
+        return data | restore_prediction(parts, data["image"], self.predictor.settings.classes)
+
+
 class ToInstancesd(Transform):
     """Turn the network's maps into instances, with the ``Predictor``'s own steps and thresholds.
 
@@ -145,3 +168,24 @@ class ToInstancesd(Transform):
         if logits.shape != expected:
             raise UserError(f"'pred' must be the network's output, of shape {expected}, not {tuple(logits.shape)}.")
         return predicted_part(self.predictor, prepared, logits)
+
+
+class ToLabelMapd(ToInstancesd):
+    """End a bundle's postprocessing with what MONAI Label and Deploy return: a label map in ``pred``.
+
+    The map has no channel axis, and holds each object's id. If the item's ``instance_ids`` is false, as MONAI Label
+    sets it by default, it holds each object's class index instead. ``result`` gets the ``count`` and the ``flags``. In
+    a prediction job it does nothing.
+
+    Args:
+        predictor: the model, and the options for counting and measuring.
+    """
+
+    def __call__(self, data: Item) -> Item:
+        if IN_JOB in data:
+            return data
+        data = super().__call__(data)
+        found = data["segmentation"]
+        ids = found.labels.astype(np.uint16 if found.count < 2**16 else np.uint32)  # PNG holds 16 bits at most.
+        pred = on_input_grid((ids if data.get("instance_ids", True) else found.classes)[None], data["image"])[0]
+        return data | {"pred": pred, "result": {"count": found.count, "flags": found.flags}}

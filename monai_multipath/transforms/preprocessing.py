@@ -29,6 +29,8 @@ from .files import Item, picture_of, pixels_of, reordered, reordered_affine
 
 PIXEL_TARGETS = ("coverage", "depth", "weight")
 """The keys that go with ``label``, pixel for pixel."""
+IN_JOB = "in_job"
+"""The key that marks the items of a prediction job, which joins an image's parts and writes its results itself."""
 LARGE_BOX = 0.065  # Of the image's longer side.
 SPOTS_PER_IMAGE = 2000
 USUAL_DIAMETER = 16
@@ -53,6 +55,9 @@ class ToWorkingGridd(MapTransform, InvertibleTransform):
         channel: use only this channel of each image, or these two, counted from 1. By default that of ``predictor``.
         predictor: supplies the options for stacks and plates, and finds each image's scale if the model does so.
             Without one, as in training, an image is one part at the model's own scale.
+        serving: suit a program that runs the transforms itself, such as MONAI Label or Deploy. An image that no reader
+            has loaded is taken as ``predictor`` takes an array. The result is always one item, with the first part as
+            ``image`` and the others in ``later_parts`` for :class:`ToInputGridd`. It has no effect in a job.
     """
 
     def __init__(
@@ -60,24 +65,31 @@ class ToWorkingGridd(MapTransform, InvertibleTransform):
         settings: Settings | None = None,
         channel: int | Sequence[int] | None = None,
         predictor: Predictor | None = None,
+        serving: bool = False,
     ) -> None:
         super().__init__("image")
         if predictor:
             settings, channel = settings or predictor.settings, channel or predictor.channel
         if settings is None:
             raise ValueError("Give ToWorkingGridd a model's settings or a predictor.")
+        if serving and predictor is None:
+            raise ValueError("To serve, ToWorkingGridd needs a predictor.")
         self.settings, self.channels = settings, list(ensure_tuple(channel)) if channel else None
-        self.predictor = predictor
+        self.predictor, self.serving = predictor, serving
 
     def __call__(self, data: Item) -> Item | list[Item]:
-        name, picture = data.get("name", "the image"), picture_of(data["image"])
+        name, image, serving = data.get("name", "the image"), data["image"], self.serving and IN_JOB not in data
         predictor = self.predictor or data.get("predictor")  # A `JobLoader` adds it, for configs that name none.
+        in_memory = serving and "filename_or_obj" not in getattr(image, "meta", {})
+        picture = predictor.read(pixels_of(image)) if predictor and in_memory else picture_of(image)
         if predictor is None:
             parts = [preprocess(picture, self.settings, self.channels, name)]
         else:
             options = PredictorOptions(**predictor.values(PredictorOptions) | {"channel": self.channels})
             parts = list(prepare_parts(picture, self.settings, options, name, predictor.scale_finder))
-        items = [data | {"image": self._traced(each, data["image"], name), "prepared": each} for each in parts]
+        if serving:
+            return data | {"image": self._traced(parts[0], image, name), "prepared": parts[0], "later_parts": parts[1:]}
+        items = [data | {"image": self._traced(each, image, name), "prepared": each} for each in parts]
         return items if len(items) > 1 else items[0]
 
     def _traced(self, prepared: Prepared, source: Any, name: str) -> MetaTensor:
