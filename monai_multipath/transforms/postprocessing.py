@@ -14,6 +14,7 @@ from ..inference.probabilities import Probabilities
 from ..inference.torch_backend import activate
 from ..preprocessing.grid import place_of
 from ..preprocessing.preparing import Prepared
+from ..preprocessing.stacks import slices_first
 from ..utils.errors import UserError
 from .files import Item, pixels_of
 from .preprocessing import IN_JOB, on_input_grid
@@ -107,6 +108,7 @@ def edited_parts(data: Item, classes: int) -> list[PredictedPart]:
 def _with_changes(part: PredictedPart, planes: Sequence[np.ndarray], changed: np.ndarray) -> PredictedPart:
     prepared = part.prepared
     place, grid = place_of(prepared.grid, prepared.picture.shape, prepared.number), prepared.grid.alone()
+    changed, *planes = (slices_first(plane, prepared.order) for plane in (changed, *planes))
     if not changed[place].any():
         return part
     resampled = np.stack([grid.to_working(plane[place]) for plane in planes]).astype(part.maps.dtype)

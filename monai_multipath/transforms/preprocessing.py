@@ -25,6 +25,7 @@ from ..io.images.picture import ball_size
 from ..postprocessing.depth import depth_and_weight
 from ..preprocessing.grid import Grid, place_of, resize
 from ..preprocessing.preparing import Prepared
+from ..preprocessing.stacks import slices_first
 from .files import Item, picture_of, pixels_of, reordered, reordered_affine
 
 PIXEL_TARGETS = ("coverage", "depth", "weight")
@@ -101,10 +102,11 @@ class ToWorkingGridd(MapTransform, InvertibleTransform):
             meta["affine"] = getattr(source, "affine", torch.tensor(affine))
         else:
             meta["affine"] = torch.tensor(reordered_affine(affine, len(picture.shape), meta))
-        if len(picture.shape) > len(grid.shape):
+        if prepared.order:
+            affine = affine[:, [*prepared.order, 3]]
             affine[:, 3] += prepared.number * affine[:, 0]
             affine = affine[:, [1, 2, 0, 3]]
-        trace = {"input": _Input(meta, grid, picture.shape, prepared.number), "mode": "bilinear"}
+        trace = {"input": _Input(meta, grid, picture.shape, prepared.number, prepared.order), "mode": "bilinear"}
         image = MetaTensor(
             torch.from_numpy(prepared.image.astype(np.float32)),
             affine=torch.from_numpy(affine @ _working_to_image(grid)),
@@ -131,21 +133,21 @@ class ToWorkingGridd(MapTransform, InvertibleTransform):
         nearest = np.ix_(
             *(((np.arange(n) + 0.5) * z).astype(int) for n, z in zip(grid.window_shape, grid.zoom, strict=True))
         )
-        for target, plane in zip(
-            restored[:, *place_of(grid, source.shape, source.number)], map(grid.unturned, planes), strict=True
-        ):
+        part = slices_first(restored, source.order)[:, *place_of(grid, source.shape, source.number)]
+        for target, plane in zip(part, map(grid.unturned, planes), strict=True):
             target[...] = plane[nearest] if trace["mode"] == "nearest" else resize(plane, target.shape)
         return data | {"image": on_input_grid(restored, image)}
 
 
 @dataclass(frozen=True, eq=False)
 class _Input:
-    """The way back from a working image: the input's metadata and shape, and the part's grid and index."""
+    """The way back from a working image: the input's metadata and shape, and the part's grid, index and axes."""
 
     meta: Item
     grid: Grid
     shape: tuple[int, ...]
     number: int
+    order: tuple[int, ...]
 
 
 def _trace_of(image: MetaTensor) -> Item | None:
