@@ -36,17 +36,18 @@ def parser_of(root, **more):
     return parser
 
 
-def run_parts(parser, root, item, without, postprocessing="postprocessing"):
+def run_parts(parser, root, item, without, names=("preprocessing", "postprocessing")):
     """Both consumers load the weights themselves, and run the transforms one by one."""
     network = parser.get_parsed_content("network_def").eval()
     network.load_state_dict(weights(root / "models/model.pt"))
-    for name in ("preprocessing", postprocessing):
+    for name in names:
         steps = parser.get_parsed_content(name)
         steps = steps if isinstance(steps, Compose) else Compose(steps)
         steps.transforms = [step for step in steps.transforms if not isinstance(step, without)]
         for step in steps.transforms:
+            assert not isinstance(step, LoadImaged) or step.keys == ("image",)  # Label allows no key to be missing.
             item = step(item)
-        if name == "preprocessing":
+        if name == names[0]:
             with torch.no_grad():
                 item["pred"] = parser.get_parsed_content("inferer")(inputs=item["image"][None], network=network)[0]
     return item
@@ -55,9 +56,10 @@ def run_parts(parser, root, item, without, postprocessing="postprocessing"):
 def label_infers(root, image, **params):
     parser = parser_of(root, bundle_root=str(root), use_click=False)
     item = parser.get("displayable_configs", {}) | params | {"image": str(image)}
-    return run_parts(
-        parser, root, item, SaveImaged, "post_transforms" if "post_transforms" in parser else "postprocessing"
-    )
+    names = [
+        f"{side}_transforms" if f"{side}_transforms" in parser else f"{side}processing" for side in ("pre", "post")
+    ]
+    return run_parts(parser, root, item, SaveImaged, names)
 
 
 class MonaiBundleInferenceOperator:
@@ -153,6 +155,11 @@ def test_label_fine_tunes_a_cell_bundle_and_serves_the_result(tiny, tmp_path):
     assert same_weights(tiny / "models/model.pt", run / "models/model.pt") and Settings.load(tiny) == Settings.load(run)
     assert same_weights(run / "replaced/models/model.pt", RUN / "models/model.pt")
     assert not same_weights(tiny / "models/model.pt", RUN / "models/model.pt")
+    metadata = json.loads((tiny / "configs/metadata.json").read_text())
+    assert list(metadata["network_data_format"]["outputs"]["pred"]["channel_def"].values()) == [
+        "background",
+        "foreground",
+    ]
     assert json.loads((run / "training.json").read_text())["epochs_done"] == 1
     assert label_infers(tiny, data / "images/0.png")["result"]["count"] == 6  # Two steps from scratch would find none.
 

@@ -88,7 +88,7 @@ def _metadata(template: dict[str, Any], settings: Settings) -> dict[str, Any]:
     shape = settings.crop if settings.takes_one_size else [f"{2 * settings.size_multiple}*n"] * settings.spatial_dims
     named = settings.classes > 2 or settings.class_names
     classes = class_titles(settings.class_values, settings.class_names) if named else ["foreground"]
-    outputs = ["background", *classes, "depth within the object"][: settings.out_channels]
+    outputs = ["background", *classes]  # MONAI Label would list the depth map, which follows them, as a class.
     formats = template["network_data_format"]
     inputs = {str(index): f"channel {index + 1}, normalised" for index in range(settings.channels)}
     formats["inputs"]["image"] |= {"num_channels": settings.channels, "spatial_shape": shape, "channel_def": inputs}
