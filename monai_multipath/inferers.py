@@ -11,6 +11,7 @@ from .core.settings import Settings
 from .inference.devices import autocast, mixed_type, training_precision
 from .inference.torch_backend import TorchBackend
 from .networks.registry import heads_of, unwrapped
+from .utils.errors import UserError
 
 LEAST_PROBABILITY = 1e-7
 
@@ -92,7 +93,12 @@ class TiledInferer(Inferer):
 
         Returns:
             ``float32`` logits at the images' size. With ``flips`` they are the logits of the mean maps.
+
+        Raises:
+            UserError: for a TorchScript network, whose stride and norms decide the tiles but cannot be seen.
         """
+        if isinstance(network, torch.jit.ScriptModule):
+            raise UserError("This inferer cannot run TorchScript; for MONAI Deploy, move model.ts out of the bundle.")
         backend = self._backend_for(unwrapped(network), inputs.device)
         logits = [
             to_logits(backend.maps(image), self.settings.classes)

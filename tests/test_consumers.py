@@ -20,6 +20,7 @@ from monai_multipath import Predictor
 from monai_multipath.configs import PackageGuard, holds_shipped_weights
 from monai_multipath.core.installed import BUNDLES, SAMPLE, STOCK_BUNDLE
 from monai_multipath.core.settings import Settings
+from monai_multipath.inferers import TiledInferer
 from monai_multipath.preprocessing.stacks import MOST_CHANNELS
 from monai_multipath.training.folder import network_def_of
 from monai_multipath.utils.errors import UserError, plain_cause
@@ -142,6 +143,8 @@ def test_deploy_is_refused_a_file_that_lacks_the_settings(tiny):
     with pytest.raises(RuntimeError) as caught:
         MonaiBundleInferenceOperator(tiny / "models/model.pt").compute(cells()[0], tiny)
     assert "the bundle's folder" in str(plain_cause(caught.value))
+    with pytest.raises(UserError, match=r"model\.ts"):
+        TiledInferer(Settings.load(tiny))(torch.zeros(1, 1, 8, 8), torch.jit.script(torch.nn.Identity()))
 
 
 @pytest.mark.slow
