@@ -42,6 +42,7 @@ def segment(name: str, data: np.ndarray, layer: dict[str, object], **fields: obj
     viewer.screenshot(flash=False)  # Under Mesa, napari 0.10 can crash if it removes layers while its canvas is idle.
     viewer.layers.clear()
     image = viewer.add_image(data, name=name, **layer)
+    viewer.dims.ndisplay = 3 if fields.get("first_axis") == "slices" else 2
     settle()
     frozen = press(image=image, **fields)
     print(f"{name}: {panel.report.value}\n  The longest freeze was {frozen:.0%} of the wait.", flush=True)
@@ -89,7 +90,6 @@ assert "no unit" in panel.report.value
 embryo = tifffile.imread(given.data / "embryo_3d/images/16_cell_stage.tif")
 labels = segment("embryo", embryo, {"scale": (2, 0.8, 0.8)}, first_axis="slices", scale_unit="um", channel=0)
 np.testing.assert_allclose(labels.features["volume"][1:], np.bincount(labels.data.ravel())[1:] * 2 * 0.8**2)
-viewer.dims.ndisplay = 3
 viewer.camera.angles = (0, 25, 30)
 screenshot("embryo")
 viewer.close()

@@ -54,7 +54,7 @@ def test_each_label_has_the_row_of_its_number_through_all_frames(model):
     image, blank = cells()[0], np.random.default_rng(0).normal(30, 3, (64, 80)).astype(np.uint8)
     frames = LayerImage.of(layer(np.stack([blank, image, image]), (1, 2, 2)), "frames")
     result = segment_layer(frames, Predictor(model))
-    features = result.keywords["features"]
+    features = result.features
     assert features["frame"][1:].tolist() == [2] * 6 + [3] * 6 and features.iloc[0].isna().all()
     assert features["pixels"][1:].tolist() == np.bincount(result.labels.ravel())[1:].tolist()
     assert result.report[0] == "12 objects in 3 frames" and result.report.count(f"Note: {NO_UNIT}") == 1
@@ -63,7 +63,7 @@ def test_each_label_has_the_row_of_its_number_through_all_frames(model):
 @pytest.mark.slow
 def test_a_stack_is_measured_in_the_layers_unit_and_its_flags_are_shown(model):
     stack = LayerImage.of(layer(np.stack([cells()[0]] * 3), (4, 2, 2), "micrometer"))
-    features = segment_layer(stack, Predictor(model)).keywords["features"][1:]
+    features = segment_layer(stack, Predictor(model)).features[1:]
     assert features["volume"].tolist() == (16 * features["pixels"]).tolist() and set(features["unit"]) == {"um"}
     empty = LayerImage.of(layer(np.stack([np.full((64, 80), 30), cells()[0]]), (1, 1, 1)), "channels")
     result = segment_layer(empty, Predictor(model, channel=1))

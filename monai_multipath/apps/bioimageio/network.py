@@ -61,7 +61,7 @@ _AGAINST_AGAR = """
 _AFTER = """
 after (float[1, channels, {padded}] logits, int64[{dims}] wanted) => ({outputs})
 <int64[{dims}] origin = {{{origin}}}, int64[{dims}] space = {{{space}}}, int64[1] first = {{0}},
- int64[1] channel = {{1}}, int64[1] classes = {{{classes}}}, int64[1] all = {{{out_channels}}}>
+ int64[1] channel = {{1}}, int64[1] classes = {{{classes}}}>
 {{
     cropped = Slice(logits, origin, wanted, space)
     class_logits = Slice(cropped, first, classes, channel)
@@ -69,6 +69,7 @@ after (float[1, channels, {padded}] logits, int64[{dims}] wanted) => ({outputs})
     {depth}
 }}"""
 _TO_DEPTH = """
+    all = Shape<start = 1, end = 2>(cropped)
     depth_logits = Slice(cropped, classes, all, channel)
     depth = Sigmoid(depth_logits)"""
 
@@ -175,7 +176,6 @@ def packaged_network(model: Model, stride: Sequence[int]) -> onnx.ModelProto:
         "unpadded": dims + 4,
         "channels": settings.channels,
         "classes": settings.classes,
-        "out_channels": settings.out_channels,
         "normalise": _AGAINST_AGAR if settings.normalisation.method == "plate" else "normalised = Identity(raw)",
         "depth": _TO_DEPTH * (DEPTH in outputs),
     }

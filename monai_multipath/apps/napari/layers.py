@@ -106,11 +106,13 @@ class LayerResult:
 
     Attributes:
         labels: their ids, which go on from one frame to the next.
-        keywords: those of ``Viewer.add_labels``. The ``features`` are the columns of ``objects.csv``.
+        features: the columns of ``objects.csv``, with a row for each id from 0.
+        keywords: the others of ``Viewer.add_labels``.
         report: lines for the user: the count, then the flags, then the other notes.
     """
 
     labels: np.ndarray
+    features: pandas.DataFrame
     keywords: dict[str, Any]
     report: list[str]
 
@@ -151,7 +153,6 @@ def segment_layer(image: LayerImage, predictor: Predictor) -> LayerResult:
     features = table.astype(dict.fromkeys(table.select_dtypes("integer"), "Int64")).reindex(range(count + 1))
     keywords = image.placement | {
         "name": f"{image.name} {predictor.name}",
-        "features": features,
         "metadata": {"model": predictor.name, "flags": flags, "notes": others},
     }
-    return LayerResult(np.stack(planes) if has_frames else planes[0], keywords, report)
+    return LayerResult(np.stack(planes) if has_frames else planes[0], features, keywords, report)

@@ -62,7 +62,8 @@ class SegmentWidget(Container):
         create_worker(_segment, image, model, options, _connect=ends)
 
     def _show(self, result: LayerResult) -> None:
-        self._viewer.add_labels(result.labels, **result.keywords)
+        # In the 3D view, napari 0.10 cannot add labels that have features until the mouse has been over the canvas.
+        self._viewer.add_labels(result.labels, **result.keywords).features = result.features
         self.report.value = "\n".join(result.report)
 
     def _fail(self, error: Exception) -> None:
