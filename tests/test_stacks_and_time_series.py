@@ -5,14 +5,20 @@ import numpy as np
 import pytest
 import tifffile
 from monai import bundle
+from monai.data import MetaTensor
+from scipy.spatial.transform import Rotation
 from support import cells, cli, discs, do, rows
 
 from monai_multipath import Predictor, api
 from monai_multipath.apps.review import Review
 from monai_multipath.inference.flags import UNSTATED_STACK
-from monai_multipath.io.images.files import ImageSource, frames_in, read_image
+from monai_multipath.io.images.files import ImageSource, frames_in, read_image, write_labels
+from monai_multipath.io.images.picture import Picture
+from monai_multipath.io.images.scenes import affine_of
 from monai_multipath.postprocessing.joining import join_slices
 from monai_multipath.postprocessing.separating import Objects
+from monai_multipath.preprocessing.stacks import stack_order
+from monai_multipath.transforms import ToWorkingGridd
 from monai_multipath.utils.errors import UserError
 
 pytestmark = pytest.mark.slow
@@ -83,13 +89,60 @@ def test_a_stack_that_does_not_say_what_it_is_gets_a_flag_or_the_users_word(tmp_
     assert [path.name for path in (tmp_path / "out/labels").rglob("*.tif")] == ["z.tif.tif"]
 
 
-def test_a_stacks_regions_follow_its_rows_and_a_medical_volume_is_not_sliced_sideways(tmp_path, model):
+def test_a_stacks_regions_follow_its_rows(tmp_path, model):
     assert Predictor(model, regions="2x1")(stack()).counts == {"A1": 6, "B1": 3}
     assert Predictor(model, stack="max")(np.dstack([cells()[0]] * 3)).count == 6
     nibabel.save(nibabel.Nifti1Image(stack().T, np.eye(4)), tmp_path / "z.nii")
-    for how in ("join", "max"):
-        with pytest.raises(UserError, match="save it as TIFF"):
-            Predictor(model, stack=how)(tmp_path / "z.nii")
+    assert Predictor(model, regions="2x1", stack="max")(tmp_path / "z.nii").counts == {"A1": 3, "B1": 3}
+    with pytest.raises(UserError, match="cannot be divided into regions"):
+        Predictor(model, regions="2x1")(tmp_path / "z.nii")
+
+
+@pytest.mark.parametrize(("depth", "name"), [(0, "z.nrrd"), (1, "z.mha"), (2, "z.nii.gz")])
+def test_a_medical_volume_is_cut_across_its_thick_slices_and_its_labels_overlay_it(tmp_path, model, depth, name):
+    affine, volume = np.eye(4), np.moveaxis(stack().T, 2, depth)
+    affine[:3] = np.c_[Rotation.from_rotvec([0.2, -0.1, 0.3]).as_matrix() * np.roll([2, 0.5, 0.5], depth), [7, -3, 5]]
+    write_labels(tmp_path / name, volume, Picture(volume[None], affine, "um"))
+    expected = np.moveaxis(Predictor(model)(stack()).labels.T, 2, depth)
+    (row,) = api.predict(tmp_path / name, model, tmp_path / "out", probabilities=True, z_step=4)
+    assert (row["count"], row["flags"]) == (9, "") and f"axis {depth + 1} for its slices" in row["notes"]
+    assert row["total_volume"] == pytest.approx(np.count_nonzero(expected))
+    labels = read_image(tmp_path / "out/labels" / name)
+    np.testing.assert_array_equal(labels.pixels[0], expected)
+    np.testing.assert_allclose(labels.affine, affine, atol=1e-5)
+    assert ((tifffile.imread(tmp_path / f"out/probabilities/{name}.tif") > 0.5) == (expected > 0)).mean() > 0.99
+
+    review = Review(tmp_path / "out")
+    do(review, "done", name)
+    review.export()
+    assert {record.shape for record in api.check(tmp_path / "out").records} == {(64, 80)}
+
+    assert api.predict(tmp_path / name, model, tmp_path / "flat", stack="max")[0]["count"] == 6
+    flat = read_image(tmp_path / "flat/labels" / name)
+    assert (flat.shape, flat.spacing) == ((64, 80), pytest.approx((0.5, 0.5)))
+
+
+def test_monais_transforms_put_a_slice_back_where_it_lies_in_its_volume(model):
+    volume, affine = stack().transpose(2, 0, 1), np.diag([0.5, 2, 0.5, 1])
+    step = ToWorkingGridd(predictor=Predictor(model))
+    item = step({"image": MetaTensor(volume[None], affine=affine)})[6]
+    assert item["image"].affine[1, 3] == 12
+    restored = np.asarray(step.inverse(item)["image"])[0]
+    assert np.flatnonzero(restored.any(axis=(0, 2))).tolist() == [6]
+    assert np.corrcoef(restored[:, 6].ravel(), volume[:, 6].ravel())[0, 1] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("affine", "order"),
+    [
+        (np.eye(4), (2, 1, 0)),
+        (np.eye(4)[:, [2, 0, 1, 3]], (0, 2, 1)),
+        (np.diag([0.5, 0.2, 0.5, 1]), (1, 2, 0)),
+        (affine_of([1, 2, 1]), (0, 1, 2)),
+    ],
+)
+def test_cubic_voxels_are_cut_across_z_and_a_microscopes_stack_as_it_was_taken(affine, order):
+    assert stack_order(Picture(np.zeros((1, 3, 3, 3)), affine)) == order
 
 
 def write_time_series(path, frames):

@@ -7,7 +7,6 @@ import numpy as np
 from ..core.options import Stacking
 from ..io.images.picture import Picture, from_array
 from ..io.images.scenes import affine_of
-from ..utils.errors import UserError
 
 MOST_CHANNELS = 8
 SLICES_FIRST = (0, 1, 2)
@@ -76,23 +75,9 @@ def projected(picture: Picture, how: Stacking | None) -> Picture:
     """
     if len(picture.shape) == 2 or how not in ("max", "mean"):
         return picture
-    require_slices_first(picture)
     stack = slices_first(picture.pixels, stack_order(picture))
     flat = stack.max(axis=1) if how == "max" else stack.mean(axis=1, dtype=np.float32)
     return _flat(picture, np.ascontiguousarray(flat))
-
-
-def require_slices_first(picture: Picture) -> None:
-    """Refuse a volume whose first axis is not its depth, as in most medical files.
-
-    Args:
-        picture: the image as it was read.
-
-    Raises:
-        UserError: if its first axis is not its depth.
-    """
-    if stack_order(picture) != SLICES_FIRST:
-        raise UserError(f"it is 3D, of size {picture.shape}, and the model is 2D; to use its slices, save it as TIFF")
 
 
 def stack_from_array(array: np.ndarray) -> Picture:

@@ -8,6 +8,7 @@ import numpy as np
 from ..core.notes import Note
 from ..core.settings import Component
 from ..core.steps import steps_of
+from ..io.images.picture import Picture
 from ..utils.errors import UserError
 from ..utils.slabs import SAMPLE_SIZE, thinned
 from .artefacts import remove_artefacts, within_padding
@@ -15,7 +16,7 @@ from .channels import channels_for_model
 from .grid import Grid
 from .intensity import normalised, offset_and_unit, photo_range
 from .preparing import Content, Part, Photo
-from .stacks import projected, require_slices_first
+from .stacks import SLICES_FIRST, projected, slices_first, stack_order
 
 MEASURED_SLICES = 3
 
@@ -30,7 +31,8 @@ def project_stack(content: Content) -> Content:
         The content with the projection as its picture.
     """
     picture = projected(content.picture, content.options.stack if content.options else None)
-    return replace(content, picture=picture, pixels=picture.pixels)
+    notes = _axis_notes(content.picture) if picture is not content.picture else ()
+    return replace(content, picture=picture, pixels=picture.pixels, notes=(*content.notes, *notes))
 
 
 def split_stack(content: Content) -> Content:
@@ -40,15 +42,18 @@ def split_stack(content: Content) -> Content:
         content: an image or a stack.
 
     Returns:
-        The content, marked as a stack if it is one and all of its parts are wanted.
-
-    Raises:
-        UserError: if the volume's first axis is not its depth.
+        The content, marked as a stack and with its slices first, if it is one and all of its parts are wanted.
     """
     if content.options is None or len(content.picture.shape) <= content.settings.spatial_dims:
         return content
-    require_slices_first(content.picture)
-    return replace(content, is_stack=True)
+    pixels = np.ascontiguousarray(slices_first(content.pixels, stack_order(content.picture)))
+    return replace(content, pixels=pixels, is_stack=True, notes=(*content.notes, *_axis_notes(content.picture)))
+
+
+def _axis_notes(volume: Picture) -> tuple[Note, ...]:
+    order = stack_order(volume)
+    text = f"took the {volume.shape[order[0]]} planes along the volume's axis {order[0] + 1} for its slices"
+    return (Note("assumed", text),) * (order != SLICES_FIRST)
 
 
 def require_axes(content: Content) -> Content:
