@@ -44,12 +44,13 @@ def plates(data: Path, scratch: Path) -> None:
 def scale(data: Path, scratch: Path) -> None:
     """The baseline is told the diameter that the search has found, so both run the network at the same scale."""
     pictures = [read_image(path) for path in sorted((data / "dsb2018/test/images").iterdir())]
-    pictures, predictor = [picture for picture in pictures if picture.shape == (256, 256)], Predictor("nuclei")
-    predictor(pictures[-1])
+    pictures = [picture for picture in pictures if picture.shape == (256, 256)]
+    warming = pictures[0].pixels[:, ::-1]  # Mirrored, since a predictor remembers its latest passes.
+    (predictor := Predictor("nuclei"))(warming)
     began = time.perf_counter()
     diameters = [predictor(picture).scale_diameter for picture in pictures]
-    searching, predictor = time.perf_counter() - began, Predictor("nuclei")  # One that remembers no pass.
-    predictor(pictures[-1])
+    searching = time.perf_counter() - began
+    (predictor := Predictor("nuclei"))(warming)
     with patch.object(ScaleFinder, "diameter", side_effect=diameters):
         began = time.perf_counter()
         for picture in pictures:

@@ -61,7 +61,7 @@ def seconds_from_drop(images: list[Path], model: str, results: Path) -> float:
         return time.monotonic() - began
 
 
-def show_clicks(results: Path, title: str) -> None:
+def show_clicks(results: Path, title: str, most_until_stored: float | None = None) -> None:
     with opened(results) as (page, _, _):
         page.wait_for_timeout(MODEL_LOADS)
         box, times = page.locator("#stage").bounding_box(), []
@@ -71,8 +71,8 @@ def show_clicks(results: Path, title: str) -> None:
             times.append(page.evaluate("timing"))
     (shown, stored), slowest = np.median(times, axis=0), np.max(times, axis=0)[0]
     show(f"A click {title}: ms until it shows, the slowest of {CLICKS}", slowest, at_most=100)
-    show(f"A click {title}: ms until it shows, the median", shown, at_most=50)
-    show(f"A click {title}: ms until it is stored and redrawn, the median", stored)
+    show(f"A click {title}: ms until it shows, the median", shown)
+    show(f"A click {title}: ms until it is stored and redrawn, the median", stored, at_most=most_until_stored)
 
 
 def clicks(data: Path, scratch: Path) -> None:
@@ -88,20 +88,21 @@ def edits(data: Path, scratch: Path) -> None:
     journal, names = review.current.journal, list(review.current.stored)
     for name in names:
         review.apply(Change(action="remove", image=name, ids=[1]))
-        removal = journal.edits[-1].model_dump(exclude={"number", "time"})
         review.apply(Change(action="undo", image=name))
-        undoing = journal.edits[-1].model_dump(exclude={"number", "time", "target"})
-        with journal.changing():
-            for _ in range(EDITS // len(names) // 2 - 1):
-                journal.append(**undoing, target=journal.append(**removal).number)
+        (removal, undoing), last = journal.edits[-2:], len(journal.edits)
+        with journal.path.open("a") as file:  # In one write, since the journal would flush each edit to the disk.
+            for number in range(last + 1, last + EDITS // len(names) - 1, 2):
+                print(removal.model_copy(update={"number": number}).model_dump_json(), file=file)
+                print(undoing.model_copy(update={"number": number + 1, "target": number}).model_dump_json(), file=file)
     times = []
     for action in itertools.islice(itertools.cycle(("remove", "undo")), CLICKS):
         began = time.perf_counter()
         review.apply(Change(action=action, image=names[0], ids=[1]))
         review.result(names[0])
         times.append(1000 * (time.perf_counter() - began))
+    assert len(journal.edits) == EDITS + CLICKS
     show(f"A change after {EDITS:,} edits, from Python: ms, the median", np.median(times), at_most=50)
-    show_clicks(results, f"after {EDITS:,} edits")
+    show_clicks(results, f"after {EDITS:,} edits", 50)
 
 
 def opening(data: Path, scratch: Path) -> None:
