@@ -275,7 +275,10 @@ def test_features_are_the_input_of_the_head_whatever_the_tiles(tmp_path, stem, p
     network = load_model(folder).network
     network.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0].detach().numpy()))
     network(torch.from_numpy(image)[None])
-    features = backend_of(folder, tile=256, precision=precision).features(image)
+    backend = backend_of(folder, tile=256, precision=precision)
+    maps, features, stride = backend.features(image)
+    assert stride == stem
+    np.testing.assert_allclose(maps, backend.maps(image), atol=1e-3)
     rows, columns = (21, 601) if stem == 1 else (11, 301)
     np.testing.assert_allclose(features, seen[0][:, :rows, :columns], atol=1e-4 if precision == "float32" else 0.05)
 

@@ -7,6 +7,9 @@ type ReviewElements = Record<"add-images" | "count-again" | "discard" | "divide-
   Record<"start-learning" | "stop-learning" | "threshold-all" | "threshold-reset" | "undo", HTMLButtonElement> &
   Record<"undo-samples" | "zoom-in" | "zoom-out", HTMLButtonElement> &
   Record<"add-conditions" | "redo-conditions" | "undo-conditions", HTMLButtonElement> &
+  Record<"accept" | "decline" | "find-all" | "find-here" | "stop-search", HTMLButtonElement> &
+  Record<"examples" | "examples-text" | "offer-counts" | "offer-text" | "offers" | "searching", HTMLElement> &
+  Record<"search-progress", HTMLProgressElement> &
   Record<"more-filters", HTMLDetailsElement> &
   Record<"histogram", HTMLCanvasElement> &
   Record<"activity" | "again" | "beside" | "channel-pictures" | "colours" | "count" | "divide-bar", HTMLElement> &
@@ -18,11 +21,11 @@ type ReviewElements = Record<"add-images" | "count-again" | "discard" | "divide-
   Record<"tabs" | "things" | "thresholding" | "tools" | "total" | "under" | "verdict" | "where", HTMLElement> &
   Record<"condition-notes" | "conditions" | "measures" | "plots" | "tracking" | "whole-plate", HTMLElement> &
   Record<"with-conditions", HTMLElement> &
-  Record<"filters" | "positive", HTMLFieldSetElement> &
+  Record<"filters" | "positive" | "similar", HTMLFieldSetElement> &
   Record<"rule-form" | "settings", HTMLFormElement> &
   Record<"colour" | "confidence" | "fewest" | "files" | "grid-columns" | "grid-rows", HTMLInputElement> &
   Record<"minutes" | "most" | "only-open" | "outlines" | "search" | "sectors" | "size", HTMLInputElement> &
-  Record<"edge" | "largest" | "roundness" | "track", HTMLInputElement> &
+  Record<"edge" | "largest" | "likeness" | "roundness" | "track", HTMLInputElement> &
   Record<"slice" | "threshold" | "threshold-slider" | "too-numerous", HTMLInputElement> &
   Record<"confidence-text" | "largest-text" | "roundness-text" | "size-text" | "slice-text", HTMLOutputElement> &
   Record<"channel" | "control" | "dish" | "division" | "folders" | "kind" | "order", HTMLSelectElement> &

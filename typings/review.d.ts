@@ -140,6 +140,41 @@ interface EditableView extends CommonView {
   exclusions: Point[][];
   overlays: { title: string; colour: string; path: string }[];
   filter: Filter;
+  /** How many objects a person added and removed. Null if the image or the model cannot be searched for more. */
+  examples: { added: number; removed: number } | null;
+}
+
+/** `Search.progress`. It has only the images with offers that the page does not know of yet. */
+interface SearchProgress {
+  key: string;
+  isRunning: boolean;
+  searched: number;
+  total: number;
+  images: { key: string; offers: BriefOffer[] }[];
+  notes: string[];
+  problems: string[];
+}
+
+type BriefOffer = [number: number, likeness: number, removes: number];
+
+/** `Search.view`. An offer removes the object with an id or, if that is 0, adds one with an SVG path and a centre. */
+interface Offer {
+  number: number;
+  likeness: number;
+  removes: number;
+  path?: string;
+  x?: number;
+  y?: number;
+  reach?: number;
+}
+
+/** An offer as the editor draws it. */
+interface OfferShape extends Offer {
+  outline: Path2D;
+  x: number;
+  y: number;
+  reach: number;
+  isDeclined: boolean;
 }
 
 /** `ObjectFilter`. A value of 0 sets no limit. */

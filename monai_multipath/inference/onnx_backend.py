@@ -98,15 +98,15 @@ class OnnxBackend(Backend):
         return type(self), (self.graph, self.weights, self.settings, self.precision, self.tile, self.flips)
 
     def run(self, image: np.ndarray) -> np.ndarray:
-        return self._output(LOGITS, image)
+        return self._outputs([LOGITS], image)[0]
 
-    def run_features(self, image: np.ndarray) -> np.ndarray:
-        return self._output(FEATURES, image)
+    def run_features(self, image: np.ndarray) -> list[np.ndarray]:
+        return self._outputs([LOGITS, FEATURES], image)
 
-    def _output(self, name: str, image: np.ndarray) -> np.ndarray:
+    def _outputs(self, names: list[str], image: np.ndarray) -> list[np.ndarray]:
         try:
             with self._large_tile if image[0].size > LARGE_TILE else nullcontext():
-                return self._session.run([name], {INPUT: image[None]})[0][0]
+                return [batch[0] for batch in self._session.run(names, {INPUT: image[None]})]
         except Exception as error:
             if any(words in str(error) for words in (*OUT_OF_MEMORY_WORDS, "bad allocation", "Failed to allocate")):
                 raise MemoryError(str(error)) from error

@@ -21,13 +21,14 @@ from ..postprocessing.basins import Basins
 from ..postprocessing.separating import Objects, side_by_side
 from ..preprocessing.channels import channels_to_segment
 from ..preprocessing.grid import resize
-from ..preprocessing.preparing import Prepared
+from ..preprocessing.preparing import Level, Prepared
 from ..preprocessing.stacks import is_stack, stack_from_array
 from ..utils.errors import UserError
 from .backends import Backend, load_models, make_backend
 from .detections import PredictedPart
 from .pipeline import assemble, detect, prepare_parts, preprocess
 from .scale import ScaleFinder
+from .tiling import Features
 
 if TYPE_CHECKING:
     from .model import Model
@@ -160,18 +161,23 @@ class Predictor(MeasureOptions, PredictorOptions):
             raise UserError("A stack is taken as frames only from a TIFF or a microscope's file, as by Predictor.film.")
         return image
 
-    def prepare(self, image: ImageLike, name: str = "the image", boundary: Boundary | None = None) -> Prepared:
+    def prepare(
+        self, image: ImageLike, name: str = "the image", boundary: Boundary | None = None, diameter: float | None = None
+    ) -> Prepared:
         """Read an image and give it the model's channels, brightness and scale.
 
         Args:
             image: an array, a file, or a tuple of one file a channel.
             name: what to call the image in an error.
             boundary: the area to segment, if it is known and need not be searched for.
+            diameter: the ``scale_diameter`` of an earlier result for this image, to save finding its scale again.
 
         Returns:
             The network's input, with the way back to the image.
         """
-        return preprocess(self.read(image), self.settings, self.channel, name, self.scale_finder, boundary)
+        finder = self.scale_finder
+        estimator = _KnownScale(finder, diameter) if finder and diameter else finder
+        return preprocess(self.read(image), self.settings, self.channel, name, estimator, boundary)
 
     def predict_parts(self, picture: Picture, name: str = "the image") -> Iterator[PredictedPart]:
         """Run the networks on each part of an image: each slice, each bounded area, or else the whole.
@@ -212,6 +218,21 @@ class Predictor(MeasureOptions, PredictorOptions):
             for mean, plane in zip(maps, member.maps(image), strict=True):
                 mean += (resize(plane, mean.shape) - mean) / (done + 1)
         return maps
+
+    def features(self, prepared: Prepared) -> Features:
+        """Run the network as :meth:`maps` does, and keep its features too. Of an ensemble they are the first model's.
+
+        Args:
+            prepared: the network's input, with the way back to the image.
+
+        Returns:
+            The maps and the features, on the working grid.
+
+        Raises:
+            UserError: if the network is no ``MultiPathUNet``.
+        """
+        first = self._backends[0].features(prepared.image)
+        return first._replace(maps=self.maps(prepared, first.maps))
 
     def objects(
         self, maps: np.ndarray, prepared: Prepared, thresholds: Thresholds | None = None, basins: Basins | None = None
@@ -282,6 +303,18 @@ class Predictor(MeasureOptions, PredictorOptions):
                 raise UserError(f"The model {model.name} needs objects at least {least:.3g} pixels wide.")
             changes |= {"scale": settings.object_diameter / self.diameter, "finds_scale": False}
         return settings.model_copy(update=changes)
+
+
+@dataclass(frozen=True)
+class _KnownScale:
+    finder: ScaleFinder
+    known: float
+
+    def diameter(self, pixels: np.ndarray, levels: Sequence[Level]) -> float:
+        return self.known
+
+    def scale_for(self, diameter: float, shape: Sequence[int]) -> float:
+        return self.finder.scale_for(diameter, shape)
 
 
 def _scale_finder(backend: Backend) -> ScaleFinder | None:

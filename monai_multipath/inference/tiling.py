@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,24 @@ HALO = {2: 64, 3: 16}
 MOST_IMAGES = 8  # At once, on a CPU. Each takes memory, and Python's own share of the work runs on one core.
 REMEMBERED_PIXELS, REMEMBERED_IMAGES = 576**2, 2  # The size of an image, and how many for each thread.
 SMALLEST_HALF = 2.0**-14  # NumPy takes ten times as long to turn smaller probabilities into half precision.
+NETWORK_WITH_FEATURES = "MultiPathUNet"
 
 Forward = Callable[[np.ndarray], np.ndarray]
+
+
+class Features(NamedTuple):
+    """What one pass of a ``MultiPathUNet`` gives.
+
+    Attributes:
+        maps: as :meth:`Backend.maps` returns them.
+        values: the input of the network's head in ``float32``, as (features, *size). Each side is the image's divided
+            by ``stride`` and rounded up.
+        stride: of the network's stem.
+    """
+
+    maps: np.ndarray
+    values: np.ndarray
+    stride: int
 
 
 def maps_of(logits: np.ndarray, settings: Settings) -> np.ndarray:
@@ -101,35 +118,35 @@ class Backend(ABC):
             self._passes.append((image.astype(np.float32), logits.copy()))
         return logits
 
-    def features(self, image: np.ndarray) -> np.ndarray:
-        """Compute the input of a ``MultiPathUNet``'s head: its pathways' outputs, joined. It takes a pass of its own.
+    def features(self, image: np.ndarray) -> Features:
+        """Predict an image's maps, and keep the input of a ``MultiPathUNet``'s head: its pathways' outputs, joined.
 
         Args:
             image: prepared for the model, as (channels, *size).
 
         Returns:
-            A ``float32`` array of (features, *size), where each side is the image's divided by the stride of the
-            network's stem and rounded up. That stride is 4 for the shipped cell models and 2 for the colony model.
+            The maps and the features. They take one pass, unless the maps need mirror images or a MONAI inferer.
 
         Raises:
             UserError: if the network is of another class.
         """
-        if self.settings.network.name != "MultiPathUNet":
-            raise UserError(f"The network {self.settings.network.name} gives no features; only a MultiPathUNet does.")
-        result = None
-        for parts in itertools.product(*self._tiles(image.shape[1:])):
-            read, _, write = zip(*parts, strict=True)
-            tile = self._padded(image[:, *read])
-            features = self.run_features(tile)
-            step = tile.shape[-1] // features.shape[-1]
-            if result is None:
-                result = np.empty((len(features), *(math.ceil(side / step) for side in image.shape[1:])), np.float32)
-            cells = [np.arange(math.ceil(part.start / step), math.ceil(part.stop / step)) for part in write]
-            in_tile = [(each * step - part.start) // step for each, part in zip(cells, read, strict=True)]
-            every = np.arange(len(features))
-            result[np.ix_(every, *cells)] = features[np.ix_(every, *in_tile)]
-        assert result is not None
-        return result
+        settings, shape = self.settings, image.shape[1:]
+        if settings.network.name != NETWORK_WITH_FEATURES:
+            raise UserError(f"The network {settings.network.name} gives no features; only a MultiPathUNet does.")
+        maps, values = np.empty((settings.out_channels, *shape), np.float16), None
+        for parts in itertools.product(*self._tiles(shape)):
+            read, keep, write = zip(*parts, strict=True)
+            logits, features = self.run_features(tile := self._padded(image[:, *read]))
+            maps[:, *write] = maps_of(logits[:, *map(slice, image[0, *read].shape)][:, *keep], settings)
+            stride = tile.shape[-1] // features.shape[-1]
+            if values is None:
+                values = np.empty((len(features), *(math.ceil(side / stride) for side in shape)), np.float32)
+            cells = [slice(math.ceil(part.start / stride), math.ceil(part.stop / stride)) for part in write]
+            starts = [(each.start * stride - part.start) // stride for each, part in zip(cells, read, strict=True)]
+            target = values[:, *cells]
+            target[:] = features[:, *map(slice, starts, np.add(starts, target.shape[1:]))]
+        assert values is not None
+        return Features(self.maps(image) if self.flips or settings.inferer else maps, values, stride)
 
     @abstractmethod
     def run(self, image: np.ndarray) -> np.ndarray:
@@ -143,14 +160,14 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def run_features(self, image: np.ndarray) -> np.ndarray:
+    def run_features(self, image: np.ndarray) -> list[np.ndarray]:
         """Run a ``MultiPathUNet`` on one tile.
 
         Args:
             image: as for :meth:`run`.
 
         Returns:
-            The input of the network's head in ``float32``, without a batch axis.
+            Its logits and the input of the network's head in ``float32``, without a batch axis.
         """
 
     def _whole(

@@ -121,20 +121,23 @@ class TorchBackend(Backend):
     def run(self, image: np.ndarray) -> np.ndarray:
         return self.batcher(image)
 
-    def run_features(self, image: np.ndarray) -> np.ndarray:
-        return self._run_batch(image[None], output=1)[0]
+    def run_features(self, image: np.ndarray) -> list[np.ndarray]:
+        return [batch[0] for batch in self._outputs(image[None], 2)]
 
     @cached_property
     def _folded(self) -> nn.Module:
         return TileNetwork(fold_norms(self.network, self.settings.spatial_dims, self.device))
 
+    def _run_batch(self, images: np.ndarray) -> np.ndarray:
+        return self._outputs(images, 1)[0]
+
     @torch.no_grad()
-    def _run_batch(self, images: np.ndarray, output: int = 0) -> np.ndarray:
+    def _outputs(self, images: np.ndarray, count: int) -> list[np.ndarray]:
         layout = memory_format(self.device, images.ndim - 2)
         batch = torch.from_numpy(images).to(self.device).contiguous(memory_format=layout)
         with self._network_in_use, autocast(self.device, self.precision):
-            result = self._folded(batch)[output]
-        return result.float().contiguous().cpu().numpy()
+            results = self._folded(batch)[:count]
+        return [result.float().contiguous().cpu().numpy() for result in results]
 
     def _whole(
         self, image: np.ndarray, outputs: Callable[[Forward, np.ndarray], np.ndarray], dtype: type

@@ -20,8 +20,8 @@ from ..measure.shapes import ObjectTable, places_of
 from ..objects.runs import ID, unpacked
 from ..utils.errors import counted
 from .geometry import Geometry
-from .journal import Edit, Shape
-from .record import Entry, flags_in
+from .journal import SIMILAR, Edit, Shape
+from .record import Entry, flags_in, notes_in
 from .tables import RANGE, THRESHOLD, in_order, total_rows
 
 Replay = tuple[Entry, Mapping[str, Any], Sequence[Edit]]
@@ -317,6 +317,9 @@ class Corrected:
             whole, self.objects, list(self.entry.row), layout, self.anchors, self.coverage, self.exclusions
         )
         found, touched = layout.divide(self.anchors)[1], self._touched_regions()
+        added, removed = self._accepted_offers()
+        total = _with_offers(total, added >= 0, removed >= 0)
+        regions = [_with_offers(row, added == n, removed == n) for n, row in enumerate(regions)]
         regions = [
             self._judged(row, self.region_numbers == n, n in touched) | {"model_count": int((found == n).sum())}
             for n, row in enumerate(regions)
@@ -325,14 +328,26 @@ class Corrected:
         total = self._judged(total, self.region_numbers >= 0, is_touched)
         return total | {"model_count": int((found >= 0).sum())}, regions
 
+    def _accepted_offers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The regions of the objects that were added, and of those that were removed, for being like the examples."""
+        edits = [edit for edit in self.edits if edit.action == SIMILAR]
+        is_added = np.isin(self.ids, [shape.id for edit in edits for shape in edit.add]) & self.counted
+        removed = self._places_of({key for edit in edits for key in edit.remove})
+        return self.region_numbers[is_added], self.layout.divide(removed, self.anchors)[1]
+
     def _touched_regions(self) -> set[int]:
-        """The indices of the regions in which a person changed an object. A setting is no such change."""
+        """The indices of the regions in which a person changed an object. A setting is no such change, nor an offer."""
         places = np.vstack([self._places_changed_by(self.edits), places_of(self.table)[~self.in_place]])
         return set(self.layout.divide(places, self.anchors)[1].tolist()) - {-1}
 
     def _places_changed_by(self, edits: Sequence[Edit]) -> np.ndarray:
+        by_hand = (edit for edit in edits if edit.action != SIMILAR)
+        return self._places_of(
+            {key for e in by_hand for key in (*e.remove, *e.confirm, *e.kinds, *(s.id for s in e.add))}
+        )
+
+    def _places_of(self, ids: set[int]) -> np.ndarray:
         own = self.details["objects"]
-        ids = {key for e in edits for key in (*e.remove, *e.confirm, *e.kinds, *(shape.id for shape in e.add))}
         places = [(own["y"][key - 1], own["x"][key - 1]) for key in ids if key <= len(own["object"])]
         places += [(s.values["y"], s.values["x"]) for edit in self.edits for s in edit.add if s.id in ids]
         return np.reshape(places, (-1, 2))
@@ -340,14 +355,14 @@ class Corrected:
     def _judged(self, row: dict[str, Any], within: np.ndarray, is_touched: bool) -> dict[str, Any]:
         """Apply a review to a row, and say what was left out of the objects ``within`` it."""
         flags = [flag for flag in flags_in(row) if not (self.reviewed_at and flag in SETTLED_BY_REVIEW)]
-        row = row | {"flags": " | ".join(flags)} | self._left_out(within)
+        row = row | {"flags": " | ".join(flags)} | self._left_out(within, notes_in(row))
         by_person = is_touched or bool(self.reviewed_at)
         if by_person or row.get("filtered_out"):
             row |= {end: None for end in RANGE if end in row}
         return row | {"counted_by": "review" if by_person else "model"}
 
-    def _left_out(self, within: np.ndarray) -> dict[str, Any]:
-        cells, notes = dict[str, Any](self.filter.limits), []
+    def _left_out(self, within: np.ndarray, notes: list[str]) -> dict[str, Any]:
+        cells = dict[str, Any](self.filter.limits)
         if cells:
             cells["filtered_out"] = int((within & self.in_place & ~self.counted).sum())
             shown = ", which the label image and the picture still show" * (not self.geometry)
@@ -363,6 +378,13 @@ class Corrected:
         if marked := int((within & ~self._outside_exclusions(self.table["x"], self.table["y"])).sum()):
             notes.append(f"left out {counted(marked, 'object')} in areas that a person marked")
         return cells | {"notes": " | ".join(notes)}
+
+
+def _with_offers(row: dict[str, Any], added: np.ndarray, removed: np.ndarray) -> dict[str, Any]:
+    """The model chose these objects, so the count is still its own. Its range no longer holds."""
+    changes = [f"{verb} {each.sum():,}" for verb, each in (("added", added), ("removed", removed)) if each.any()]
+    note = f"{' and '.join(changes)} by likeness to a person's examples" * bool(changes)
+    return row | {"notes": note} | {end: None for end in RANGE if changes and end in row}
 
 
 def _thresholds_in(values: Mapping[str, Any]) -> dict[Channel, Any]:

@@ -104,7 +104,7 @@ class CurrentResults:
             The edits in their order, undone or not.
         """
         if not name:
-            return [edit for edit in self.journal.concerning() if edit.action in self._of_folder and not edit.by_job]
+            return [edit for edit in self.journal.with_actions(self._of_folder) if not edit.by_job]
         entry = self.stored[name]
         return [edit for edit in self.journal.concerning(entry.key) if self._fits(edit, entry) and not edit.by_job]
 
@@ -196,7 +196,7 @@ class CurrentResults:
         Returns:
             Their stored entries.
         """
-        verdicts = {edit.image: edit.values["discarded"] for edit in self.journal.edits if edit.action == DISCARD}
+        verdicts = {edit.image: edit.values["discarded"] for edit in self.journal.with_actions([DISCARD])}
         return [entry for entry in self.stored.values() if verdicts.get(entry.key)]
 
     def listed(self) -> list[Entry]:

@@ -1,8 +1,9 @@
 """People's corrections: a file to which each change is appended with its time, and in which nothing is ever changed."""
 
+import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from .record import Record, now
 
 JOURNAL_FILE = "journal.jsonl"
 FIRST_ADDED_ID = 10**7
+SIMILAR = "similar"
+"""The action of an edit whose objects the model chose, by their likeness to a person's examples."""
 
 
 class Shape(Strict):
@@ -51,6 +54,7 @@ class Edit(Strict):
         target: for ``undo`` and ``redo``, the number of the edit.
         spared: the keys of the images that were done, and which a change to all images therefore leaves alone.
         by_job: whether a command's sheet or settings made it. The page does not undo those.
+        batch: for edits of several images that were made in one step, the number of the first.
     """
 
     number: int = 0
@@ -67,6 +71,7 @@ class Edit(Strict):
     target: int = 0
     spared: list[str] = []
     by_job: bool = False
+    batch: int = 0
 
 
 class Journal:
@@ -82,6 +87,7 @@ class Journal:
         self.edits: list[Edit] = []
         self._read_bytes, self._added = 0, 0
         self._by_image: dict[str, list[Edit]] = {}
+        self._by_action: dict[str, list[Edit]] = {}
         self._steps: dict[int, list[Edit]] = {}
         self.refresh()
 
@@ -109,6 +115,7 @@ class Journal:
             self._steps.setdefault(edit.target, []).append(edit)
         else:
             self._by_image.setdefault(edit.image, []).append(edit)
+            self._by_action.setdefault(edit.action, []).append(edit)
 
     @property
     def next_id(self) -> int:
@@ -135,15 +142,51 @@ class Journal:
         Returns:
             The edit, with its number and time.
         """
-        edit = Edit(number=len(self.edits) + 1, time=now(), **content)
+        return self.append_batch([content])[0]
+
+    def append_batch(self, contents: Sequence[Mapping[str, Any]]) -> list[Edit]:
+        """Put the edits of one step on the disk together, within :meth:`changing`.
+
+        Args:
+            contents: the fields of each :class:`Edit`.
+
+        Returns:
+            The edits, with their numbers and time.
+        """
+        first, time = len(self.edits) + 1, now()
+        batch = first if len(contents) > 1 else 0
+        edits = [Edit(number=number, time=time, batch=batch, **each) for number, each in enumerate(contents, first)]
         self._record.upgrade()
         with self.path.open("ab") as file:
             file.truncate(self._read_bytes)
-            file.write(json.dumps(edit.model_dump(exclude_defaults=True)).encode() + b"\n")
+            file.writelines(json.dumps(edit.model_dump(exclude_defaults=True)).encode() + b"\n" for edit in edits)
             file.flush()
             os.fsync(file.fileno())
         self.refresh()
-        return edit
+        return edits
+
+    def batch_of(self, edit: Edit) -> list[Edit]:
+        """List the edits that were made in one step with an edit.
+
+        Args:
+            edit: one of ``edits``.
+
+        Returns:
+            The edits in their order, that one included.
+        """
+        later = self.edits[edit.batch - 1 :] if edit.batch else [edit]
+        return list(itertools.takewhile(lambda each: each.batch == edit.batch, later))
+
+    def with_actions(self, actions: Collection[str]) -> list[Edit]:
+        """List the edits of some kinds, without going through all others.
+
+        Args:
+            actions: their actions.
+
+        Returns:
+            The edits in their order, undone or not.
+        """
+        return sorted((edit for each in actions for edit in self._by_action.get(each, ())), key=lambda e: e.number)
 
     def concerning(self, image: str | None = None) -> list[Edit]:
         """List an image's own edits, and those to all images that reached it.
@@ -169,7 +212,11 @@ class Journal:
         Returns:
             The edits in their order.
         """
-        return [edit for edit in self.concerning(image) if not self._undone_at(edit, image)]
+        return [
+            edit
+            for edit in self.concerning(image)
+            if edit.number not in self._steps or not self._undone_at(edit, image)
+        ]
 
     def to_undo(self, edits: Sequence[Edit], image: str | None = None) -> Edit | None:
         """Find what an undo would take back.
@@ -193,7 +240,8 @@ class Journal:
         Returns:
             The edit that was undone last, unless another has been made since.
         """
-        undone = [edit for edit in edits if self._undone_at(edit, image) > edits[-1].number]
+        stepped = (edit for edit in edits if edit.number in self._steps)
+        undone = [edit for edit in stepped if self._undone_at(edit, image) > edits[-1].number]
         return max(undone, key=lambda edit: self._undone_at(edit, image), default=None)
 
     def _undone_at(self, edit: Edit, image: str | None) -> int:

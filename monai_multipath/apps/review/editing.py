@@ -204,6 +204,20 @@ class Editor:
                 )
         return {"remove": result.ids[~stays].tolist(), "add": shapes}
 
+    def offered(self, runs: np.ndarray, kind: int, confidence: float) -> Shape | None:
+        """Measure an object that the model offers to add.
+
+        Args:
+            runs: its pixels, which no other object has.
+            kind: its class.
+            confidence: its confidence.
+
+        Returns:
+            The object, or ``None`` if the image's filter would leave it out.
+        """
+        shape = self._shape(runs, kind, confidence)
+        return shape if self.result.filter.keeps({name: [value] for name, value in shape.values.items()})[0] else None
+
     def _replacing(self, ids: list[int], pieces: Sequence[Piece]) -> Effect:
         shapes, kinds = [], dict[int, str]()
         for runs, kind, source in pieces:

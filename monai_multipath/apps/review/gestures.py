@@ -57,7 +57,7 @@ def id_at(point: Sequence[float], runs: np.ndarray) -> int:
     return int(runs[(runs[:, ROW] == row) & (runs[:, START] <= column) & (column < runs[:, STOP]), ID].max(initial=0))
 
 
-def without(patch: Patch, runs: np.ndarray) -> Patch | None:
+def without(patch: Patch, *runs: np.ndarray) -> Patch | None:
     """Take the pixels that belong to objects out of a patch.
 
     Args:
@@ -67,7 +67,8 @@ def without(patch: Patch, runs: np.ndarray) -> Patch | None:
     Returns:
         The largest piece that is left, if any.
     """
-    pieces = pieces_of(patch._replace(mask=patch.mask & (ids_under(patch, runs) == 0)))
+    taken = np.any([ids_under(patch, each) for each in runs], axis=0)
+    pieces = pieces_of(patch._replace(mask=patch.mask & ~taken))
     return max(pieces, key=lambda piece: piece.mask.sum(), default=None)
 
 

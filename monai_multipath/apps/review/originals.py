@@ -3,7 +3,8 @@
 import io
 import json
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,6 +15,7 @@ from PIL import Image
 from ...core.options import MeasureOptions, PredictorOptions
 from ...inference.detections import PredictedPart
 from ...inference.predictor import Predictor
+from ...inference.tiling import NETWORK_WITH_FEATURES
 from ...io.annotations.polygons import Patch
 from ...io.images.files import FileSet, read_image
 from ...io.images.picture import Picture
@@ -26,10 +28,26 @@ from ...utils.errors import UserError
 from ...visualize import preview, with_segmented_shown
 from ..colonies.detection.dish import Dish
 from ..colonies.layout import PlateLayout, Vessel
+from .likeness import Scene
 from .outlining import outline_in_maps
 
 LARGEST_SIDE = 4096
 PATIENCE = 2.0  # Seconds that a click waits for the model, before it gets a fitted disc.
+MOST_FEATURE_PIXELS = 10_000_000  # On the working grid. The features of as many take about 0.7 GB.
+
+
+class Seen(NamedTuple):
+    """The model's pass over an image or one of its dishes.
+
+    Attributes:
+        predictor: what made it.
+        part: the network's input and its maps.
+        scene: its features, unless the network gives none or the image is too large.
+    """
+
+    predictor: Predictor
+    part: PredictedPart
+    scene: Scene | None
 
 
 def predictor_options(method: Method) -> dict[str, Any]:
@@ -54,7 +72,7 @@ class Originals:
 
     def __init__(self, results: Path) -> None:
         self.results, self._thread = results, ThreadPoolExecutor(1)
-        self._maps: tuple[object, Future[tuple[Predictor, PredictedPart]]] | None = None
+        self._maps: tuple[object, Future[Seen]] | None = None
         self._read, self._shown = lru_cache(2)(self._read_file), lru_cache(2)(self._show_file)
         self._predictor = lru_cache(1)(_load)
 
@@ -97,9 +115,7 @@ class Originals:
         )
         return file.getvalue()
 
-    def prepare_outlines(
-        self, entry: Entry, shared: Shared, vessel: Vessel | None
-    ) -> Future[tuple[Predictor, PredictedPart]]:
+    def prepare_outlines(self, entry: Entry, shared: Shared, vessel: Vessel | None) -> Future[Seen]:
         """Start to run the model on an image or one of its dishes, in place of any other that is still waiting.
 
         Args:
@@ -108,7 +124,7 @@ class Originals:
             vessel: the dish, if the image has any.
 
         Returns:
-            The predictor and its maps, once they are done.
+            The pass, once it is done.
         """
         wanted = _File.of(entry), shared.method, vessel
         if self._maps is None or self._maps[0] != wanted:
@@ -116,6 +132,26 @@ class Originals:
                 self._maps[1].cancel()
             self._maps = wanted, self._thread.submit(self._run, entry, shared, vessel.dish if vessel else None)
         return self._maps[1]
+
+    def seen(self, entry: Entry, shared: Shared, vessel: Vessel | None) -> Seen:
+        """Run the model on an image or one of its dishes, unless that is the one in view, whose pass is kept.
+
+        Args:
+            entry: the image's entry.
+            shared: what the folder's images have in common.
+            vessel: the dish, if the image has any.
+
+        Returns:
+            The pass.
+
+        Raises:
+            UserError: if the image's file or the model is not at hand.
+        """
+        kept = self._maps
+        if kept and kept[0] == (_File.of(entry), shared.method, vessel):
+            with suppress(CancelledError, UserError):  # The file may be back since.
+                return kept[1].result()
+        return self._run(entry, shared, vessel.dish if vessel else None)
 
     def outline(
         self, entry: Entry, shared: Shared, layout: PlateLayout, point: Sequence[float], diameter: float | None
@@ -136,7 +172,7 @@ class Originals:
         future = self.prepare_outlines(entry, shared, vessel)
         if not wait([future], PATIENCE).done or future.cancelled() or future.exception():
             return None
-        predictor, (prepared, maps) = future.result()
+        predictor, (prepared, maps), _ = future.result()
         return outline_in_maps(point, maps, prepared.grid, predictor.settings, diameter)
 
     def count_within(self, entry: Entry, shared: Shared, dish: Dish) -> Segmentation:
@@ -150,21 +186,25 @@ class Originals:
         Returns:
             The model's result for it.
         """
-        predictor, seen = self._thread.submit(self._run, entry, shared, dish).result()
-        return predictor.gather([seen])[0]
+        predictor, part, _ = self._thread.submit(self._run, entry, shared, dish).result()
+        return predictor.gather([part])[0]
 
     def close(self) -> None:
         """Give up the work that has not begun."""
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, entry: Entry, shared: Shared, dish: Dish | None) -> tuple[Predictor, PredictedPart]:
+    def _run(self, entry: Entry, shared: Shared, dish: Dish | None) -> Seen:
         picture = self.picture(entry)
         if picture is None:
             raise UserError(f"The file of {entry.name} has moved or changed; add it again.")
         options = json.dumps(predictor_options(shared.method) | {"regions": None})
         predictor = self._predictor(models_of(self.results, shared), options)
-        prepared = predictor.prepare(picture, entry.name, dish)
-        return predictor, PredictedPart(prepared, predictor.maps(prepared))
+        diameter: Any = entry.row.get("scale_diameter") if entry.method == shared.method else None
+        prepared, settings = predictor.prepare(picture, entry.name, dish, diameter), predictor.settings
+        if settings.network.name != NETWORK_WITH_FEATURES or prepared.image[0].size > MOST_FEATURE_PIXELS:
+            return Seen(predictor, PredictedPart(prepared, predictor.maps(prepared)), None)
+        features = predictor.features(prepared)
+        return Seen(predictor, PredictedPart(prepared, features.maps), Scene(prepared.image, features, settings))
 
     def _read_file(self, file: "_File") -> Picture | None:
         entry = Entry(name="", position=0, path=file.path, sha256=file.sha256, scene=file.scene, frame=file.frame)

@@ -40,16 +40,32 @@ def outline_in_maps(
     reach = max(LEAST_REACH, round(3 * (diameter or 0) * zoom.mean()))
     start, stop = (at - reach).clip(0), np.minimum(at + reach + 1, grid.shape)
     near = maps[:, start[0] : stop[0], start[1] : stop[1]].astype(np.float32)
-    top, left = (corner + np.rint(start / zoom)).astype(int).tolist()
-    shape = tuple(np.minimum(np.rint((stop - start) / zoom), np.subtract(grid.image_shape, (top, left))).astype(int))
     for foreground in FOREGROUNDS:
         loose = settings.thresholds.model_copy(update={"foreground": foreground, "min_size": 0, "confidence": 0})
         labels = find_objects(near, settings.counting, loose).labels
-        if label := labels[*(at - start)]:
-            mask = resize(labels == label, shape) > 0.5
-            if not diameter or SIZES[0] < mask.sum() / ball_size(diameter, 2) < SIZES[1]:
-                return tight(Patch(mask, top, left))
+        label = labels[*(at - start)]
+        patch = on_image(Patch(labels == label, *start), grid) if label else None
+        if patch and (not diameter or SIZES[0] < patch.mask.sum() / ball_size(diameter, 2) < SIZES[1]):
+            return patch
     return None
+
+
+def on_image(patch: Patch, grid: Grid) -> Patch | None:
+    """Bring an object from the working grid to the image's resolution.
+
+    Args:
+        patch: its pixels on the working grid.
+        grid: that grid.
+
+    Returns:
+        Its pixels in the image, or ``None`` if it is too small to have any.
+    """
+    start = np.array([patch.top, patch.left])
+    low, high = (np.rint(each / grid.zoom).astype(int) for each in (start, start + patch.mask.shape))
+    if (high <= low).any():
+        return None
+    top, left = (low + [side.start for side in grid.window]).tolist()
+    return tight(Patch(resize(patch.mask, tuple((high - low).tolist())) > 0.5, top, left))
 
 
 def fitted_disc(

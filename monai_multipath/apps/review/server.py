@@ -23,6 +23,7 @@ from ...utils.errors import UserError
 from ...utils.terminal import say
 from ..reports.outputs import CONDITION_FILES
 from .changes import Change
+from .similar import Choice
 from .uploads import LARGEST_UPLOAD, keep_image, safe_name
 from .views import channel_names, folder_view, image_view
 from .wording import in_page_words, invalid_request
@@ -194,6 +195,84 @@ def change(work: Opened, change: Change, shown: str = "", version: str = "", ind
     work.review.apply(change.model_copy(update={"image": change.image and _entry(work, change.image).name}))
     work.export_soon()
     return describe_image(work, shown, version, index) if shown else _json({})
+
+
+@routes.post("/api/{folder}/images/{key}/similar")
+def find_similar(work: Opened, key: str, everywhere: Annotated[bool, Body(embed=True)]) -> Response:
+    """Start to search for objects like those that a person added to an image or removed from it.
+
+    Args:
+        work: the folder that the address names.
+        key: the image's key, as the page knows it.
+        everywhere: whether to go on to all other images.
+
+    Returns:
+        JSON, as :meth:`Search.progress` makes it.
+    """
+    return _json(work.find_similar(_entry(work, key).name, everywhere).progress())
+
+
+@routes.get("/api/{folder}/similar/{search}")
+def describe_search(work: Opened, search: str, known: Annotated[int, Query(ge=0)] = 0) -> Response:
+    """Say how far a search has come.
+
+    Args:
+        work: the folder that the address names.
+        search: its key.
+        known: how many images with offers the page knows of already.
+
+    Returns:
+        JSON, as :meth:`Search.progress` makes it.
+    """
+    progress = work.search(search).progress(known)
+    return _json(progress | {"problems": list(map(in_page_words, progress["problems"]))})
+
+
+@routes.delete("/api/{folder}/similar/{search}")
+def stop_search(work: Opened, search: str) -> Response:
+    """End a search after the image that it is at. Its offers can still be accepted.
+
+    Args:
+        work: the folder that the address names.
+        search: its key.
+
+    Returns:
+        An empty object.
+    """
+    work.search(search).stop()
+    return _json({})
+
+
+@routes.get("/api/{folder}/similar/{search}/{key}")
+def describe_offers(work: Opened, search: str, key: str) -> Response:
+    """Describe the offers for one image.
+
+    Args:
+        work: the folder that the address names.
+        search: the search's key.
+        key: the image's key, as the page knows it.
+
+    Returns:
+        JSON, as :meth:`Search.view` makes it.
+    """
+    return _json(work.search(search).view(_entry(work, key).name))
+
+
+@routes.post("/api/{folder}/similar/{search}")
+def accept_offers(work: Opened, search: str, choice: Choice) -> Response:
+    """Accept a search's offers in one step.
+
+    Args:
+        work: the folder that the address names.
+        search: the search's key.
+        choice: which offers, with the image in view named by its key.
+
+    Returns:
+        How many objects were added and removed, and in how many images.
+    """
+    made = work.search(search).accept(choice.model_copy(update={"image": _entry(work, choice.image).name}))
+    work.export_soon()
+    return _json(made)
 
 
 @routes.put("/api/{folder}/uploads")

@@ -181,6 +181,18 @@ class Review:
                 else:
                     self._correct(change)
 
+    def base_of(self, name: str, result: CorrectedPlate) -> str:
+        """Find the copy of the model's result that a new edit of an image's objects refers to, or else store one.
+
+        Args:
+            name: the image's name.
+            result: its result as it stands.
+
+        Returns:
+            The copy's key.
+        """
+        return self.current.base(name) or self.current.record.keep(result.entry, result.details)
+
     def begin(self, describe: Callable[[], Shared]) -> None:
         """Let a folder that has no images yet take those of a job.
 
@@ -294,7 +306,16 @@ class Review:
         if edit is None:
             raise UserError(f"There is nothing to {change.action}.")
         spared = [each for each in self._finished() if each != key] if key and not edit.image else []
-        journal.append(action=change.action, image=edit.image, target=edit.number, spared=spared)
+        # In another image, later changes may build on the batch's edit, which then stays as it is.
+        names = {entry.key: entry.name for entry in self.current.stored.values()} if edit.batch else {}
+        edits = [
+            each
+            for each in journal.batch_of(edit)
+            if each is edit
+            or (each.image in names and find(self.current.history(names[each.image]), each.image) is each)
+        ]
+        step = {"action": change.action, "spared": spared}
+        journal.append_batch([step | {"image": each.image, "target": each.number} for each in edits])
 
     def _correct(self, change: Change) -> None:
         entry = self._stored(change.image)
@@ -318,9 +339,7 @@ class Review:
             effect = {change.action: change.ids}
         else:
             effect = self._gesture(change, result)
-        base = self.current.base(change.image)
-        if not base and change.action not in SETTINGS:
-            base = self.current.record.keep(result.entry, result.details)
+        base = self.current.base(change.image) if change.action in SETTINGS else self.base_of(change.image, result)
         content = {"action": change.action, "image": entry.key, "sha256": entry.sha256, "base": base}
         self.current.journal.append(**content, **effect)
 

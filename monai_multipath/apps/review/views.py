@@ -17,7 +17,7 @@ from ...objects.outlines import svg_path
 from ...objects.runs import ID, ROW, patch_of
 from ...results.current import CONDITIONS, TRACK
 from ...results.inputs import places_of_file
-from ...results.journal import Edit
+from ...results.journal import SIMILAR, Edit
 from ...results.record import Entry, file_key, flags_in, notes_in
 from ...results.tables import BY_COLOUR, flags_of
 from ...visualize import PALETTE, css_colour, group_outlines
@@ -36,6 +36,7 @@ from ..reports.predictions import colours_of, legend_with_colours, region_marks
 from ..reports.summaries import colour_names, readable_samples
 from ..reports.tracks import tracks_file, tracks_of
 from .session import Review, version_of
+from .similar import examples_in, refusal
 from .wording import in_page_words
 from .work import PageSetting
 
@@ -105,6 +106,8 @@ def _steps(undo: Edit | None, redo: Edit | None) -> dict[str, str | None]:
         sheet: Any = edit.values.get("sheet") or edit.values.get("conditions")
         if edit.action in (*ABOUT_SAMPLES, CONDITIONS):
             return f"the sheet {sheet['name']}" if sheet else "a plate's line" if edit.image else f"the {edit.action}"
+        if edit.action == SIMILAR:
+            return "the accepted offers"
         return edit.action + " on all images" * (not edit.image)
 
     return {"undo": title(undo) if undo else None, "redo": title(redo) if redo else None}
@@ -229,6 +232,7 @@ def image_view(review: Review, name: str, known_version: str = "", index: int | 
         "exclusions": result.exclusions,
         "overlays": [each._asdict() | {"colour": css_colour(each.colour)} for each in overlays(entry, result)],
         "filter": asdict(result.filter),
+        "examples": None if refusal(result, shared) else {k: len(v) for k, v in examples_in(result)._asdict().items()},
     }
 
 

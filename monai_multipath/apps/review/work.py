@@ -1,4 +1,4 @@
-"""The slow work behind the page: counting, learning, and writing the folder's files."""
+"""The slow work behind the page: counting, searching, learning, and writing the folder's files."""
 
 import json
 import subprocess
@@ -27,6 +27,7 @@ from ...utils.terminal import muted
 from ..colonies.results import can_teach
 from .originals import predictor_options
 from .session import Review
+from .similar import Search
 
 QUIET_SECONDS = 2.0  # Files are written once a person has paused for this long.
 FEWEST_TO_LEARN = 2
@@ -108,6 +109,7 @@ class Work:
         self._is_queued = False
         self._timer: threading.Timer | None = None
         self._learning: tuple[subprocess.Popen[bytes], float, float] | None = None
+        self._search: Search | None = None
         self._closed = False
 
     def status(self) -> dict[str, Any]:
@@ -223,6 +225,43 @@ class Work:
             self.waiting += 1
         self._jobs.submit(self._count, model, settings)
 
+    def find_similar(self, name: str, everywhere: bool) -> Search:
+        """Start to search for objects like those that a person added to an image or removed from it.
+
+        Args:
+            name: that image's name.
+            everywhere: whether to go on to all other images.
+
+        Returns:
+            The search, which takes the place of any earlier one.
+
+        Raises:
+            UserError: if the image has too few examples, or it or the model cannot be searched.
+        """
+        search = Search(self.review, name, everywhere)
+        with self._lock:
+            earlier, self._search = self._search, search
+        if earlier:
+            earlier.stop()
+        threading.Thread(target=search.run).start()
+        return search
+
+    def search(self, key: str) -> Search:
+        """Get the latest search.
+
+        Args:
+            key: the one that the page knows it by.
+
+        Returns:
+            The search.
+
+        Raises:
+            UserError: if another has taken its place.
+        """
+        if not self._search or self._search.key != key:
+            raise UserError("A newer search has replaced these offers, perhaps in another tab; search again.")
+        return self._search
+
     def learn(self, minutes: float) -> None:
         """Start to fine-tune the folder's model on the images that are done.
 
@@ -269,6 +308,8 @@ class Work:
         """Finish the image that is being counted, and leave the folder's files up to date."""
         self._closed = True
         self.stop_learning()
+        if self._search:
+            self._search.stop()
         self._jobs.shutdown(cancel_futures=True)
         self.review.originals.close()
         if self._timer:

@@ -17,6 +17,7 @@ import {
   UNDO_STEPS,
   undoTitle,
 } from "./shared.js";
+import * as similar from "./similar.js";
 
 const [RIM_COLOUR, EXCLUDED_COLOUR, UNCOUNTED_COLOUR] = ["#4696ff", "#ff3cdc", "#bbbbbb"];
 /** A click within this many screen pixels of a tiny object hits it. */
@@ -92,6 +93,8 @@ let removing = new Set();
 let adding = new Set();
 /** @type {Shape[]} The covered area, nuclei and foci. */
 let overlays = [];
+/** @type {OfferShape[]} What "Find more like this" offers to add and to remove. */
+let offers = [];
 let filters = { ...NO_FILTER };
 let tool = "click";
 let byKeyboard = false;
@@ -113,7 +116,7 @@ export function say(text = "", refused = false) {
 export function close() {
   summary = view = doubt = slice = picked = null;
   [objects, removing, adding, byKeyboard] = [[], new Set(), new Set(), false];
-  overlays = [];
+  [overlays, offers] = [[], []];
   viewer.show(1, 1, []);
   positive.setChannels(null);
 }
@@ -348,8 +351,21 @@ function trackLabels(shown) {
     }));
 }
 
+/** Give each offer its outline. One to remove takes that of its object. */
+function offerShapes() {
+  const wanted = similar.offers();
+  const byNumber = new Map(wanted.length ? objects.filter(isKept).map((object) => [object.id, object]) : []);
+  return wanted.flatMap((offer) => {
+    const { x = 0, y = 0, reach = 0 } = byNumber.get(offer.removes) ?? offer;
+    const outline = offer.outline ?? byNumber.get(offer.removes)?.path;
+    return outline ? { ...offer, outline, x, y, reach } : [];
+  });
+}
+
 function redraw() {
   if (!summary) return;
+  similar.show(view);
+  offers = offerShapes();
   const groups = editable() ? groupNames() : [];
   const shown = objects.filter((object) => object.isShown && object.inPlace && !removing.has(object.id));
   viewer.shapes = shown.map((object) => ({
@@ -443,6 +459,14 @@ function objectAt([x, y]) {
   );
 }
 
+/** @param {Point} point */
+function offerAt([x, y]) {
+  const context = new OffscreenCanvas(1, 1).getContext("2d");
+  const inside = offers.find(({ outline }) => context?.isPointInPath(outline, 2 * x, 2 * y, "evenodd"));
+  if (inside || objectAt([x, y])) return inside;
+  return offers.find((offer) => Math.hypot(offer.x - x, offer.y - y) < CLICK_TOLERANCE / viewer.zoom);
+}
+
 /**
  * In a stack, two clicks merge two objects, which may lie in different slices.
  * @param {Point} point
@@ -485,8 +509,9 @@ function changeRim({ vessels }, points) {
 function applyTool(points) {
   if (!view?.objects) return;
   if (tool === "click") {
-    const hit = objectAt(points[0]);
-    if (hit) remove(hit);
+    const [offer, hit] = [offerAt(points[0]), objectAt(points[0])];
+    if (offer) similar.toggle(offer);
+    else if (hit) remove(hit);
     else add(points[0]);
   } else if (tool === "merge" && view.stack && points.length === 1) pickToMerge(points[0]);
   else if (tool === "divide") divideAt(view, points);
@@ -595,6 +620,16 @@ viewer.onpaint = (context) => {
       context.fill(polyline(area, "z"), "evenodd");
       drawBold(polyline(area, "z"), EXCLUDED_COLOUR, true);
     }
+    for (const { outline, removes, isDeclined, x, y, reach } of offers) {
+      const colour = removes ? similar.REMOVE_COLOUR : similar.ADD_COLOUR;
+      if (!isDeclined) drawBold(outline, colour);
+      else if (!removes) viewer.line(outline, UNCOUNTED_COLOUR, 1, true);
+      // A sign beside it tells the two kinds apart without their colours.
+      const arm = 7 / viewer.zoom;
+      const [left, top] = [2 * x + 0.7 * reach + 1.5 * arm, 2 * y - 0.7 * reach - 1.5 * arm];
+      const [across, down] = [`M${left - arm} ${top}h${2 * arm}`, `M${left} ${top - arm}v${2 * arm}`];
+      if (!isDeclined) drawBold(new Path2D(removes ? across : across + down), colour);
+    }
   }
   if (stroke && tool !== "rim") drawBold(polyline(stroke));
   for (const point of adding) drawBold(circle(point, 8 / viewer.zoom));
@@ -684,6 +719,8 @@ byId("divide-all").onclick = () => change(() => ({ ...sameDivision(), image: "" 
 byId("slice").oninput = () => showSlice(byId("slice").valueAsNumber);
 byId("sort").onclick = () => change(sortByExamples);
 byId("sort-all").onclick = () => change(() => ({ ...sortByExamples(), image: "" }));
+similar.hooks.redraw = redraw;
+similar.hooks.say = say;
 positive.hooks.change = change;
 positive.hooks.onslide = redraw;
 positive.hooks.onpick = () => {

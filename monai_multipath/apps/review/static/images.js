@@ -13,6 +13,7 @@ import {
   state,
   swatch,
 } from "./shared.js";
+import * as similar from "./similar.js";
 
 /** @type {Map<string, HTMLButtonElement>} The list's rows, by image key. */
 const rows = new Map();
@@ -34,6 +35,7 @@ const discard = (key, on) => changeFolder({ action: "discard", image: key, on })
 
 export function closeImage() {
   state.shownKey = "";
+  similar.discard();
   editor.close();
 }
 
@@ -69,14 +71,15 @@ function showLeftOut() {
  * @param {ImageSummary} image
  */
 function showRow(image) {
-  const row = rows.get(image.key) ?? make("button", {}, make("i"), make("span"), make("b"));
-  const [mark, name, count] = row.children;
+  const row = rows.get(image.key) ?? make("button", {}, make("i"), make("span"), make("small"), make("b"));
+  const [mark, name, offers, count] = row.children;
   rows.set(image.key, row);
   row.onclick = () => open(image);
   row.title = [image.name, ...image.flags, image.error].filter(Boolean).join("\n");
   if (image.done) [row.className, mark.textContent] = ["done", "✓"];
   else [row.className, mark.textContent] = needsReview(image) ? ["open", "!"] : ["", ""];
   name.textContent = image.name;
+  offers.textContent = similar.badge(image.key);
   const noCount = image.isWaiting ? "…" : "–";
   count.textContent = image.tooNumerous ? "TNTC" : String(image.notCountable ? "none" : (image.count ?? noCount));
   const matches = image.name.toLowerCase().includes(byId("search").value.toLowerCase());
@@ -160,6 +163,9 @@ editor.hooks.onchange = ({ image, count, doubtful, isAsking, edits }) => {
   if (rows.has(image.key)) showRow({ ...image, count: total });
 };
 
+similar.hooks.relist = () => {
+  for (const [key, row] of rows) inside(row, "small").textContent = similar.badge(key);
+};
 byId("search").oninput = byId("only-open").onchange = () => state.folder.images.forEach(showRow);
 byId("order").onchange = showImages;
 byId("discard").onclick = () => discard(state.shownKey, true);

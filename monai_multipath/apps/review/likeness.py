@@ -1,0 +1,380 @@
+"""Few-shot classification of objects on the network's features, from a person's examples and without training.
+
+Everything here is on the working grid. There are two closed-form fits:
+
+1. A linear probe on the features gives a map of what looks like the added objects. Its peaks, and the network's own
+   objects at loose thresholds, are the candidates for adding.
+2. Kernel ridge regression scores each candidate, or each detection, by its pooled features and its shape. A person
+   corrects only some of the errors, so the rest of the image counts as unlabelled, and not as right.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.spatial.distance import cdist
+from skimage import segmentation
+
+from ...core.settings import Settings
+from ...inference.tiling import Features
+from ...io.annotations.masks import numbered
+from ...io.annotations.polygons import Patch
+from ...objects.matching import overlaps
+from ...postprocessing.depth import depth_and_weight
+from ...postprocessing.separating import find_objects, foreground_of
+from ...preprocessing.grid import resize
+
+FEWEST_EXAMPLES = 2
+LEAST_LIKENESS, USUAL_LIKENESS = 0.4, 0.7
+"""The least that is offered, and the default. At 0.5 an object is as much like the examples as like the rest."""
+BLOCK = 4  # Features are pooled to about this many working pixels a side.
+FOREGROUNDS = (0.5, 0.15)
+MOST_PEAKS, MOST_SAMPLES, PROBE_PIXELS = 2000, 250, 4000
+PROBE_RIDGE, LEAST_PEAK = 0.03, 0.2
+NOISE_FLOOR = 0.4
+GROUP_WEIGHTS = (1, 1, 1, 2)  # Of the four groups of a descriptor.
+REMOVING, ADDING = (0.2, 0.3), (1.0, 0.5)  # Each regression's gamma and ridge.
+# Self-training starts from the detections that score like the median example, but above the first of these.
+SELF_TRAINING_START, SELF_TRAINING_SCORE, SELF_TRAINING_ROUNDS = 0.45, 0.55, 3
+
+Descriptors = list[np.ndarray]
+"""Four arrays with a row for each object: its mean features, their contrast with its surroundings, its colours, and
+its shape with the network's outputs."""
+
+
+class Scene:
+    """An image, or one dish of it, as the network sees it.
+
+    Args:
+        image: the network's input, as (channels, rows, columns).
+        features: its maps and features.
+        settings: the model's.
+    """
+
+    def __init__(self, image: np.ndarray, features: Features, settings: Settings) -> None:
+        self.image, self.maps, self.settings, stride = image, features.maps, settings, features.stride
+        self.shape, self._width = image.shape[1:], len(features.values)
+        self.step = stride * max(1, BLOCK // stride)
+        # The last layer can be blind to what the network has learned to ignore, so the image's colours join it.
+        colours, usual = _pooled(image, self.step), (settings.object_diameter or 4 * BLOCK) / self.step
+        near, far = (ndimage.gaussian_filter(colours, sigma, axes=(1, 2)) for sigma in (usual / 5, usual))
+        planes = [_pooled(features.values, self.step // stride), colours - far, near - far, near]
+        self.blocks = np.concatenate([np.moveaxis(each, 0, -1) for each in planes], axis=-1)
+
+    @cached_property
+    def faint_objects(self) -> list[np.ndarray]:
+        """The network's objects at each of some loose thresholds, as label images."""
+        thresholds, maps = self.settings.thresholds, self.maps.astype(np.float32)
+        loose = (thresholds.model_copy(update={"foreground": each, "confidence": 0}) for each in FOREGROUNDS)
+        return [find_objects(maps, self.settings.counting, each).labels for each in loose]
+
+    def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Sample pixels.
+
+        Args:
+            rows: on the working grid.
+            columns: likewise.
+
+        Returns:
+            A row for each: its interpolated features, and then its own colour.
+        """
+        places, last = (np.stack([rows, columns], 1) + 0.5) / self.step - 0.5, np.subtract(self.blocks.shape[:2], 1)
+        corners = (np.floor(places) + corner for corner in np.ndindex(2, 2))
+        features = sum(
+            (1 - abs(places - each)).prod(axis=1, keepdims=True) * self.blocks[*each.clip(0, last).astype(int).T]
+            for each in corners
+        )
+        return np.hstack([features, self.image[:, rows, columns].T])
+
+    def projected(self, slopes: np.ndarray) -> np.ndarray:
+        """Compute a linear function of every pixel.
+
+        Args:
+            slopes: one for each column of :meth:`at`.
+
+        Returns:
+            A map on the working grid.
+        """
+        coarse, of_colours = self.blocks @ slopes[: -len(self.image)], slopes[-len(self.image) :]
+        whole = resize(coarse, tuple(self.step * side for side in coarse.shape))[: self.shape[0], : self.shape[1]]
+        return whole + np.tensordot(of_colours, self.image.astype(np.float32), 1)
+
+    def describe(self, labels: np.ndarray) -> Descriptors:
+        """Compute objects' descriptors.
+
+        Args:
+            labels: ids from 1, without gaps.
+
+        Returns:
+            Their descriptors.
+        """
+        count, (rows, columns) = int(labels.max()), np.nonzero(labels)
+        ids, coarse = labels[rows, columns] - 1, labels[::2, ::2]
+        areas, around = np.bincount(ids, minlength=count), ndimage.maximum_filter(coarse, 5) * (coarse == 0)
+        inside, at = self._means(ids, rows, columns, count), np.nonzero(around)
+        contrast = inside - self._means(around[at] - 1, 2 * at[0], 2 * at[1], count)
+
+        def mean(values: np.ndarray) -> np.ndarray:
+            return np.bincount(ids, values, count) / areas
+
+        down, across = rows - mean(rows)[ids], columns - mean(columns)[ids]
+        tall, wide = mean(down**2) + 1 / 12, mean(across**2) + 1 / 12
+        spread = np.sqrt(tall * wide - mean(down * across) ** 2)
+        seen = self.maps[:, rows, columns].astype(np.float32)
+        probability = mean(foreground_of(seen)).clip(0.01, 0.99)
+        on_edge = mean((rows % (self.shape[0] - 1 or 1) == 0) | (columns % (self.shape[1] - 1 or 1) == 0)) > 0
+        ratios = [areas, (tall + wide) / 2 / spread, 4 * np.pi * spread / areas, probability / (1 - probability)]
+        shapes, width = np.column_stack([*np.log(ratios), mean(seen[-1]), on_edge]), self._width
+        colours = np.hstack([inside[:, width:], contrast[:, -len(self.image) :]])
+        return [inside[:, :width], contrast[:, :width], colours, shapes]
+
+    def _means(self, ids: np.ndarray, rows: np.ndarray, columns: np.ndarray, count: int) -> np.ndarray:
+        flat = self.blocks.reshape(-1, self.blocks.shape[-1])
+        places = rows // self.step * self.blocks.shape[1] + columns // self.step
+        weights = sparse.csr_array((np.ones(len(ids), np.float32), (ids, places)), (count, len(flat)))
+        return weights @ flat / weights.sum(axis=1).clip(1)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Marked:
+    """A scene with its objects as they stand. All label images have ids from 1, without gaps.
+
+    Attributes:
+        scene: what the network sees.
+        free: a mask of where an object could be added: within the dish, and on no other object.
+        kept: the objects that count, other than the examples.
+        added: the missed objects that a person added.
+        removed: the false objects that a person removed.
+        classes: of each added object.
+    """
+
+    scene: Scene
+    free: np.ndarray
+    kept: np.ndarray
+    added: np.ndarray
+    removed: np.ndarray
+    classes: np.ndarray
+
+
+class Candidate(NamedTuple):
+    """An object that could be added.
+
+    Attributes:
+        patch: its pixels on the working grid.
+        likeness: how much it looks like the examples, from about 0 to 1.
+        kind: the class of the example that it is most like.
+    """
+
+    patch: Patch
+    likeness: float
+    kind: int
+
+
+class Finder:
+    """Finds what looks like a person's examples. It keeps no pixels, so it can go through any number of images.
+
+    Args:
+        parts: the parts of one image that hold the examples. Fewer than two of a kind are not used.
+    """
+
+    def __init__(self, parts: Sequence[Marked]) -> None:
+        kept = _joined([part.scene.describe(part.kept) for part in parts])
+        self._removing = _fit_removing(parts, kept) if _are_enough(part.removed for part in parts) else None
+        self._probe = _Probe(parts) if _are_enough(part.added for part in parts) else None
+        self._adding = self._probe and _fit_adding(parts, kept, self._probe)
+        self._added = _joined([part.scene.describe(part.added) for part in parts])
+        self._classes = np.concatenate([part.classes for part in parts])
+
+    def false_objects(self, part: Marked) -> np.ndarray:
+        """Compare the objects that count with those that a person removed.
+
+        Args:
+            part: any image's.
+
+        Returns:
+            The likeness of each of its ``kept`` objects.
+        """
+        return self._removing(part.scene.describe(part.kept)) if self._removing else np.zeros(part.kept.max())
+
+    def missed_objects(self, part: Marked) -> list[Candidate]:
+        """Search for objects like those that a person added.
+
+        Args:
+            part: any image's.
+
+        Returns:
+            Those of at least ``LEAST_LIKENESS``, best first. They do not overlap.
+        """
+        if not (self._probe and self._adding):
+            return []
+        found, chosen, taken = [], [], np.zeros(part.scene.shape, bool)
+        for labels in self._probe.candidates(part.scene, part.free)[0]:
+            described, boxes = part.scene.describe(labels), ndimage.find_objects(labels)
+            scores, kinds = self._adding(described), self._classes[self._adding.nearest(described, self._added)]
+            found += [(scores[n], kinds[n], labels, n + 1, boxes[n]) for n in np.flatnonzero(scores >= LEAST_LIKENESS)]
+        for score, kind, labels, label, box in sorted(found, key=lambda each: -each[0]):
+            mask = labels[box] == label
+            if taken[box][mask].mean() < 0.2:
+                patch = Patch(mask & ~taken[box], box[0].start, box[1].start)
+                chosen.append(Candidate(patch, float(score), int(kind)))
+                taken[box] |= mask
+        return chosen
+
+
+class _Probe:
+    """Ridge regression from a pixel's features and colour to its depth in an added object, or 0 in the background."""
+
+    def __init__(self, parts: Sequence[Marked]) -> None:
+        random, samples = np.random.default_rng(0), []
+        areas = [np.bincount(part.added.ravel())[1:] for part in parts]
+        self._radius = float(np.sqrt(np.median(np.concatenate(areas)) / np.pi))
+        for part, area in zip(parts, areas, strict=True):
+            depth, inside = np.sqrt(depth_and_weight(part.added, 1, (1, 1))[0]), part.added > 0
+            ring = ndimage.maximum_filter(inside, 2 * round(2 + self._radius / 2) + 1) & part.free
+            # Each example has the same say, whatever its size.
+            chances = (np.concatenate([[0], 1 / area])[part.added], ring, part.free & ~ring)
+            places = [_drawn(each, len(area) * PROBE_PIXELS // sum(map(len, areas)), random) for each in chances]
+            samples.append([np.column_stack([part.scene.at(*at), depth[at]]) for at in places])
+        groups = _joined(samples)
+        # The background outweighs the examples, so that the missed objects in it lower their own score only a little.
+        weights = np.concatenate([np.full(len(g), w / max(1, len(g))) for g, w in zip(groups, (1, 1, 3), strict=True)])
+        rows, weights = np.concatenate(groups), weights / weights.sum()
+        mean = weights @ rows
+        covariance = (rows - mean).T @ ((rows - mean) * weights[:, None])
+        spread = np.sqrt(np.diag(covariance)[:-1])
+        penalty = PROBE_RIDGE * np.diag((spread + 0.05 * spread.mean() + 1e-6) ** 2)
+        self._slopes = np.linalg.solve(covariance[:-1, :-1] + penalty, covariance[:-1, -1]).astype(np.float32)
+        self._offset = np.float32(mean[-1] - mean[:-1] @ self._slopes)
+
+    def candidates(self, scene: Scene, free: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return label images of all that could be added in the ``free`` area, and the probe's map."""
+        found, score = [], scene.projected(self._slopes) + self._offset
+        for labels in scene.faint_objects:
+            is_new = _means_in(labels, free) > 0.7
+            found.append(np.pad(np.cumsum(is_new) * is_new, (1, 0)).astype(np.int32)[labels] * free)
+        return [*found, self._peaks(score, free)], score
+
+    def _peaks(self, score: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """Outline each peak of the probe's map at half its height."""
+        fine = ndimage.gaussian_filter(score, self._radius / 6, truncate=2)
+        smooth = ndimage.uniform_filter(fine * free, 2 * round(self._radius / 2) + 1)
+        tops = (smooth == ndimage.maximum_filter(smooth, 2 * round(0.7 * self._radius) + 1)) & (smooth > LEAST_PEAK)
+        at = tuple(np.argwhere(tops)[np.argsort(-smooth[tops])[:MOST_PEAKS]].T)
+        seeds = np.zeros(score.shape, np.int32)
+        seeds[at] = np.arange(len(at[0])) + 1
+        labels = segmentation.watershed(-smooth, seeds, mask=free & (fine > LEAST_PEAK / 2))
+        return numbered(labels * (fine > np.concatenate([[0], fine[at] / 2])[labels]))
+
+
+class _Regression:
+    """Kernel ridge regression on descriptors, which are standardised by the first two of its sets of ``samples``."""
+
+    def __init__(self, samples: Sequence[Descriptors], gamma: float, ridge: float) -> None:
+        *appearance, shapes = (group.std(axis=0) for group in _joined(samples[:2]))
+        # Among objects that are all alike the spread is noise, so it has a floor by the examples' own contrast.
+        features, colours = (
+            np.sqrt(np.mean(each**2)) for each in (samples[0][1], np.split(samples[0][2], 4, axis=1)[-1])
+        )
+        floors = NOISE_FLOOR * np.array([features, features, colours]) + 1e-6
+        spreads = [*(each + 0.1 * each.mean() + f for each, f in zip(appearance, floors, strict=True)), shapes + 0.1]
+        shares = gamma * np.divide(GROUP_WEIGHTS, sum(GROUP_WEIGHTS))
+        self._scale = np.concatenate([np.sqrt(w / len(each)) / each for each, w in zip(spreads, shares, strict=True)])
+        self._points, self._ridge = np.hstack(_joined(samples)) * self._scale, ridge
+        self._gram = self._kernel(self._points)
+
+    def fit(self, targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the samples' scores, and those that each would get if it were left out."""
+        inverse = np.linalg.inv(self._gram + np.diag(self._ridge / weights))
+        self._weights = inverse @ targets
+        return self._gram @ self._weights, targets - self._weights / np.diag(inverse)
+
+    def __call__(self, described: Descriptors) -> np.ndarray:
+        return self._kernel(np.hstack(described) * self._scale) @ self._weights
+
+    def nearest(self, described: Descriptors, others: Descriptors) -> np.ndarray:
+        """Return for each object the index of the other that is most like it."""
+        return cdist(np.hstack(described) * self._scale, np.hstack(others) * self._scale).argmin(axis=1)
+
+    def _kernel(self, points: np.ndarray) -> np.ndarray:
+        return np.exp(-cdist(points, self._points, "sqeuclidean"))
+
+
+def _fit_removing(parts: Sequence[Marked], kept: Descriptors) -> _Regression | None:
+    """The detections that look most like the examples join them, since many may be false and not yet removed."""
+    examples, others = _sampled(_joined([part.scene.describe(part.removed) for part in parts])), _sampled(kept)
+    count, rest = len(examples[0]), len(others[0])
+    if not rest:
+        return None
+    regression = _Regression([examples, others], *REMOVING)
+    _, scores = regression.fit(np.repeat([1, 0], [count, rest]), np.repeat([1, count / rest], [count, rest]))
+    # If all detections scored alike, the first few to join would draw in the rest.
+    least = max(np.median(scores[:count]), SELF_TRAINING_START, np.quantile(scores[count:], 0.1) + 0.1)
+    alike = scores[count:] > least
+    for _ in range(SELF_TRAINING_ROUNDS):
+        share = count / max(alike.sum(), count)
+        weights = np.where(alike, share, (count + share * alike.sum()) / max(1, rest - alike.sum()))
+        scores, _ = regression.fit(*(np.pad(each, (count, 0), constant_values=1) for each in (alike, weights)))
+        alike = scores[count:] > SELF_TRAINING_SCORE
+    return regression
+
+
+def _fit_adding(parts: Sequence[Marked], kept: Descriptors, probe: _Probe) -> _Regression:
+    """Candidates count against the examples, unless the probe rates them as highly. Kept objects count for them."""
+    found: tuple[list[Descriptors], list[Descriptors]] = [], []
+    for part in parts:
+        candidates, score = probe.candidates(part.scene, part.free | (part.added > 0))
+        is_unmatched = np.ones(part.added.max(), bool)
+        for labels in candidates:
+            rows, columns, _, iou = overlaps(labels, part.added)
+            described = [*part.scene.describe(labels), _means_in(labels, score)]
+            # An example is described by the candidates that match it, since a person's outline has a style of its own.
+            found[0].append([group[rows[iou > 0.5]] for group in described])
+            found[1].append([np.delete(group, rows, axis=0) for group in described])
+            is_unmatched[columns[iou > 0.5]] = False
+        described = [*part.scene.describe(part.added), _means_in(part.added, score)]
+        found[0].append([group[is_unmatched] for group in described])
+    (*examples, typical), (*others, rated), kept = *(_sampled(_joined(each)) for each in found), _sampled(kept)
+    sizes, count = [len(each[0]) for each in (examples, others, kept)], sum(part.added.max() for part in parts)
+    weights = np.repeat(count * np.divide((1, 2, 0.3), np.maximum(sizes, 1)), sizes)
+    weights[sizes[0] : sizes[0] + sizes[1]] *= np.interp(rated / max(np.median(typical), 1e-6), (0.6, 0.9), (1, 0.03))
+    regression = _Regression([examples, others, kept], *ADDING)
+    regression.fit(np.repeat([1, 0, 1], sizes), weights)
+    return regression
+
+
+def _are_enough(examples: Iterable[np.ndarray]) -> bool:
+    return sum(labels.max() for labels in examples) >= FEWEST_EXAMPLES
+
+
+def _means_in(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    inside = labels > 0
+    return np.bincount(labels[inside] - 1, values[inside]) / np.bincount(labels[inside] - 1)
+
+
+def _pooled(planes: np.ndarray, step: int) -> np.ndarray:
+    """The means of square blocks in the last two axes."""
+    margins = [(0, 0)] * (planes.ndim - 2) + [(0, -side % step) for side in planes.shape[-2:]]
+    padded = np.pad(planes, margins, "edge").astype(np.float32, copy=False)
+    rows = sum((padded[..., n::step, :] for n in range(1, step)), padded[..., ::step, :])
+    return sum((rows[..., n::step] for n in range(1, step)), rows[..., ::step]) / step**2
+
+
+def _joined(described: Sequence[list[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(groups) for groups in zip(*described, strict=True)]
+
+
+def _sampled(described: Descriptors) -> Descriptors:
+    chosen = np.random.default_rng(0).permutation(len(described[0]))[:MOST_SAMPLES]
+    return [group[chosen] for group in described]
+
+
+def _drawn(chances: np.ndarray, count: int, random: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """The rows and columns of random pixels, with replacement."""
+    places = np.flatnonzero(chances)
+    weights = chances.ravel()[places].astype(float)
+    return np.unravel_index(
+        random.choice(places, count, p=weights / weights.sum()) if len(places) else places, chances.shape
+    )
