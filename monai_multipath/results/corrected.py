@@ -20,7 +20,7 @@ from ..measure.shapes import ObjectTable, places_of
 from ..objects.runs import ID, unpacked
 from ..utils.errors import counted
 from .geometry import Geometry
-from .journal import SIMILAR, Edit, Shape
+from .journal import SIMILAR, Edit
 from .record import Entry, flags_in, notes_in
 from .tables import RANGE, THRESHOLD, in_order, total_rows
 
@@ -57,17 +57,14 @@ class Corrected:
         self.entry, self.details, self.edits = entry, details, edits
         self.geometry = Geometry(**details["geometry"]) if details.get("geometry") else None
         self.values: dict[str, Any] = {}
-        self.reviewed_at, self.shapes, self.kinds = "", dict[int, Shape](), dict[int, int | str]()
-        removed, confirmed = set[int](), set[int]()
-        for edit in edits:
-            removed.update(edit.remove)
-            confirmed.update(edit.confirm)
-            self.shapes |= {shape.id: shape for shape in edit.add}
-            self.kinds |= edit.kinds
+        self.reviewed_at = ""
+        removed, confirmed = {key for e in edits for key in e.remove}, {key for e in edits for key in e.confirm}
+        self.shapes = {shape.id: shape for edit in edits for shape in edit.add if shape.id not in removed}
+        self.kinds = {key: kind for edit in edits if edit.kinds for key, kind in edit.kinds.items()}
+        for edit in (edit for edit in edits if edit.values):
             self.values = self._after(edit.values)
             if "reviewed" in edit.values:
                 self.reviewed_at = edit.time if edit.values["reviewed"] else ""
-        self.shapes = {key: shape for key, shape in self.shapes.items() if key not in removed}
         own = np.arange(1, len(details["objects"]["object"]) + 1)
         self._stays = ~np.isin(own, list(removed))
         self.ids = np.concatenate([own[self._stays], np.array(list(self.shapes), int)])

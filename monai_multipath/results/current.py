@@ -1,6 +1,7 @@
 """A results folder as it stands: the record with people's corrections applied."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +92,7 @@ class CurrentResults:
         Returns:
             The edits in their order.
         """
-        entry = self.stored[name]
-        return [edit for edit in self.journal.in_force(entry.key) if self._fits(edit, entry)]
+        return self._fitting(self.journal.in_force(self.stored[name].key), self.stored[name])
 
     def history(self, name: str) -> list[Edit]:
         """List what can be undone or redone.
@@ -106,7 +106,13 @@ class CurrentResults:
         if not name:
             return [edit for edit in self.journal.with_actions(self._of_folder) if not edit.by_job]
         entry = self.stored[name]
-        return [edit for edit in self.journal.concerning(entry.key) if self._fits(edit, entry) and not edit.by_job]
+        return [edit for edit in self._fitting(self.journal.concerning(entry.key), entry) if not edit.by_job]
+
+    def _fitting(self, edits: list[Edit], entry: Entry) -> list[Edit]:
+        """An image's many edits are of a few sorts, each of which is judged once."""
+        sorts = list(map(attrgetter("action", "sha256", "base"), edits))
+        fits = {sort: self._fits(edit, entry) for sort, edit in dict(zip(sorts, edits, strict=True)).items()}
+        return edits if all(fits.values()) else [edit for edit, sort in zip(edits, sorts, strict=True) if fits[sort]]
 
     def _fits(self, edit: Edit, entry: Entry) -> bool:
         """Whether an edit was made to this content, and to outlines that can stand for the latest result."""
@@ -132,11 +138,15 @@ class CurrentResults:
         Returns:
             Its key for :meth:`Record.kept`, or an empty text if they hold on to none.
         """
-        edits = [edit for edit in self.edits(name) if edit.base and self._base(edit.base)[1]]
-        verdicts = {key: edit for edit in edits if edit.action in self.verdicts for key in edit.values}
-        holding = [edit for key, edit in verdicts.items() if edit.values[key] is True]
-        holding += [edit for edit in edits if edit.action not in self.verdicts]
-        return max(holding, key=lambda edit: edit.number).base if holding else ""
+        return self._held(self.edits(name))
+
+    def _held(self, edits: Sequence[Edit]) -> str:
+        overruled = set[str]()
+        for edit in (edit for edit in reversed(edits) if edit.base and self._base(edit.base)[1]):
+            if edit.action not in self.verdicts or any(v is True for k, v in edit.values.items() if k not in overruled):
+                return edit.base
+            overruled.update(edit.values)
+        return ""
 
     def outlines_to_measure(self, name: str) -> str:
         """Find the kept result that an image has, or that an undo or a redo can bring back.
@@ -174,7 +184,8 @@ class CurrentResults:
         return Corrected(*self._replay(name))
 
     def _replay(self, name: str) -> Replay:
-        base, latest, edits = self.base(name), self.stored[name], self.edits(name)
+        latest, edits = self.stored[name], self.edits(name)
+        base = self._held(edits)
         if not base:
             return *self.record.read(latest.key), edits
         entry, details = self.record.kept(base)
@@ -236,7 +247,7 @@ class CurrentResults:
         if not entry.method:
             return entry
         made = self.journal.in_force(entry.key)
-        own = self._with_edits(entry, [edit for edit in made if self._fits(edit, entry)])
+        own = self._with_edits(entry, self._fitting(made, entry))
         made = [edit for edit in made if edit.base]
         flags = [*self._set_aside(entry, made), *[OTHER_METHOD] * (not self.is_measured(entry.name))] if made else []
         notes = [note.text for note in own.notes if not note.is_flag]

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ JOURNAL_FILE = "journal.jsonl"
 FIRST_ADDED_ID = 10**7
 SIMILAR = "similar"
 """The action of an edit whose objects the model chose, by their likeness to a person's examples."""
+_NUMBER = attrgetter("number")
 
 
 class Shape(Strict):
@@ -88,6 +90,7 @@ class Journal:
         self._read_bytes, self._added = 0, 0
         self._by_image: dict[str, list[Edit]] = {}
         self._by_action: dict[str, list[Edit]] = {}
+        self._with_values: list[Edit] = []
         self._steps: dict[int, list[Edit]] = {}
         self.refresh()
 
@@ -116,6 +119,7 @@ class Journal:
         else:
             self._by_image.setdefault(edit.image, []).append(edit)
             self._by_action.setdefault(edit.action, []).append(edit)
+            self._with_values += [edit] * bool(edit.values)
 
     @property
     def next_id(self) -> int:
@@ -186,37 +190,32 @@ class Journal:
         Returns:
             The edits in their order, undone or not.
         """
-        return sorted((edit for each in actions for edit in self._by_action.get(each, ())), key=lambda e: e.number)
+        return sorted((edit for each in actions for edit in self._by_action.get(each, ())), key=_NUMBER)
 
-    def concerning(self, image: str | None = None) -> list[Edit]:
+    def concerning(self, image: str) -> list[Edit]:
         """List an image's own edits, and those to all images that reached it.
 
         Args:
-            image: an image's key, or ``None`` for the whole folder.
+            image: an image's key, or empty for only the edits to all images.
 
         Returns:
             The edits in their order, undone or not.
         """
-        if image is None:
-            return [edit for edit in self.edits if not edit.target]
         own = self._by_image.get(image, []) if image else []
-        shared = (edit for edit in self._by_image.get("", []) if image not in edit.spared)
-        return sorted([*own, *shared], key=lambda edit: edit.number)
+        shared = [edit for edit in self._by_image.get("", []) if image not in edit.spared]
+        return sorted(own + shared, key=_NUMBER) if shared else own.copy()
 
     def in_force(self, image: str | None = None) -> list[Edit]:
         """List the edits :meth:`concerning` an image that are not undone for it.
 
         Args:
-            image: an image's key, or ``None`` for the whole folder.
+            image: an image's key, or ``None`` for those edits of the whole folder that set ``values``.
 
         Returns:
             The edits in their order.
         """
-        return [
-            edit
-            for edit in self.concerning(image)
-            if edit.number not in self._steps or not self._undone_at(edit, image)
-        ]
+        edits = self._with_values if image is None else self.concerning(image)
+        return [edit for edit in edits if edit.number not in self._steps or not self._undone_at(edit, image)]
 
     def to_undo(self, edits: Sequence[Edit], image: str | None = None) -> Edit | None:
         """Find what an undo would take back.
