@@ -20,6 +20,7 @@ from monai_multipath.training.checkpoint import StoredRun
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.usefixtures("without_export")
 def test_a_study_is_fair_resumes_and_writes_the_papers_tables(tmp_path, data, capsys):
     other, out = write_cells(tmp_path / "PhC-C2DH-U373", 4, first_seed=40), tmp_path / "out"
     command = ["compare", data, other, "--out", out, "--folds", 2, "--network", "UNet", "--network", "MultiPathUNet"]
