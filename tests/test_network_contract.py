@@ -80,11 +80,14 @@ def test_any_size_works_saved_scripted_exported_and_compiled(name, dims, options
     file.seek(0)
     loaded = shallow(name, dims, **options).eval()
     loaded.load_state_dict(torch.load(file, weights_only=True))
-    free = (dict.fromkeys((0, *range(2, 2 + dims)), torch.export.Dim.DYNAMIC),)
-    exported = torch.export.export(network, (torch.randn(2, 3, *(75, 130, 51)[:dims]),), dynamic_shapes=free).module()
+    forms = [loaded, torch.jit.script(network)]
+    if not name.endswith("sam2"):  # test_examples exports `nuclei`, which is that network, and tries it at any size.
+        free = (dict.fromkeys((0, *range(2, 2 + dims)), torch.export.Dim.DYNAMIC),)
+        example = torch.randn(2, 3, *(75, 130, 51)[:dims])
+        forms.append(torch.export.export(network, (example,), dynamic_shapes=free).module())
     shapes = [(1, 1), (17, 33), (64, 64), (70, 35)] if dims == 2 else [(1, 1, 1), (17, 33, 32)]
     with torch.no_grad():
-        for form in (loaded, torch.jit.script(network), exported):
+        for form in forms:
             for shape in shapes:
                 image = torch.randn(1, 3, *shape)
                 logits = form(image)
