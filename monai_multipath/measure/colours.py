@@ -142,7 +142,9 @@ def group_colours(colours: Colours, wanted: Sequence[str] = ()) -> ColourGroups:
     for cost, members in zip(costs, groups, strict=True):
         if _is_colourless(*(np.median(each[members], axis=0) for each in colours)):
             cost[names == "white"] = own_costs[np.ix_(members, names == "white")] = 0
-    by_group = sparse.csgraph.min_weight_full_bipartite_matching(sparse.csr_array(1 + costs**2))[1]
+    by_group = costs.argmin(axis=1)
+    if len(set(by_group)) < len(by_group):  # Two groups want one name. The solver is slow to import.
+        by_group = sparse.csgraph.min_weight_full_bipartite_matching(sparse.csr_array(1 + costs**2))[1]
     chosen = by_group[_distances(lab, middles).argmin(axis=1)]
     for members, index in zip(groups, by_group, strict=True):
         chosen[members] = index

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, sparse, spatial
+import scipy  # It loads `scipy.spatial`, which is slow to import, on first use.
+from scipy import ndimage, sparse
 
 from ..io.annotations.masks import UNKNOWN, numbered
 from ..io.images.picture import ball_diameter
@@ -180,7 +181,7 @@ def _pointed_at(
 
 def _within(origins: np.ndarray, reaches: np.ndarray, points: np.ndarray, norm: float) -> tuple[np.ndarray, np.ndarray]:
     """List the pairs of an origin and a point within its reach, as their indices."""
-    nearby = spatial.KDTree(points).query_ball_point(origins, reaches, p=norm) if len(origins) else []
+    nearby = scipy.spatial.KDTree(points).query_ball_point(origins, reaches, p=norm) if len(origins) else []
     pairs = np.array([(origin, point) for origin, near in enumerate(nearby) for point in near], int).reshape(-1, 2)
     return pairs[:, 0], pairs[:, 1]
 

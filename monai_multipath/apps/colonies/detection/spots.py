@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, spatial
+from scipy import ndimage
 
 OCTAVES = 4  # Spots are 7 to 128 working pixels wide, which on a dish is 0.6 to 11 mm.
 REACH, WIDTHS = 12, (7, 18)  # In an octave's pixels: the radius of the window round a spot, and the spot's widths.
@@ -47,7 +47,7 @@ def find_spots(image: np.ndarray, known: np.ndarray | None = None) -> Spots:
         found.append(((centres + 0.5) * 2**octave - 0.5, widths * 2**octave, brightness))
     centres, widths, brightness = map(np.concatenate, zip(*found, strict=True))
     # A spot with a halo is found in several octaves, and the coarsest stands for it.
-    is_last = ~np.triu(spatial.distance.cdist(centres, centres) < widths / 2, 1).any(axis=1)
+    is_last = ~np.triu(np.linalg.norm(centres[:, None] - centres, axis=-1) < widths / 2, 1).any(axis=1)
     return Spots(centres[is_last], widths[is_last], brightness[is_last])
 
 

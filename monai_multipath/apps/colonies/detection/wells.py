@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, spatial
+import scipy  # It loads `scipy.spatial`, which is slow to import, on first use.
+from scipy import sparse
 
 from ....io.images.scenes import row_letters
 from .dish import Dish
@@ -66,7 +67,7 @@ def find_wells(edges: Edges, circles: np.ndarray, expected: bool = False) -> lis
     """
     if len(circles) < 5:
         return []
-    distances = spatial.distance.squareform(spatial.distance.pdist(circles[:, :2]))
+    distances = scipy.spatial.distance.squareform(scipy.spatial.distance.pdist(circles[:, :2]))
     pitch = float(np.median(np.sort(distances, axis=1)[:, 1]))
     count, groups = sparse.csgraph.connected_components(distances < 1.13 * pitch)
     plates = []
@@ -82,7 +83,7 @@ def find_wells(edges: Edges, circles: np.ndarray, expected: bool = False) -> lis
 
 
 def _lattice(centres: np.ndarray, pitch: float) -> Lattice | None:
-    pairs = spatial.KDTree(centres).query_pairs(1.13 * pitch, output_type="ndarray")
+    pairs = scipy.spatial.KDTree(centres).query_pairs(1.13 * pitch, output_type="ndarray")
     down, across = (centres[pairs[:, 1]] - centres[pairs[:, 0]]).T
     turn = np.angle(np.exp(4j * np.arctan2(down, across)).sum()) / 4
     upright = centres @ np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]]) / pitch
