@@ -23,7 +23,7 @@ from .simulation.fields import choose
 from .sources import RealImage, split
 
 WIDTHS = (16, 40, 64, 80, 96)
-SIDE, BATCH_SIZE, FRESH_CROPS, PHOTO_SHARE = 128, 96, 4, 0.04
+SIDE, BATCH_SIZE, FRESH_CROPS, PHOTO_SHARE = 128, 96, 8, 0.04
 DIAMETERS, LEAST_DRAWN = (3.5, 150), 10  # Smaller objects are drawn larger and then shrunk.
 # scikit-image's public-domain and CC0 pictures that show nothing like cells.
 PHOTOS = ("astronaut", "brick", "camera", "cat", "grass", "rocket", "text")
@@ -82,7 +82,7 @@ def size_loss(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
     """Return the cross-entropy of each target's classes."""
     # A square with a small object in it counts almost as much as a full one.
     objects, foreign = ((4 * batch[key]).clamp(max=1)[:, :, None] for key in ("objects", "foreign"))
-    classes = logits.new_tensor(LOG_DIAMETERS).view(-1, 1, 1)
+    classes = torch.linspace(*LOG_DIAMETERS[[0, -1]], len(LOG_DIAMETERS), device=logits.device).view(-1, 1, 1)
     near = (-(((batch["diameter"].log2()[:, :, None] - classes) / 0.28) ** 2)).softmax(2)
     shares = torch.where(foreign.isnan(), 0, torch.cat([1 - objects - foreign, foreign, objects * near], 2))
     return -(logits.view(shares.shape).log_softmax(2) * shares).sum(2).mean()
@@ -94,7 +94,7 @@ def train_sizes(
     """Train the network up to step ``steps``, going on with the run in ``folder`` if there is one."""
     torch.manual_seed(0)
     crops = Crops({kind: split(listed)[0] for kind, listed in images.items()})
-    batches = Batches(partial(size_item, crops), BATCH_SIZE, FRESH_CROPS, lifetime=1024, workers=workers)
+    batches = Batches(partial(size_item, crops), BATCH_SIZE, FRESH_CROPS, workers=workers)
     return fit(SizeNetwork(), size_loss, batches, rate, steps, folder)
 
 
