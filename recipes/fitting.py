@@ -36,6 +36,7 @@ def fit(
     steps: int,
     folder: Path,
     score: Callable[[nn.Module], dict[str, float]] = lambda _: {},
+    compiled: bool = False,
 ) -> nn.Module:
     """Train up to step ``steps``, going on from the checkpoint in ``folder`` if there is one.
 
@@ -47,6 +48,7 @@ def fit(
         steps: the number of steps in all.
         folder: gets ``checkpoint.pt``, and ``curve.jsonl`` with the loss and the scores.
         score: scores the averaged network at each checkpoint.
+        compiled: on a GPU, spend a minute or two on ``torch.compile``.
 
     Returns:
         The moving average of the network, in evaluation mode.
@@ -63,11 +65,12 @@ def fit(
         done, seconds = state["step"], state["seconds"]
         for name, part in parts.items():
             part.load_state_dict(state[name])
+    forward = torch.compile(network) if compiled and device.type == "cuda" else network
 
     def learn(batch: Batch) -> torch.Tensor:
         network.zero_grad()
         with autocast(device, "auto" if device.type == "cpu" else "bfloat16"):
-            logits = network(batch["image"].contiguous(memory_format=torch.channels_last))
+            logits = forward(batch["image"].contiguous(memory_format=torch.channels_last))
         loss = loss_of(logits.float(), batch)
         loss.backward()
         nn.utils.clip_grad_norm_(parameters, 2.0, foreach=True)

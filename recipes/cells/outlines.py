@@ -89,4 +89,4 @@ def train_outlines(
         return scores | ({"left out": round(np.mean([scores[kind] for kind in left_out]), 3)} if left_out else {})
 
     batches = Batches(partial(outline_item, crops), BATCH_SIZE, FRESH_CROPS, workers=workers, most_zoom=1.25)
-    return fit(network, outline_loss, batches, rate, steps, folder, score)
+    return fit(network, outline_loss, batches, rate, steps, folder, score, compiled=True)

@@ -23,7 +23,7 @@ from .simulation.fields import choose
 from .sources import RealImage, split
 
 WIDTHS = (16, 40, 64, 80, 96)
-SIDE, BATCH_SIZE, FRESH_CROPS, PHOTO_SHARE = 128, 96, 8, 0.04
+SIDE, BATCH_SIZE, FRESH_CROPS, PHOTO_SHARE = 128, 96, 6, 0.04
 DIAMETERS, LEAST_DRAWN = (3.5, 150), 10  # Smaller objects are drawn larger and then shrunk.
 # scikit-image's public-domain and CC0 pictures that show nothing like cells.
 PHOTOS = ("astronaut", "brick", "camera", "cat", "grass", "rocket", "text")
@@ -94,7 +94,7 @@ def train_sizes(
     """Train the network up to step ``steps``, going on with the run in ``folder`` if there is one."""
     torch.manual_seed(0)
     crops = Crops({kind: split(listed)[0] for kind, listed in images.items()})
-    batches = Batches(partial(size_item, crops), BATCH_SIZE, FRESH_CROPS, workers=workers)
+    batches = Batches(partial(size_item, crops), BATCH_SIZE, FRESH_CROPS, lifetime=384, workers=workers)
     return fit(SizeNetwork(), size_loss, batches, rate, steps, folder)
 
 
