@@ -82,15 +82,7 @@ def _outliers(
     slab, width = plane[rows], plane.shape[1]
     if slab.dtype.kind != "f":  # Comparing within the image's own type is several times as fast.
         limit = int(np.clip(sign * np.floor(sign * limit), np.iinfo(slab.dtype).min, np.iinfo(slab.dtype).max))
-    is_beyond = slab > limit if sign > 0 else slab < limit
-    if not is_beyond.any():
-        return np.zeros((2, 0), int), np.zeros(0)
-    if slab.dtype.kind == "u" and np.count_nonzero(is_beyond) > slab.size / 100:
-        # Most of a bright colony or a dark bench is flat, and is ruled out here without being indexed.
-        nearest = (np.minimum if sign > 0 else np.maximum)(slab[:, :-4], slab[:, 4:])
-        gap = np.maximum(slab[:, 2:-2], nearest) - np.minimum(slab[:, 2:-2], nearest)
-        is_beyond[:, 2:-2] &= gap >= min(int(contrast), np.iinfo(slab.dtype).max)
-    y, x = np.divmod(np.flatnonzero(is_beyond), width)
+    y, x = np.divmod(np.flatnonzero(slab > limit if sign > 0 else slab < limit), width)
     own, left, right = (sign * slab[y, (x + shift) % width].astype(np.float32) for shift in (0, -2, 2))
     is_steep = own - np.minimum(left, right) > contrast  # A cheap test that spares most windows.
     places, own = np.stack([y + rows.start, x])[:, is_steep], own[is_steep]
