@@ -249,7 +249,7 @@ class MakeTargetsd(Transform):
         classes = truth.class_map()
         if self.classes > 2 and truth.classes is None:
             classes = None
-        labels = truth.labels if truth.boxes is None else _doubt_large_boxes(truth.labels, truth.boxes)
+        labels = truth.labels if truth.boxes is None else doubt_large_boxes(truth.labels, truth.boxes)
         targets = make_targets(labels, classes, self.classes, self.object_diameter, grid.zoom, grid.to_working)
         if self.hard:
             kind = (targets["coverage"].argmax(0, keepdim=True) + 1) * (targets["label"] > 0)
@@ -257,8 +257,16 @@ class MakeTargetsd(Transform):
         return data | targets | {"spots": _spots(targets["label"][0].numpy(), targets["weight"][0].numpy())}
 
 
-def _doubt_large_boxes(labels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """Large objects are seldom discs, so the rest of such a box is not taught as background."""
+def doubt_large_boxes(labels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Mark the rest of each large box as unknown, since large objects are seldom discs.
+
+    Args:
+        labels: the discs that were fitted into the boxes.
+        boxes: left, top, right and bottom, of shape (n, 4).
+
+    Returns:
+        A changed copy of the labels.
+    """
     labels = labels.copy()
     for left, top, right, bottom in boxes.clip(0).astype(int):
         if min(right - left, bottom - top) > LARGE_BOX * max(labels.shape):

@@ -19,7 +19,7 @@ from ...io.images.picture import Picture
 from ...training.pool import ItemPool
 from ...transforms.crops import PLANES, training_transform
 from ...transforms.files import Item
-from ...transforms.preprocessing import MakeTargetsd, _doubt_large_boxes, make_targets
+from ...transforms.preprocessing import MakeTargetsd, doubt_large_boxes, make_targets
 from .detection.dish import DISH_MARGIN
 from .simulation import cut_out_colonies, simulate_plate
 from .simulation.plate import RealPlate, SimulatedPlate, simulate_on_photo
@@ -127,7 +127,7 @@ def read_real_plate(case: Case, settings: Settings) -> RealPlate | None:
     photo = np.broadcast_to(np.stack([grid.to_working(plane) for plane in picture.pixels], -1), (*grid.shape, 3))
     radius = dish.radius_at(*grid.image_positions()) if dish else np.zeros(grid.shape)
     agar = np.median(photo[::4, ::4][radius[::4, ::4] <= max(0.8, radius[::4, ::4].min())], axis=0) / 255
-    labels = truth.labels if truth.boxes is None else _doubt_large_boxes(truth.labels, truth.boxes)
+    labels = truth.labels if truth.boxes is None else doubt_large_boxes(truth.labels, truth.boxes)
     planes = photo.round().astype(np.uint8), labels[grid.window][grid.nearest_pixels(1)], radius.astype(np.float32)
     cut_outs = cut_out_colonies(picture.pixels, numbered(truth.labels.clip(0))) if picture.rgb else []
     return RealPlate(Image.fromarray(planes[0]), Image.fromarray(planes[1]), Image.fromarray(planes[2]), agar, cut_outs)
