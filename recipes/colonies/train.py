@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import re
 import tempfile
 import traceback
 from collections.abc import Sequence
@@ -35,9 +36,11 @@ ARGUMENTS = {
     "in_channels": 3,
     "out_channels": 3,
 }
-SIDE, BATCH_SIZE, FRESH_CROPS, LIFETIME, STEPS, RATE = 256, 48, 3, 512, 28_000, 0.003
-REAL_SHARE, DEPTH_WEIGHT = 0.1, 3.0
-MAKRAI_REPEATS = 4  # Each of its plates has another species, agar and light, while the other sources repeat theirs.
+SIDE, BATCH_SIZE, FRESH_CROPS, LIFETIME, STEPS, RATE = 256, 48, 4, 512, 28_000, 0.003
+REAL_SHARE, DEPTH_WEIGHT = 0.16, 4.0
+# By the start of a plate's name. Each of Makrai's has another species, agar and light, and sectored yeast is hard.
+REPEATS = {"sp": 5, "psi": 2}
+LEAST_WEIGHT = 0.6  # Of a large colony's pixels. Those that overlap are the hardest to separate.
 
 
 def new_network() -> MultiPathUNet:
@@ -75,7 +78,7 @@ def training_plates(data: Path, workers: int) -> list[RealPlate]:
         cases = read_layouts([write_model_labelled(data, Path(folder)), data / "makrai", data / "autocellseg"]).cases
         cases = [case for case in cases if Path(case.name).name not in KEPT_FOR_MEASURING + VALIDATION]
         plates = pool.map(partial(read_real_plate, settings=settings()), cases, 1)
-    repeats = [MAKRAI_REPEATS if Path(case.name).name.startswith("sp") else 1 for case in cases]
+    repeats = [REPEATS.get(re.split(r"[\d_]", Path(case.name).name)[0], 1) for case in cases]
     return [plate for plate, count in zip(plates, repeats, strict=True) for _ in range(count)]
 
 
@@ -96,7 +99,8 @@ def plate_item(model: Settings, real: Sequence[RealPlate], random: np.random.Gen
     except (ValueError, IndexError):  # One faulty window in a million must not end a run.
         traceback.print_exc()
         item = synthetic_window(random, model, real)
-    return {key: item[key] for key in ("image", "coverage", "depth", "weight")}
+    weight = item["weight"].clamp(min=LEAST_WEIGHT) * (item["weight"] > 0)
+    return {key: item[key] for key in ("image", "coverage", "depth")} | {"weight": weight}
 
 
 def plate_batches(data: Path, workers: int) -> Batches:

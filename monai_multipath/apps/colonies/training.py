@@ -147,7 +147,7 @@ def synthetic_window(random: np.random.Generator, settings: Settings, real: Sequ
     everyday, side, cut_outs = random.random() < EVERYDAY_SHARE, settings.crop[0], _cut_outs(real)
     dish_pixels = round((settings.dish_pixels or 0) * settings.scale * random.uniform(0.9, 1.08))
     if real and random.random() < ON_PHOTO_SHARE:
-        plate = simulate_on_photo(random, real[random.integers(len(real))], dish_pixels, side, cut_outs)
+        plate = simulate_on_photo(random, real[int(random.integers(len(real)))], dish_pixels, side, cut_outs)
     else:
         plate = simulate_plate(random, dish_pixels, side, cut_outs, clean=everyday, stark=everyday)
     return window_item(random, settings, plate)

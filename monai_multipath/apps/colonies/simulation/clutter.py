@@ -75,6 +75,25 @@ def add_print(canvas: Canvas) -> None:
     _stain(canvas, smooth(cover, blur) * 1.3)
 
 
+def add_embossing(canvas: Canvas) -> None:
+    """Paint the maker's small letters, which are moulded into the floor near the wall and show only by their relief.
+
+    Args:
+        canvas: the window to paint on.
+    """
+    random, height = canvas.random, canvas.between(1, 3) * canvas.mm
+    down = (canvas.radius - canvas.agar_edge + random.uniform(0.03, 0.15)) * canvas.mm * DISH_MM / 2 * 28 / height
+    if down.max() < 0 or down.min() > 32:
+        return
+    sheet = _type_sheet(random, 28, False)[:32]
+    along = (canvas.angle * canvas.mm * DISH_MM / 2 * 28 / height) % (sheet.shape[1] * canvas.between(1, 2))
+    cover = smooth(ndimage.map_coordinates(sheet, [down, along], order=1), canvas.between(0.5, 1.8))
+    cover *= (1 + canvas.between(0.1, 1) * canvas.clouds(height / 2)).clip(0)
+    relief = np.gradient(cover, axis=int(random.integers(2))) * random.normal(0, 2) + cover * random.normal(0, 1)
+    canvas.decoys |= cover > 0.25
+    canvas.shade(relief.clip(-2, 2) * canvas.between(0.04, 0.3))
+
+
 def _strokes(canvas: Canvas, count: int, length_mm: float, width: float, curl: float, blur: float) -> np.ndarray:
     def draw(pen: ImageDraw.ImageDraw) -> None:
         for _ in range(count):
@@ -164,7 +183,10 @@ def add_dust(canvas: Canvas) -> None:
     blur = canvas.between(0.03, 0.12 if canvas.chance(0.7) else 0.25) * canvas.mm  # The lid is out of focus.
     cover = canvas.sketch(draw, blur)
     canvas.decoys |= cover > 0.15
-    canvas.paint(0.97 * canvas.chance(0.85), cover * canvas.between(0.2, 1))
+    if canvas.chance(0.2):  # Specks on the dish's floor are shadows, and paler than a dark colony.
+        canvas.shade(-cover * canvas.between(0.06, 0.35))
+    else:
+        canvas.paint(0.97 * canvas.chance(0.92), cover * canvas.between(0.12, 1))
 
 
 def add_nicks(canvas: Canvas) -> None:

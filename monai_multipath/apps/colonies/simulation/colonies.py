@@ -87,7 +87,12 @@ def colony_colour(canvas: Canvas, agar: np.ndarray, radius: float, stark: bool =
 
 
 def grow_species(
-    canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: np.ndarray, agar: np.ndarray
+    canvas: Canvas,
+    labels: np.ndarray,
+    colonies: np.ndarray,
+    colour: np.ndarray,
+    agar: np.ndarray,
+    is_round: bool = False,
 ) -> None:
     """Paint colonies that share one look, and label them.
 
@@ -97,11 +102,14 @@ def grow_species(
         colonies: each colony's row, column and radius in pixels.
         colour: RGB, from 0 to 1.
         agar: the agar's RGB colour.
+        is_round: make each a true disc, so that even a slightly oblong shape is two colonies.
     """
     random, chance = canvas.random, canvas.chance
     radius = float(np.median(colonies[:, 2]))
-    ragged = random.uniform(0.03, 0.12) if chance(0.3) else 0.015
-    ids, down, across, size = territories(canvas, colonies, ragged, oblong=radius < 12 and chance(0.08))
+    ragged = random.uniform(0.03, 0.12) if not is_round and chance(0.45) else 0.012
+    ids, down, across, size = territories(
+        canvas, colonies, ragged, oblong=not is_round and radius < 12 and chance(0.12)
+    )
     out = np.sqrt(down**2 + across**2)
     sideways = down, across
     if radius > 3 and chance(0.5):
@@ -149,7 +157,8 @@ def grow_species(
     thickness *= random.uniform(0.8, 1.15, len(colonies) + 1).astype("f")[ids]
     thickness = ndimage.gaussian_filter(thickness, min(3, radius * random.uniform(0, 0.12)), truncate=2)
     if chance(0.3):
-        second = colony_colour(canvas, agar, radius, True) if chance(0.6) else colour * PIGMENTS[random.integers(3)]
+        pigment = PIGMENTS[random.choice(3, p=[0.6, 0.25, 0.15])] ** canvas.between(0.7, 2)
+        second = colony_colour(canvas, agar, radius, True) if chance(0.4) else colour * pigment
         colour = colour + (second - colour) * _pigmented(canvas, ids, down, across, radius)[..., None]
     elif radius < 14 and chance(0.08):  # Clear as dew, and seen by its relief and its glints.
         thickness *= random.uniform(0.25, 0.6)
@@ -195,7 +204,7 @@ def grow_matt(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: 
         colour: RGB, from 0 to 1.
     """
     random, radius = canvas.random, float(np.median(colonies[:, 2]))
-    ids, down, across, size = territories(canvas, colonies, canvas.between(0.005, 0.03))
+    ids, down, across, size = territories(canvas, colonies, canvas.between(0.005, 0.02))
     out = np.sqrt(down**2 + across**2)
     cover = soft_step((1 - out) * size, 0.6)
     cover = np.maximum(cover, soft_step(smooth(cover, radius * random.uniform(0.05, 0.3)) - 0.55, 0.1))

@@ -83,7 +83,7 @@ def clear_plaques(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> Non
     elif canvas.chance(0.35):
         clear = np.maximum(clear, random.uniform(0.1, 0.35) * soft_step(random.uniform(1.3, 1.9) - frayed, 0.3))
     clear = smooth(clear * _each(canvas, ids, random.uniform(0.5, 0.9), 1.1), random.uniform(0.4, 1) + radius / 15)
-    faintest = min(0.2, 0.015 + 0.15 / radius + float(canvas.texture.std() * medium.mean()))
+    faintest = min(0.2, 0.022 + 0.15 / radius + float(canvas.texture.std() * medium.mean()))
     contrast = canvas.between(faintest, max(0.4, 1.5 * faintest)) * (-1 if canvas.chance(0.7) else 1)
     bare = (medium + contrast * (1 + random.normal(0, 0.2, 3))).clip(0.01, 1)
     # The lawn's grain goes, but what lies under the dish shows through.
@@ -159,7 +159,7 @@ def grow_spreading(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> No
     # Neighbours differ little, or the step between them would give every border away.
     thickness = smooth(thickness * _each(canvas, ids, 1 - canvas.between(0.01, 0.35), 1), radius / 20)
     towards = colony_colour(canvas, medium, radius) - medium
-    contrast = canvas.between(0.02, 0.3)
+    contrast = canvas.between(0.025, 0.3)
     tint = (towards * contrast / max(1e-3, np.abs(towards).max()) / (medium + 0.05)).astype(np.float32)
     canvas.pixels += (canvas.pixels + 0.05) * tint * (cover * thickness)[..., None].astype(np.float32)
     canvas.faintest = min(canvas.faintest, contrast)
@@ -215,9 +215,9 @@ def _each(canvas: Canvas, ids: np.ndarray, low: float, high: float) -> np.ndarra
 
 
 def _scattered(canvas: Canvas, radius: float, most_cover: float, spread: float, closeness: float = 1) -> np.ndarray:
-    """Place objects that cover up to a share of the plate. Lone ones are common, lest they be taken for dirt."""
+    """Place objects that cover up to a share of the plate. All but the smallest may be alone on it."""
     most = min(MOST_OBJECTS, most_cover * AGAR_MM2 * canvas.mm**2 / (np.pi * radius**2))
-    least = min(20, most / 3) if canvas.chance(0.5) else most / 5
+    least = min(20, most / 3) if radius > 4 and canvas.chance(0.4) else most / 5
     return scatter(canvas, radius, canvas.between(least, most), True, spread, closeness)
 
 

@@ -77,9 +77,8 @@ def lay_lawn(canvas: Canvas) -> np.ndarray:
     canvas.texture = canvas.between(0.003, 0.03) * canvas.clouds(canvas.between(1.5, 5))
     stretch = canvas.between(1, 25)  # A swab's streaks can be stark, but round patches would be plaques.
     swirls = canvas.between(0.003, 0.03 if stretch < 8 else 0.1) * canvas.clouds(canvas.between(4, 60), stretch)
-    canvas.shade(
-        canvas.texture + ndimage.rotate(swirls, canvas.random.uniform(0, 180), reshape=False, order=1, mode="reflect")
-    )
+    canvas.texture += ndimage.rotate(swirls, canvas.random.uniform(0, 180), reshape=False, order=1, mode="reflect")
+    canvas.shade(canvas.texture)
     return colour
 
 

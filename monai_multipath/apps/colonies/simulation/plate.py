@@ -23,6 +23,7 @@ UNDER_COLONIES: Chances = {
     clutter.add_print: 0.3,
     clutter.add_pen: 0.15,
     clutter.add_grid: 0.04,
+    clutter.add_embossing: 0.3,
     clutter.add_glare: 0.05,
 }
 OVER_COLONIES: Chances = {
@@ -135,7 +136,7 @@ def simulate_plate(
         any_one = ASSAYS[random.choice(len(ASSAYS), p=[each.share for each in ASSAYS])] if window else SPREAD_PLATE
         assay = SPREAD_PLATE if clean else any_one
     side = window or round(1.15 * dish_pixels)
-    offset = dish_pixels / 2 * random.random() ** 0.5 * np.exp(1j * random.uniform(0, 2 * np.pi)) if window else 0j
+    offset = 0.45 * dish_pixels * random.random() ** 0.5 * np.exp(1j * random.uniform(0, 2 * np.pi)) if window else 0j
     is_square = bool(window) and random.random() < 0.05
     canvas = Canvas(random, side, dish_pixels, side / 2 + np.array([offset.real, offset.imag]), is_square)
     if window and canvas.chance(0.15):
@@ -264,18 +265,17 @@ def _grow(
         limit = MOST_COLONIES if not clean else CROWDED_PATCH if windowed else 1000
         most = min(limit, (0.25 if clean else 0.9) * AGAR_MM2 / area)
         # Windows favour dense plates, which teach more. Pinpoint colonies are never sparse: a lone speck is dust.
-        is_sparse = not windowed or (width > 0.5 and canvas.chance(0.25))
+        is_sparse = not windowed or (width > 0.5 and canvas.chance(0.2))
         per_plate = canvas.between(min(20, most / 2) if is_sparse else most / 14, most)
-        colonies, colour = (
-            scatter(canvas, radius, per_plate, windowed or not stark),
-            colony_colour(canvas, agar, radius, stark),
-        )
+        is_round = windowed and radius > 3.5 and canvas.chance(0.45)
+        colonies = scatter(canvas, radius, per_plate, windowed or not stark, closeness=0.72 if is_round else 1)
+        colour = colony_colour(canvas, agar, radius, stark or (windowed and is_sparse and width < 0.8))
         if len(colonies) and cut_outs and 3 < radius < 25 and canvas.chance(0.2):
             paste_cut_outs(canvas, labels, colonies, cut_outs, agar)
-        elif len(colonies) and width < 4 and canvas.chance(0.35):
+        elif len(colonies) and width < 4 and canvas.chance(0.25):
             grow_matt(canvas, labels, colonies, colour)
         elif len(colonies):
-            grow_species(canvas, labels, colonies, colour, agar)
+            grow_species(canvas, labels, colonies, colour, agar, is_round)
             median = colour if per_plate * area > 0.65 * AGAR_MM2 else median
     if windowed and not clean and canvas.chance(0.04):
         colour, covers_most = colony_colour(canvas, agar, 2, stark=True), canvas.chance(0.5)
