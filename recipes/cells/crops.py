@@ -45,6 +45,8 @@ class Crops:
         make = self._synthetic if field.chance(SYNTHETIC_SHARE[target]) else self._real
         image, labels = _blank(field) if field.chance(BLANK_SHARE) else make(field, diameter, target)
         image, hidden = spoil(field, _recoloured(field, image), diameter)
+        if np.ptp(image[:, ::4, ::4]) < 0.6 and field.chance(0.65):  # Prediction normalises last, and would stretch it.
+            image = _normalised(image, field.between(1, 3))
         image = np.broadcast_to(image.clip(*VALUE_RANGE), (3, field.side, field.side)).astype(np.float32)
         return Crop(image, {kind: numbered(ids * ~hidden) for kind, ids in labels.items()} if hidden.any() else labels)
 
@@ -173,8 +175,9 @@ def _uneven(field: Field, labels: np.ndarray) -> np.ndarray:
 def _remixed(field: Field, image: np.ndarray) -> np.ndarray:
     """Stains of cells, with that of the DNA last: in other colours and strengths, or as one grey image."""
     image = image * np.exp(field.random.normal(0, 0.3, (3, 1, 1)))
-    if field.chance(0.6):
-        return _normalised(image[:1] + image[1:2] + field.chance(0.2) * field.random.random() * image[2:])
+    # Where there are three, as in tissue, no one stain shows all the cells.
+    if np.ptp(image[0]) < 1e-3 and field.chance(0.65):
+        return _normalised(image[1:2] + field.chance(0.2) * field.random.random() * image[2:])
     return image[field.random.permutation(3)]
 
 
@@ -187,7 +190,7 @@ def _relit(field: Field, image: np.ndarray, labels: np.ndarray) -> np.ndarray:
         image = level + (image - level) * np.where(image > level, field.between(0.5, 2), field.between(0.6, 1.6))
     if field.chance(0.2):
         image = image + field.random.uniform(-0.7, 0.5) * (blur(image[0], field.between(2, 8)) - level)
-    if np.mean(labels > 0) < 0.8 and field.chance(0.08):
+    if np.mean(labels > 0) < 0.8 and field.chance(0.03):
         down, across = np.gradient(blur(image[0], field.between(0.6, 1.5)))
         angle = field.random.uniform(0, 7)
         return _normalised((down * np.sin(angle) + across * np.cos(angle))[None])
@@ -199,12 +202,15 @@ def _relit(field: Field, image: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _recoloured(field: Field, image: np.ndarray) -> np.ndarray:
     random = field.random
-    if len(image) == 1 and field.chance(0.14) and np.median(image) < 0.3:  # One stain, saved in its colour.
+    if (
+        len(image) == 1 and field.chance(0.14) and np.median(image) < min(0.25, image.mean() - 0.01)
+    ):  # One stain, saved in its colour.
         colour = np.eye(3)[random.integers(3)] + field.chance(0.5) * random.random(3) ** 2
         return image * colour.clip(0, 1)[:, None, None]
-    if len(image) == 1 and field.chance(0.1):  # A colour camera's cast takes up most of the range.
-        if field.chance(0.5):  # Its colours are not in focus together.
-            image = image + random.normal(0, 0.5, (3, 1, 1)) * (blur(image[0], field.between(1, 4)) - image)
-        contrast = field.between(0.3, 0.9)
+    if len(image) == 1 and field.chance(0.05):  # In white light, halos and shadows have colours of their own.
+        tints = random.normal(0, 0.06, (3, 1, 1)) * np.sin(field.between(4, 10) * image + random.uniform(0, 7))
+        return image + tints + random.normal(0, 0.7, (3, 1, 1)) * (blur(image[0], field.between(1, 4)) - image)
+    if len(image) == 1 and field.chance(0.08):  # A colour camera's cast takes up most of the range.
+        contrast = field.between(0.4, 0.9)
         return contrast * image * random.uniform(0.7, 1, (3, 1, 1)) + random.uniform(0, 1 - contrast, (3, 1, 1))
     return image

@@ -38,7 +38,7 @@ DNA_OF = {
 SHARES: dict[Target, dict[str, float]] = {
     "cells": {
         "usiigaci": 26, "bbbc030": 10, "chula_blood": 4, "cheetah_ecoli": 6, "baby_yeast": 3, "axons": 2, "mIF": 3,
-        "endothelium": 7, "mdck_zo1": 3, "fly_epithelium": 2, "codex_tissue": 3, "ecoli_fluo": 4,
+        "endothelium": 7, "mdck_zo1": 3, "fly_epithelium": 2, "codex_tissue": 2, "ecoli_fluo": 3,
         "bacillus_membrane": 2, "paramecium": 2, "a549": 7, "a549_flat": 10, "tubulin": 10,
         "membranes": 6,
     },

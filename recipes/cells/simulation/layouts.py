@@ -16,7 +16,7 @@ MOST_TRIES, MOST_ACROSS = 450, 14  # A field that is more cells across is a smal
 STEPS = 256
 TURN = np.linspace(-np.pi, np.pi, STEPS + 1)
 # How far a cell grows beyond its own shape into free room, and how much of that shape others may cover.
-REACH = {"spread": (1, 1.15), "sheet": (1.3, 2), "round": (1, 1.08), "rod": (1, 1.25), "tissue": (1, 1.5)}
+REACH = {"spread": (1, 1.15), "sheet": (1.3, 2), "round": (1, 1.08), "rod": (0.9, 1.15), "tissue": (1, 1.5)}
 OVERLAP = {"spread": 0.2, "sheet": 0.25, "round": 0.13, "rod": 0.16, "tissue": 0.25}
 NUCLEUS_SHARE = {"spread": (0.28, 0.62), "sheet": (0.33, 0.8), "round": (0.45, 0.8), "tissue": (0.75, 1.12)}
 
@@ -61,7 +61,7 @@ def draw_layout(field: Field, habit: Habit, diameter: float, of_nuclei: bool = F
     tries = min(MOST_TRIES, 2 + random.poisson(crowding * (field.side + radius) ** 2 / (np.pi * radius**2)))
     shapes, reach = _Shapes(field, habit, radius), random.uniform(*REACH[habit])
     if habit in ("spread", "rod") and is_packed:
-        reach = random.uniform(1.05, 1.5 if habit == "spread" else 1.35)
+        reach = random.uniform(1.05, 1.5) if habit == "spread" else random.uniform(0.9, 1.3)
     clumping, dividing = random.choice([0, 0.5, 0.85]), list[int]()
     mitoses = field.chance(0.6) * field.between(0.02, 0.25) if habit in ("spread", "sheet") else 0
     nearest, cells = np.full(places.shape, 9, np.float32), np.zeros(places.shape, np.int32)

@@ -193,7 +193,7 @@ def counting_chamber(specimen: Specimen) -> np.ndarray:
     field, random, radius = specimen.field, specimen.field.random, specimen.radius
     if field.chance(0.4):
         light = bright_field(specimen)[0] - 1
-        light /= np.abs(light).max() + 0.1
+        light /= 3 * light[specimen.inside].std() + 0.02 if specimen.inside.any() else np.abs(light).max() + 0.1
     else:
         body = blur(specimen.inside, radius * field.between(0.08, 0.25))
         shine = specimen.each(0.2) * soft_step(specimen.depth - random.uniform(0, 0.5), 0.2) * field.between(0.5, 2.5)
@@ -203,7 +203,7 @@ def counting_chamber(specimen: Specimen) -> np.ndarray:
     # Without cells the squares may be of a cell's size, as they are when the image is seen from too far.
     pitch = 2 * radius * field.between(*(2.5, 20) if specimen.inside.any() else (0.5, 4))
     grid = counting_grid(field, pitch, min(pitch * field.between(0.01, 0.06), radius * 0.45))
-    image = 1 + 0.3 * (light + field.between(0.8, 5) * grid)[None]
+    image = 1 + 0.3 * (light + field.between(0.8, 4) * grid)[None]
     if field.chance(0.6):
         return image
     dye = blur(specimen.some(random.uniform(0, 0.6)), radius / 10) * field.between(0.05, 0.4)

@@ -125,7 +125,8 @@ class Specimen:
         """The cells' thickness. Spread cells are thin at the edge and thick round the nucleus; others are domes."""
         field, depth = self.field, self.depth
         if self.layout.habit in ("rod", "round"):
-            floor, profile = field.between(0.03, 0.75), np.sqrt(depth * (2 - depth))
+            # People outline where the contrast has fallen to half, so the outline itself must not be too faint.
+            floor, profile = field.random.uniform(0.25, 0.9), np.sqrt(depth * (2 - depth))
         else:
             floor = field.between(0.05, 0.9)
             near = blur(self.nucleus, self.radius * field.between(0.15, 0.5)) * field.random.uniform(0, 1.5)
