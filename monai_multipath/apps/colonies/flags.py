@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage, spatial
+import scipy
+from scipy import fft, ndimage
 from skimage import measure
 
 from ...io.images.picture import ball_diameter
@@ -141,7 +142,7 @@ def are_paper_discs(spots: Spots, pixels_per_mm: float) -> bool:
     discs = is_bright & (widths > PAPER_DISC_MM[0]) & (widths < PAPER_DISC_MM[1])
     if discs.sum() < max(3, 0.8 * (is_bright & (widths > PAPER_DISC_MM[0] * 2 / 3)).sum()):
         return False
-    gaps, own = spatial.distance.pdist(spots.centres[discs]), spots.widths[discs]
+    gaps, own = scipy.spatial.distance.pdist(spots.centres[discs]), spots.widths[discs]
     return bool(own.std() < 0.08 * own.mean() and gaps.min() > 2 * own.mean())
 
 

@@ -255,7 +255,7 @@ def _grow(
 ) -> np.ndarray:
     """Paint colonies and add them to ``labels``. Returns the plate's median colour."""
     median, least = agar, 0.3 * canvas.coarseness
-    kinds = 1 if clean else canvas.random.choice(3, p=[0.14, 0.64, 0.22])
+    kinds = 1 if clean else canvas.random.choice(3, p=[0.19, 0.61, 0.2])
     ranges = [(max(0.6, least), 2.5), (least, 12), (2.5, 10)]
     widths = [
         canvas.between(*ranges[0 if clean else canvas.random.choice(3, p=[0.28, 0.57, 0.15])]) for _ in range(kinds)
