@@ -20,7 +20,7 @@ from .simulation.specimen import Look, Specimen, blur
 from .sources import CROWDED, DONORS, IN_RELIEF, NORMALISATION, OUTLINED, SHARES, STAINED_IN_COLOUR, RealImage
 
 TARGET_SHARES: list[tuple[Target, float]] = [("cells", 0.6), ("nuclei", 0.4)]
-BLANK_SHARE = 0.04
+BLANK_SHARE = 0.05
 SYNTHETIC_SHARE = {"cells": 0.55, "nuclei": 0.42}
 STAINS = np.stack([microscopes.HAEMATOXYLIN, microscopes.EOSIN, np.cross(microscopes.HAEMATOXYLIN, microscopes.EOSIN)])
 
@@ -108,9 +108,9 @@ def _blank(field: Field) -> Crop:
     noise = np.asarray(Image.fromarray(noise / noise.std()).resize((field.side,) * 2, Image.Resampling.BILINEAR))
     image = field.between(0.005, 0.07) * noise + field.between(0.002, 0.04) * field.clouds(field.between(20, 400))
     image = image + (random.uniform(0.02, 0.12) if field.chance(0.5) else random.uniform(0.1, 0.9))
-    if field.chance(0.3):
+    if field.chance(0.5):
         pitch, off_centre = (
-            field.between(12, 70),
+            field.between(5, 90),
             np.hypot(*(np.stack([field.rows, field.columns]).T - field.somewhere()).T),
         )
         grid = counting_grid(field, pitch, pitch * field.between(0.015, 0.05))

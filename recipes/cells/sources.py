@@ -34,11 +34,12 @@ DNA_OF = {
     "xyc_8bit__membranes_nuclei_0": "xyc_8bit__membranes_nuclei_1",
     "xyc_8bit__membranes_nuclei_big_0": "xyc_8bit__membranes_nuclei_big_1",
 }
-# By how much each kind can teach, which goes by its different fields and not by its objects.
+# By how much each kind can teach, which goes by its different fields and not by its objects. Some masks of ecoli_fluo
+# lie well inside their cells.
 SHARES: dict[Target, dict[str, float]] = {
     "cells": {
         "usiigaci": 26, "bbbc030": 10, "chula_blood": 4, "cheetah_ecoli": 6, "baby_yeast": 3, "axons": 2, "mIF": 3,
-        "endothelium": 7, "mdck_zo1": 3, "fly_epithelium": 2, "codex_tissue": 2, "ecoli_fluo": 3,
+        "endothelium": 7, "mdck_zo1": 3, "fly_epithelium": 2, "codex_tissue": 2, "ecoli_fluo": 1,
         "bacillus_membrane": 2, "paramecium": 2, "a549": 7, "a549_flat": 10, "tubulin": 10,
         "membranes": 6,
     },

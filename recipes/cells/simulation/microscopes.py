@@ -54,7 +54,9 @@ def nuclei_in_yolk(specimen: Specimen) -> np.ndarray:
     """Show a few nuclei among far smaller and dimmer granules that shine too."""
     field = specimen.field
     grain = 0.8 * specimen.fine(0.15, 0.45) + 0.5 * specimen.fine(0.6, 2) + 0.3 * specimen.fibres()
-    yolk = field.between(0.08, 0.28) * np.exp(field.between(0.3, 0.6) * grain)
+    yolk = field.between(0.08, 0.28) * np.exp(field.between(0.2, 0.55) * grain)
+    if field.chance(0.5):
+        yolk = 0.7 * yolk + field.between(0.1, 0.35) * specimen.spots(0.3, 0.65, field.random.uniform(0, 0.9))
     return _with_haze(specimen, blur(specimen.chromatin, specimen.radius * field.between(0.04, 0.2)) + yolk)[None]
 
 
@@ -188,10 +190,26 @@ def cysts(specimen: Specimen) -> np.ndarray:
     return np.exp(-field.between(0.3, 1) * (density + random.uniform(0, 1.2) * ghosts))[None]
 
 
+def refractile_cells(specimen: Specimen) -> np.ndarray:
+    """Show round cells that act as lenses: bright inside a dark wall, single or double, among dark dust."""
+    field, random, depth = specimen.field, specimen.field.random, specimen.depth
+    width, rings = field.between(0.07, 0.18), np.zeros_like(depth)
+    for place, strength in ((0.5, 1), (random.uniform(2.2, 3.5), field.chance(0.4) * random.uniform(0.4, 1.2))):
+        rings += strength * np.exp(-(((depth / width) - place) ** 2))
+    shine = field.between(0.2, 2.5) * specimen.each(0.25) * specimen.texture(field.between(0.02, 0.3))
+    shine *= 1 - field.chance(0.4) * random.uniform(0.4, 1.1) * soft_step(depth - random.uniform(0.3, 0.6), 0.15)
+    vacuoles = field.chance(0.5) * random.uniform(-0.5, 1.2) * specimen.nucleus
+    light = (shine * (1 - rings).clip(0) + vacuoles - field.between(0.3, 1.5) * rings) * specimen.inside
+    halo = field.chance(0.5) * random.uniform(0, 1.5) * blur(specimen.inside, specimen.radius / 5) * ~specimen.inside
+    return 1 + 0.3 * (light + halo - field.between(0.5, 3) * specimen.debris)[None]
+
+
 def counting_chamber(specimen: Specimen) -> np.ndarray:
     """Show a suspension on a haemocytometer: cells that shine, that are ringed or that have taken up trypan blue."""
     field, random, radius = specimen.field, specimen.field.random, specimen.radius
-    if field.chance(0.4):
+    if field.chance(0.45):
+        light = (refractile_cells(specimen)[0] - 1) / 0.3
+    elif field.chance(0.45):
         light = bright_field(specimen)[0] - 1
         light /= 3 * light[specimen.inside].std() + 0.02 if specimen.inside.any() else np.abs(light).max() + 0.1
     else:
