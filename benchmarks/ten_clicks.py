@@ -118,14 +118,14 @@ def measure(part: str, model: str, folder: str, start: str, count: int) -> tuple
     show("  of those, objects wholly missed or false", sum(len(before[n].missed + before[n].false) for n in others))
     try:
         for everywhere in (False, True):
-            began, search = time.monotonic(), Search(review, taught, everywhere)
+            began, search = time.process_time(), Search(review, taught, everywhere)
             search.run()
             if problems := search.progress()["problems"]:
                 raise RuntimeError(problems)
             if everywhere:
-                show("  seconds for each image, in a search of all", (time.monotonic() - began) / len(truths))
+                show("  CPU seconds for each image, in a search of all", (time.process_time() - began) / len(truths))
             else:
-                show("  seconds until the offers on the image itself", time.monotonic() - began, at_most=2)
+                show("  CPU seconds until the offers on the image itself", time.process_time() - began, at_most=2)
         made = search.accept(Choice(image=taught))
         print(f"  accepted: {made['added']} added and {made['removed']} removed, in {made['images']} images")
     except UserError as error:

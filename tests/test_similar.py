@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from playwright.sync_api import expect
-from support import discs, do, drawn_dish, finish, ring_of, rows, save, start
+from support import cells, discs, do, drawn_dish, finish, ring_of, rows, save, start
 from test_review_page import has_count, on_screen, open_page, serving  # noqa: F401
 
 from monai_multipath import api
@@ -128,6 +128,21 @@ def test_a_search_of_one_image_leaves_the_others_and_respects_its_filter(review)
     }
 
 
+def test_an_image_whose_file_has_gone_is_passed_over(review):
+    teach(review)
+    review.current.record.amend(review.current.stored["1.png"], path="gone.png")
+    review.current.refresh()
+    progress = searched(review).progress()
+    assert progress["notes"] == ["Passed over 1.png: The file of the image has moved or changed; add it again."]
+    assert (progress["searched"], len(progress["images"])) == (3, 2)
+
+
+def test_a_known_diameter_gives_the_scale():
+    predictor = api.Predictor("nuclei")
+    zoom = predictor.prepare(cells()[0], diameter=48).grid.zoom
+    np.testing.assert_allclose(zoom, predictor.settings.object_diameter / 48, atol=0.02)
+
+
 def test_examples_that_are_like_all_others_remove_nothing(review):
     do(review, "filter", largest_diameter=14)
     for point in places("usual")[:3]:
@@ -189,7 +204,8 @@ print(len(inner), *review.result("plate.png").objects["colour_group"], "torch" i
 """
 
 
-def test_colonies_of_one_colour_are_removed_without_pytorch(tmp_path):
-    save(tmp_path / "plate.png", drawn_dish(ring_of(12, radius=0.6) + ring_of(7, (235, 200, 60), 0.3)))
+def test_colonies_of_one_colour_are_removed_from_both_dishes_without_pytorch(tmp_path):
+    dish = drawn_dish(ring_of(12, radius=0.6) + ring_of(7, (235, 200, 60), 0.3))
+    save(tmp_path / "plate.png", np.hstack([dish, dish[::-1]]))
     said = finish(start("-c", SEARCH_PLATE, cwd=tmp_path)).splitlines()[-1].split()
-    assert said == ["7", *["white"] * 12, "False"]
+    assert said == ["7", *["white"] * 24, "False"]

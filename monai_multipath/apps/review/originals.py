@@ -133,13 +133,14 @@ class Originals:
             self._maps = wanted, self._thread.submit(self._run, entry, shared, vessel.dish if vessel else None)
         return self._maps[1]
 
-    def seen(self, entry: Entry, shared: Shared, vessel: Vessel | None) -> Seen:
+    def seen(self, entry: Entry, shared: Shared, vessel: Vessel | None, diameter: float | None = None) -> Seen:
         """Run the model on an image or one of its dishes, unless that is the one in view, whose pass is kept.
 
         Args:
             entry: the image's entry.
             shared: what the folder's images have in common.
             vessel: the dish, if the image has any.
+            diameter: the objects' width in pixels, in place of that which the model found.
 
         Returns:
             The pass.
@@ -148,10 +149,10 @@ class Originals:
             UserError: if the image's file or the model is not at hand.
         """
         kept = self._maps
-        if kept and kept[0] == (_File.of(entry), shared.method, vessel):
+        if kept and not diameter and kept[0] == (_File.of(entry), shared.method, vessel):
             with suppress(CancelledError, UserError):  # The file may be back since.
                 return kept[1].result()
-        return self._run(entry, shared, vessel.dish if vessel else None)
+        return self._run(entry, shared, vessel.dish if vessel else None, diameter)
 
     def outline(
         self, entry: Entry, shared: Shared, layout: PlateLayout, point: Sequence[float], diameter: float | None
@@ -193,14 +194,14 @@ class Originals:
         """Give up the work that has not begun."""
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, entry: Entry, shared: Shared, dish: Dish | None) -> Seen:
+    def _run(self, entry: Entry, shared: Shared, dish: Dish | None, diameter: float | None = None) -> Seen:
         picture = self.picture(entry)
         if picture is None:
             raise UserError(f"The file of {entry.name} has moved or changed; add it again.")
         options = json.dumps(predictor_options(shared.method) | {"regions": None})
         predictor = self._predictor(models_of(self.results, shared), options)
-        diameter: Any = entry.row.get("scale_diameter") if entry.method == shared.method else None
-        prepared, settings = predictor.prepare(picture, entry.name, dish, diameter), predictor.settings
+        found: Any = entry.row.get("scale_diameter") if entry.method == shared.method else None
+        prepared, settings = predictor.prepare(picture, entry.name, dish, diameter or found), predictor.settings
         if settings.network.name != NETWORK_WITH_FEATURES or prepared.image[0].size > MOST_FEATURE_PIXELS:
             return Seen(predictor, PredictedPart(prepared, predictor.maps(prepared)), None)
         features = predictor.features(prepared)

@@ -17,6 +17,7 @@ from ...core.settings import Strict
 from ...inference.tiling import NETWORK_WITH_FEATURES
 from ...io.annotations.masks import numbered
 from ...io.images.folders import natural_order
+from ...io.images.picture import ball_diameter
 from ...objects.outlines import svg_path
 from ...objects.runs import ID, ROW, START, STOP, packed, patch_of, runs_of, unpacked
 from ...preprocessing.grid import Grid
@@ -34,6 +35,7 @@ from .session import Review, version_of
 
 MOST_CONFIDENCE = 0.99  # A confidence of 1 marks the objects that a person made or kept.
 MOST_NAMED = 3
+WRONG_SCALE = 3  # A factor.
 _DONE = "marked as done"
 
 
@@ -145,6 +147,7 @@ class Search:
             raise UserError(f"Nothing can be offered for {name}: {reason}.")
         if max(map(len, examples_in(self._examples))) < FEWEST_EXAMPLES:
             raise UserError(f"First add at least {FEWEST_EXAMPLES} missed objects, or remove as many false ones.")
+        self._diameter = _corrected_diameter(self._examples, self._shared)
         self._names = [name, *sorted(others, key=natural_order) * everywhere]
         self._searched, self._numbers, self._is_running, self._is_stopped = 0, itertools.count(), True, False
         self._found: list[dict[str, Any]] = []
@@ -266,7 +269,7 @@ class Search:
         removed = removed[np.isin(removed[:, ID], examples.removed)]
         vessels: list[Vessel | None] = [*result.layout.vessels] or [None]
         for vessel in vessels:
-            _, (prepared, _), scene = self.review.originals.seen(entry, self._shared, vessel)
+            _, (prepared, _), scene = self.review.originals.seen(entry, self._shared, vessel, self._diameter)
             if scene is None:
                 raise UserError(f"The model sees {name} at over {MOST_FEATURE_PIXELS // 10**6} megapixels, too many.")
             grid = prepared.grid
@@ -318,6 +321,15 @@ class Search:
             return stored.offers
         removable = set(result.ids[result.counted & ~result.confirmed].tolist())
         return [o for o in stored.offers if (_has_room(o.shape, result) if o.shape else o.removes in removable)]
+
+
+def _corrected_diameter(result: CorrectedPlate, shared: Shared) -> float | None:
+    """The objects' usual width, if a person's additions show that the model found the wrong scale."""
+    if "scale_diameter" not in result.entry.row or not examples_in(result).added or not result.counted.any():
+        return None
+    found: Any = result.entry.row["scale_diameter"] or shared.method.model_settings[0]["object_diameter"]
+    usual = float(ball_diameter(np.median(result.table["pixels"][result.counted]), 2))
+    return None if 1 / WRONG_SCALE < usual / found < WRONG_SCALE else usual
 
 
 def _additions(result: CorrectedPlate, part: _Part, finder: Finder) -> Iterator[tuple[float, Shape]]:
