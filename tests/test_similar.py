@@ -199,7 +199,7 @@ inner = result.ids[(result.table["x"] - 200) ** 2 + (result.table["y"] - 200) **
 review.apply(Change(action="remove", image="plate.png", ids=inner[:3].tolist()))
 search = Search(review, "plate.png")
 search.run()
-search.accept(Choice(image="plate.png", likeness=0.6))
+search.accept(Choice(image="plate.png", likeness=0.5))
 print(len(inner), *review.result("plate.png").objects["colour_group"], "torch" in sys.modules)
 """
 

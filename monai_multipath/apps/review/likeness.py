@@ -34,11 +34,12 @@ BLOCK = 4  # Features are pooled to about this many working pixels a side.
 FOREGROUNDS = (0.5, 0.15)
 MOST_PEAKS, MOST_SAMPLES, PROBE_PIXELS = 2000, 250, 4000
 PROBE_RIDGE, LEAST_PEAK = 0.03, 0.2
-NOISE_FLOOR = 0.4
+NOISE_FLOOR = 0.4  # Under each spread, as a share of the examples' contrast.
 GROUP_WEIGHTS = (1, 1, 1, 2)  # Of the four groups of a descriptor.
 REMOVING, ADDING = (0.2, 0.3), (1.0, 0.5)  # Each regression's gamma and ridge.
 # Self-training starts from the detections that score like the median example, but above the first of these.
 SELF_TRAINING_START, SELF_TRAINING_SCORE, SELF_TRAINING_ROUNDS = 0.45, 0.55, 3
+WEAKER_RIDGE, MOST_DOUBTFUL = 5, 0.02  # A factor, and a share of the detections.
 
 Descriptors = list[np.ndarray]
 """Four arrays with a row for each object: its mean features, their contrast with its surroundings, its colours, and
@@ -316,8 +317,11 @@ def _fit_removing(parts: Sequence[Marked], kept: Descriptors) -> _Regression | N
     for _ in range(SELF_TRAINING_ROUNDS):
         share = count / max(alike.sum(), count)
         weights = np.where(alike, share, (count + share * alike.sum()) / max(1, rest - alike.sum()))
-        scores, _ = regression.fit(*(np.pad(each, (count, 0), constant_values=1) for each in (alike, weights)))
-        alike = scores[count:] > SELF_TRAINING_SCORE
+        targets, weights = (np.pad(each, (count, 0), constant_values=1) for each in (alike, weights))
+        alike = regression.fit(targets, weights)[0][count:] > SELF_TRAINING_SCORE
+    # The ridge holds back even a kind that differs plainly, if in only one respect. A weaker one must leave no doubt.
+    if (abs(regression.fit(targets, WEAKER_RIDGE * weights)[1] - 0.5) < 0.15).mean() > MOST_DOUBTFUL:
+        regression.fit(targets, weights)
     return regression
 
 
