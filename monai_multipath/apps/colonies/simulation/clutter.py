@@ -324,6 +324,19 @@ def add_mist(canvas: Canvas) -> None:
     canvas.pixels += (min(0.2, canvas.between(0.1, 0.6) * canvas.faintest) * (cover * grain + edge))[..., None]
 
 
+def add_blotches(canvas: Canvas) -> None:
+    """Paint the stains and smears of an uneven medium. They are as faint as a thin colony, but never round.
+
+    Args:
+        canvas: the window to paint on.
+    """
+    size = canvas.between(1.5, 9) * canvas.mm
+    field = canvas.clouds(size, canvas.between(1, 3)) + canvas.between(0.3, 0.7) * canvas.clouds(size / 2.5)
+    cover = soft_step(field - canvas.random.uniform(0.3, 2), canvas.between(0.15, 1))
+    tint = (canvas.random.choice([-1, 1]) * canvas.random.uniform(0.6, 1, 3)).astype(np.float32)
+    canvas.pixels += (min(canvas.between(0.015, 0.09), 0.5 * canvas.faintest) * cover)[..., None] * tint
+
+
 def add_lamps(canvas: Canvas) -> None:
     """Mirror LEDs in the lid: equal dots in evenly spaced rows or rings, each with a glow.
 

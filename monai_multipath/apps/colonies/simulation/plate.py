@@ -36,6 +36,7 @@ OVER_COLONIES: Chances = {
     clutter.add_room: 0.2,
     clutter.add_glare: 0.04,
     clutter.add_mist: 0.06,
+    clutter.add_blotches: 0.18,
     clutter.add_lamps: 0.025,
     clutter.add_overlay: 0.02,
 }
