@@ -63,7 +63,8 @@ def folder_view(review: Review) -> dict[str, Any]:
         for plating in shared.platings:
             platings[plating.image].append(plating)
         history, experiment = review.current.history(""), review.current.experiment()
-        conditions = readable_conditions(experiment_tables(experiment, entries, shared))
+        observations = experiment.observations(entries)
+        conditions = readable_conditions(experiment_tables(experiment, entries, shared, observations))
         return {
             "path": str(review.path),
             "model": shared.method.model,
@@ -72,7 +73,7 @@ def folder_view(review: Review) -> dict[str, Any]:
             "legend": {text: css_colour(index) for index, text in legend_with_colours(entries, shared).items()},
             "images": [_brief(entry, shared, platings[entry.name], review) for entry in entries],
             "discarded": {entry.image: file_key(entry.key) for entry in review.current.discarded()},
-            "notes": [note.text for note in (*shared.passed_over, *experiment.notes(entries))],
+            "notes": [note.text for note in (*shared.passed_over, *experiment.notes(entries, observations))],
             **_steps(journal.to_undo(history), journal.to_redo(history)),
             "colours": (colours := colour_names(entries, shared)),
             "outlines": {name: css_colour(index) for name, index in group_outlines([*colours, *NAMED]).items()},
@@ -90,7 +91,7 @@ def folder_view(review: Review) -> dict[str, Any]:
                 "rows": [{column: str(value) for column, value in row.items()} for row in conditions],
                 "names": experiment.names,
                 "control": experiment.control,
-                "hasWells": any(each.well for each in experiment.observations(entries)),
+                "hasWells": any(each.well for each in observations),
             },
             "track": bool(review.current.settings().get(TRACK)),
             "rules": {name: {"title": rule.title, "countable": rule.countable} for name, rule in RULES.items()},
