@@ -170,23 +170,25 @@ def add_dust(canvas: Canvas) -> None:
     Args:
         canvas: the window to paint on.
     """
-    random, typical = canvas.random, canvas.between(0.15, 0.45) * canvas.mm
+    random, typical = canvas.random, canvas.between(0.17, 0.55) * canvas.mm
+
+    faintest = canvas.between(50, 220)
 
     def draw(pen: ImageDraw.ImageDraw) -> None:
-        for _ in range(canvas.how_many(canvas.between(0.2, 9 if canvas.side > 40 * canvas.mm else 20))):
+        for _ in range(canvas.how_many(canvas.between(0.4, 9 if canvas.side > 40 * canvas.mm else 20))):
             turn = np.sort(random.uniform(0, 2 * np.pi, random.integers(4, 10)))
-            outline = typical * np.exp(random.normal(0, 0.4) + random.normal(0, 0.25, len(turn)) + 1j * turn)
+            outline = typical * np.exp(random.normal(0, 0.35) + random.normal(0, 0.3, len(turn)) + 1j * turn)
             outline = (outline.real * canvas.between(1, 2.2) + 1j * outline.imag) * np.exp(1j * random.uniform(0, 7))
             corners = np.stack([outline.real, outline.imag], 1) + 2 * canvas.somewhere()
-            pen.polygon(corners.ravel().tolist(), round(canvas.between(50, 255)))
+            pen.polygon(corners.ravel().tolist(), round(canvas.between(faintest, 255)))
 
-    blur = canvas.between(0.03, 0.12 if canvas.chance(0.7) else 0.25) * canvas.mm  # The lid is out of focus.
+    blur = canvas.between(0.02, 0.1 if canvas.chance(0.7) else 0.25) * canvas.mm  # The lid is out of focus.
     cover = canvas.sketch(draw, blur)
     canvas.decoys |= cover > 0.15
     if canvas.chance(0.2):  # Specks on the dish's floor are shadows, and paler than a dark colony.
         canvas.shade(-cover * canvas.between(0.06, 0.35))
     else:
-        canvas.paint(0.97 * canvas.chance(0.92), cover * canvas.between(0.12, 1))
+        canvas.paint(0.97 * canvas.chance(0.92), cover * min(1, canvas.between(0.15, 1.6)))
 
 
 def add_nicks(canvas: Canvas) -> None:

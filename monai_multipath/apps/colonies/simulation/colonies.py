@@ -106,6 +106,7 @@ def grow_species(
     """
     random, chance = canvas.random, canvas.chance
     radius = float(np.median(colonies[:, 2]))
+    is_round = is_round or radius < 3.5  # What is tiny and irregular is dust.
     ragged = random.uniform(0.03, 0.12) if not is_round and chance(0.45) else 0.012
     ids, down, across, size = territories(
         canvas, colonies, ragged, oblong=not is_round and radius < 12 and chance(0.12)

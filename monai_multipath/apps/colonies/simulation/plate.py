@@ -241,7 +241,7 @@ def _add_clutter(canvas: Canvas, mess: float) -> None:
     _add_by_chance(canvas, OVER_COLONIES, mess)
     if canvas.chance(mess * 0.22):
         clutter.add_bubbles(canvas, condensation=canvas.chance(0.3))
-    if canvas.chance(mess * (0.35 if canvas.smallest > 0.3 * canvas.mm else 0.04)):
+    if canvas.chance(mess * (0.45 if canvas.smallest > 0.3 * canvas.mm else 0.04)):
         clutter.add_dust(canvas)
 
 
