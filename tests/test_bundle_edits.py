@@ -213,12 +213,14 @@ ADAMW = {"_target_": "torch.optim.AdamW", "params": "$@network.parameters()", "l
         ),
     ],
 )
+@pytest.mark.usefixtures("without_export")
 def test_a_stock_scheduler_and_the_optimisers_own_rate(train, capsys, overlay, rates):
     run = train(overlay | {"optimizer": ADAMW}, base=SHORT, epochs=3)
     assert scalars(run, "learning_rate") == pytest.approx(rates)
     assert read(run / "training.json")["learning_rate"] == 0.02 and "learning rate 0.02" in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("without_export")
 def test_minutes_end_a_run_with_a_stock_scheduler(train):
     handlers = [{"_target_": "LrScheduleHandler", "lr_scheduler": "@lr_scheduler"}]
     run = train({"lr_scheduler": STEP_LR, "train#handlers": handlers}, base=SHORT, epochs=None, minutes=0.03)
@@ -227,6 +229,7 @@ def test_minutes_end_a_run_with_a_stock_scheduler(train):
     assert checkpoint["states"]["optimizer"]["param_groups"][0]["lr"] == pytest.approx(0.007 / 2 ** checkpoint["epoch"])
 
 
+@pytest.mark.usefixtures("without_export")
 def test_a_run_with_stock_parts_resumes_bit_for_bit(tmp_path, workflow):
     def stop():
         signal.raise_signal(signal.SIGINT)
@@ -266,6 +269,7 @@ def test_the_network_that_is_trained_is_the_one_that_is_saved(train, works, netw
     works(train(network=network))
 
 
+@pytest.mark.usefixtures("without_export")
 def test_the_default_network_by_name_is_the_default(tmp_path, data):
     runs = [api.train(data, tmp_path / str(name), name, **QUICK) for name in (None, "MultiPathUNet-medium")]
     assert same_weights(*(run / "models/model.pt" for run in runs))
@@ -371,6 +375,7 @@ def write_classes(folder):
     return folder
 
 
+@pytest.mark.usefixtures("without_export")
 def test_the_zoos_own_handlers_and_metrics(tmp_path, train, capsys):
     def metric(name, **more):
         return {"_target_": name, "include_background": False, "output_transform": PRED_AND_LABEL, **more}
@@ -420,6 +425,7 @@ def test_the_zoos_own_handlers_and_metrics(tmp_path, train, capsys):
     assert same_weights(run / "saved/model.pt", run / "models/model.pt")
 
 
+@pytest.mark.usefixtures("without_export")
 def test_another_key_metric_chooses_the_epoch_and_early_stopping_ends_the_run(train):
     error = {
         "_target_": "ignite.metrics.Average",
@@ -437,6 +443,7 @@ def test_another_key_metric_chooses_the_epoch_and_early_stopping_ends_the_run(tr
     assert record["epochs_done"] == 3 and wrong[record["best_epoch"] - 1] == max(wrong) > wrong[-1]
 
 
+@pytest.mark.usefixtures("without_export")
 def test_workflow_setters_and_the_trainer_on_its_own(tmp_path, workflow):
     other = write_cells(tmp_path / "other", 2, first_seed=70)
     made = workflow(base=SHORT)
@@ -477,6 +484,7 @@ def test_federated_learning_trains_and_evaluates(tmp_path, data):
     assert client.evaluate(ExchangeObject(weights=shared)).metrics["val_dice"] > 0.9
 
 
+@pytest.mark.usefixtures("without_export")
 def test_mlflow_tracks_the_run(tmp_path, train):
     import mlflow
 

@@ -234,6 +234,7 @@ def test_a_strangers_folder_can_neither_trust_its_model_nor_name_other_files(rev
         Review(review.path)
 
 
+@pytest.mark.usefixtures("without_export")
 def test_training_takes_the_images_that_are_done_and_starts_from_their_model(review, tmp_path, capsys):
     do(review, "remove", ids=[1])
     assert "is marked as done" in cli("train", review.path, "--out", tmp_path / "run")

@@ -333,6 +333,7 @@ def test_a_model_learns_to_separate_and_classify_at_once(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_export")
 def test_simulated_plates_join_plates_with_classes(tmp_path):
     data = data_set(tmp_path / "data", table)
     options = QUICK | {"crop": 64, "dish_pixels": 128, "simulated_share": 0.6, "batch_size": 4}

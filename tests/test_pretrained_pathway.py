@@ -62,6 +62,7 @@ def test_what_the_pathway_cannot_do_is_refused(arguments, message):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_export")
 def test_training_starts_from_the_published_weights_and_leaves_them(published, data, tmp_path, monkeypatch):
     monkeypatch.setattr(multipath_unet, "fetch_sam2", lambda: published)
     trained = load_model(api.train(data, tmp_path / "run", "MultiPathUNet-sam2", tune=False, **QUICK)).network

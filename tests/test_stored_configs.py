@@ -20,6 +20,7 @@ DATA = FOLDER / "format-1/data"
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_export")
 def test_a_run_that_used_cuda_graphs_resumes_but_a_new_one_is_refused(tmp_path):
     run = shutil.copytree(FOLDER / "format-4/run", tmp_path / "run")
     path = run / "configs/train.json"
