@@ -135,9 +135,10 @@ def measure(part: str, model: str, folder: str, start: str, count: int) -> tuple
     return needed, after
 
 
-given = arguments(__doc__, *KINDS)
+given = arguments(__doc__, *KINDS, models=("all", "plates", "cells"))
 for part in given.parts:
-    needed, after = np.sum([measure(part, *kind) for kind in KINDS[part]], axis=0)
+    kinds = [kind for kind in KINDS[part] if given.models in ("all", "plates" if kind[0] == "colonies" else "cells")]
+    needed, after = np.sum([measure(part, *kind) for kind in kinds], axis=0)
     show(
         f"All {part} kinds: corrections after, over those before",
         after / needed,
