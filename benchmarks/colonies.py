@@ -37,7 +37,7 @@ def simulated(folder: Path, stark: bool) -> Path:
 
 given = arguments(__doc__, "shipped", "fine-tuned", "opencfu")
 agar = given.data / "agar"
-sets = {"agar": (agar, (), 0.07), "makrai-unseen": (given.data / "makrai", HELD_OUT, 0.03)}
+sets = {"agar": (agar, (), 0.06), "makrai-unseen": (given.data / "makrai", HELD_OUT, 0.025)}
 if {"shipped", "opencfu"} & set(given.parts):
     sets["simulated-clean"] = simulated(given.out / "clean", stark=False), (), 0.05
     sets["simulated-stark"] = simulated(given.out / "stark", stark=True), (), 0.05

@@ -19,7 +19,7 @@ from monai_multipath.io.images.picture import Picture
 
 LABELS = Path(__file__).parents[1] / "recipes/colonies/labels"
 UNSEEN_MAKRAI = ("sp11_img01.jpg", "sp22_img24.jpg", "sp23_img14.jpg")
-TARGETS = {"agar": 0.07, "makrai": 0.03}
+TARGETS = {"agar": 0.06, "makrai": 0.025}
 FEW = 20
 GOOD, BAD = 0.1, 0.2  # A good count is off by at most the first share, and a bad one by more than the second.
 DEGRADED_SIDE = 1200
@@ -30,12 +30,12 @@ NOT_SPREAD = {
 }
 
 
-def plates(data: Path) -> list[tuple[str, Path, np.ndarray]]:
-    """Each plate's source, file and boxes."""
+def plates(data: Path, subset: str) -> list[tuple[str, Path, np.ndarray]]:
+    """Each plate's source, file and boxes. Thresholds and flags are chosen on the subset ``training`` alone."""
     found, boxes = [], defaultdict(list)
-    for source in ("agar", "makrai"):
+    for source in ("agar", "makrai") if subset == "test" else ("makrai",):
         for case in read_layouts([data / source]).cases:
-            if source == "agar" or case.name in UNSEEN_MAKRAI:
+            if source == "agar" or (case.name in UNSEEN_MAKRAI) == (subset == "test"):
                 found.append(
                     (
                         source,
@@ -46,7 +46,7 @@ def plates(data: Path) -> list[tuple[str, Path, np.ndarray]]:
     for row in csv.DictReader((LABELS / "boxes.csv").read_text().splitlines()):
         boxes[row["image"]] += [float(row[side]) for side in ("xmin", "ymin", "xmax", "ymax") if row[side]]
     for row in csv.DictReader((LABELS / "photos.csv").read_text().splitlines()):
-        if row["subset"] == "test" and (name := row["image"]) in boxes:
+        if row["subset"] == subset and (name := row["image"]) in boxes:
             found.append((row["source"], data / "plates_unlabelled/images" / name, np.reshape(boxes[name], (-1, 4))))
     return found
 
@@ -84,14 +84,14 @@ def show_flags(title: str, results: list[tuple[int, int, list[str]]], has_target
     show(f"{title}: share of the bad plates flagged", on_bad, at_least=2 / 3)
 
 
-given = arguments(__doc__, "counts", "degraded", "not-spread", "painted")
-predictor, all_plates = Predictor("colonies"), plates(given.data)
+given = arguments(__doc__, "counts", "degraded", "not-spread", "painted", subset=("test", "training"))
+predictor, all_plates = Predictor("colonies"), plates(given.data, given.subset)
 
 if "counts" in given.parts:
     rows, results = [], []
     for source, path, boxes in all_plates:
         result = predictor(path)
-        rows.append((source, len(boxes), result.count, *(result.count_range or (np.nan, np.nan)), bool(result.flags)))
+        rows.append((source, len(boxes), result.count, *result.count_range, bool(result.flags)))
         results.append((len(boxes), result.count, result.flags))
         print(f"{path.name:36}{len(boxes):5}{result.count:5}  {result.count_range}  {' | '.join(result.flags)}")
     sources, true, found, low, high, flagged = map(np.array, zip(*rows, strict=True))
@@ -100,9 +100,8 @@ if "counts" in given.parts:
         error = miss[sources == source].sum() / true[sources == source].sum()
         show(f"{source}: count error", error, at_most=TARGETS.get(source))
     show(f"{(true < FEW).sum()} plates of under {FEW} colonies: mean miss", miss[true < FEW].mean(), at_most=1.5)
-    if predictor.settings.classifier:
-        holds = np.mean((low <= true) & (true <= high))
-        show(f"{len(rows)} plates: share whose range holds the count", holds, at_least=0.85)
+    holds = np.mean((low <= true) & (true <= high))
+    show(f"{len(rows)} plates: share whose range holds the count", holds, at_least=0.85)
     show(f"{(~flagged).sum()} plates without a flag: count error", miss[~flagged].sum() / true[~flagged].sum())
     show_flags("Photos as taken", results, has_targets=True)
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
-from scipy import ndimage
 from support import QUICK, REAL_PLATE, rows, save
 
 from monai_multipath import Predictor, api
@@ -49,12 +48,6 @@ def test_most_dust_on_a_real_plate_is_not_counted(tmp_path):
     assert without.count > 2 * 23 and without.count_range is None
     assert 23 <= result.count < 23 + (without.count - 23) / 4
     assert result.count_range[0] <= 23 <= result.count_range[1]
-
-
-def test_a_blurred_photo_says_so():
-    assert "out of focus" not in api.segment(PHOTO, "colonies").flags
-    blurred = ndimage.gaussian_filter(PHOTO, len(PHOTO) / 180, axes=(0, 1))
-    assert "out of focus" in api.segment(blurred, "colonies").flags
 
 
 def test_the_tables_hold_the_range_and_the_page_speaks_of_empty_plates(tmp_path):

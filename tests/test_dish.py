@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter
+from PIL import Image
 from scipy import ndimage
 
 from monai_multipath import api
@@ -55,15 +55,8 @@ def test_a_second_dish_is_noticed_and_a_close_up_has_none():
 
 
 # test_plates.py has a dish that is cut off or missing, a lawn, streaks and paper discs.
-@pytest.mark.parametrize(
-    ("spoil", "flag"),
-    [
-        (lambda: REAL_PHOTO.reduce(4), "low resolution"),
-        (lambda: REAL_PHOTO.filter(ImageFilter.GaussianBlur(6)), "out of focus"),
-    ],
-)
-def test_a_fault_in_a_real_photo_raises_its_flag(spoil, flag):
-    assert flag in api.segment(np.array(spoil()), "colonies").flags
+def test_a_tiny_photo_is_flagged():
+    assert "low resolution" in api.segment(np.array(REAL_PHOTO.reduce(4)), "colonies").flags
 
 
 def test_the_unspoilt_photo_raises_no_flag():
@@ -78,7 +71,7 @@ def test_coarse_grain_is_taken_for_a_lawn_unless_spots_stand_out_in_it():
         (grain, 20, ["uneven surface, perhaps a lawn"]),
         (grain, 0, ["overgrown"]),
     ):
-        surface = replace(survey_surface(image, ~agar, ~agar, ~agar, agar), spots=spots, blur=0)
+        surface = replace(survey_surface(image, ~agar, ~agar, ~agar, agar), spots=spots)
         assert plate_flags(DISH, SHAPE, surface) == expected
 
 

@@ -21,8 +21,7 @@ ARRAY = "growth in rows and columns, perhaps drops or a pinned array"
 NOT_COLONIES = (ANTIBIOGRAM, ARRAY)
 """The flags under which the model's number is no colony count."""
 
-SMALLEST_DISH = 500  # In the photo's pixels.
-MOST_BLUR = 1.05  # In pixels of the coarse grid. It is about 0.2 mm, at which small colonies begin to vanish.
+SMALLEST_DISH = 300  # In the photo's pixels. Training plates that are shrunk to a little more still count well.
 WIDEST_COLONY, SHORTEST_STREAK = 0.2, 0.22  # Of the dish's diameter.
 MOST_MISSED = (0.75, 0.05)  # Uncounted spots matter if they exceed this number plus this share of the count.
 PAPER_DISC_MM, PAPER_BRIGHTNESS = (4.8, 7.5), 0.9  # An antibiotic's disc is 6 mm wide, and far brighter than a lawn.
@@ -41,7 +40,6 @@ class Surface:
         unresolved: the share with growth that is no counted colony, or one too wide to be a single colony.
         glare: the share that is overexposed.
         lumpy: the share with grain as coarse as small colonies, unlike a camera's noise.
-        blur: the width of the sharpest edges, as a Gaussian's standard deviation in pixels.
         streaks: the number of long, thin bands of growth.
         spots: the number of conspicuous spots. Counted ones are included only if the surface is like a lawn.
         has_missed: whether enough of them to matter were not counted.
@@ -53,7 +51,6 @@ class Surface:
     unresolved: float
     glare: float
     lumpy: float
-    blur: float = 0
     streaks: int = 0
     spots: int = 0
     has_missed: bool = False
@@ -64,7 +61,7 @@ class Surface:
 def survey_surface(
     image: np.ndarray, growth: np.ndarray, counted: np.ndarray, burnt: np.ndarray, agar: np.ndarray
 ) -> Surface:
-    """Measure the shares of the agar, its blur and its streaks.
+    """Measure the shares of the agar and its streaks.
 
     A lawn that covers most of a plate passes for its agar, so the grain is measured without the network.
 
@@ -83,8 +80,7 @@ def survey_surface(
         int(np.count_nonzero(mask & agar)) / area for mask in (growth, growth & ~counted, burnt & ~growth)
     )
     streaks = _streaks(growth & agar, float(ball_diameter(np.array(area), 2)) / AGAR_SHARE)
-    # The input's contrast is compressed, which would make stark edges look sharp.
-    return Surface(grown, unresolved, glare, _lumpy(grey, growth, agar), _blur(np.sinh(2 * grey)), streaks)
+    return Surface(grown, unresolved, glare, _lumpy(grey, growth, agar), streaks)
 
 
 def _lumpy(grey: np.ndarray, growth: np.ndarray, agar: np.ndarray) -> float:
@@ -109,23 +105,6 @@ def _streaks(growth: np.ndarray, dish_width: float) -> int:
     # A loop's zigzag is long, and is thin or leaves most of its extent bare. Colonies that touch by chance do neither.
     lengths = np.where((major > 5 * minor) | (widths**2 < 0.35 * major * minor), major, 0)
     return int((lengths // SHORTEST_STREAK).sum())
-
-
-def _blur(grey: np.ndarray) -> float:
-    """A sharp edge is much less steep after smoothing, and a blurred one hardly."""
-
-    def squared_slopes(sigma: float) -> np.ndarray:
-        smooth = ndimage.gaussian_filter(grey, sigma, truncate=3)
-        return (smooth[2::2, 1:-1:2] - smooth[:-2:2, 1:-1:2]) ** 2 + (smooth[1:-1:2, 2::2] - smooth[1:-1:2, :-2:2]) ** 2
-
-    fine, coarse = squared_slopes(0.7), squared_slopes(2)
-    # The edge of the blanked surroundings is sharp in any photo.
-    coarse *= ~ndimage.maximum_filter(grey[1:-1:2, 1:-1:2] == 0, 7)
-    edges = coarse > max(2e-5, np.percentile(coarse, 99) if coarse.size else 0)
-    if not edges.any():
-        return 0
-    ratio = float(np.percentile(fine[edges] / coarse[edges], 90))
-    return float(np.sqrt(max(0, 4.3 - 0.8 * ratio) / max(ratio - 1, 1e-3)))
 
 
 def are_paper_discs(spots: Spots, pixels_per_mm: float) -> bool:
@@ -216,7 +195,6 @@ def plate_flags(dish: Dish | None, shape: tuple[int, ...], surface: Surface) -> 
         NO_DISH: dish is None,
         "agar cut off by the frame": dish is not None and dish.cuts_agar(shape),
         "low resolution": dish is not None and dish.diameter < SMALLEST_DISH * min(1, dish.millimetres / DISH_MM),
-        "out of focus": dish is not None and dish.diameter >= SMALLEST_DISH and surface.blur > MOST_BLUR,
         OVERGROWN: overgrown,
         "uneven surface, perhaps a lawn": is_spread and not overgrown and is_grainy,
         UNCOUNTED: is_spread and not overgrown and has_missed,

@@ -16,7 +16,6 @@ from .detection.spots import find_spots
 from .detection.vessels import find_dish, find_vessels
 from .flags import (
     MOST_MISSED,
-    SMALLEST_DISH,
     WIDEST_COLONY,
     are_paper_discs,
     is_lawn_like,
@@ -27,6 +26,7 @@ from .flags import (
 from .layout import PlateLayout, Vessel
 
 BOX_SHARE, WELL_ENLARGEMENT = 1.25, 2
+GRAINY_DISH = 500  # In the photo's pixels.
 
 
 def find_dishes(content: Content) -> Content:
@@ -102,7 +102,7 @@ def flag_plate(found: Detections) -> Detections:
     assert photo
     dish = _dish(photo.boundary)
     # Every second working pixel is judged, or fewer where those would enlarge the camera's grain.
-    step = round(2 * grid.zoom.mean()) if dish and dish.diameter < SMALLEST_DISH and grid.zoom.mean() > 1 else 2
+    step = round(2 * grid.zoom.mean()) if dish and dish.diameter < GRAINY_DISH and grid.zoom.mean() > 1 else 2
     at = grid.nearest_pixels(step)
     burnt = (photo.pixels[:, at[0], at[1]] > photo.black + 0.96 * photo.span).sum(axis=0) > len(photo.pixels) / 2
     agar = dish.radius_at(*at) < AGAR_SHARE if dish else np.ones_like(burnt)

@@ -10,7 +10,7 @@ ADVICE = {
     "no dish found": "The whole photo was counted. Set the rim if it shows a dish.",
     "agar cut off by the frame": "Colonies may be out of view. Photograph the whole dish.",
     "several dishes, one counted": "An earlier version counted this photo. Count it again to get each dish.",
-    "low resolution": "A millimetre is under 6 pixels, so small colonies may be lost.",
+    "low resolution": "A millimetre has few pixels, so small colonies may be lost.",
     "out of focus": "Small colonies may be lost. Take the photo again.",
     OVERGROWN: "The plate is taken as too numerous to count.",
     "confluent growth": "Some colonies have grown together, so the count may be low.",
