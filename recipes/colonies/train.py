@@ -1,4 +1,4 @@
-"""Make the shipped colony model: train its network from scratch, and put it into the bundle."""
+"""Make a new colony model: train its network, put it into the bundle, and fit its false-positive classifier."""
 
 import argparse
 import multiprocessing
@@ -25,6 +25,7 @@ from monai_multipath.transforms.augment import RandIntensityd
 from ..batches import Batch, Batches
 from ..fitting import fit, held_then_lowered
 from ..shipping import ship_weights
+from .classifier import add_classifier
 from .plates import KEPT_FOR_MEASURING, VALIDATION, write_model_labelled
 
 ARGUMENTS = {
@@ -68,7 +69,7 @@ def settings() -> Settings:
         object_diameter=16,
         crop=[SIDE, SIDE],
         size_multiple=64,
-        thresholds=Thresholds(prominence=0.1, usual_size=300, min_size=4, confidence=0.5),
+        thresholds=Thresholds(prominence=0.06, usual_size=600, min_size=4, confidence=0.5),
     )
 
 
@@ -128,6 +129,7 @@ def main() -> None:
     batches, rate = plate_batches(given.data, given.workers), held_then_lowered(RATE, given.steps)
     network = fit(new_network(), plate_loss, batches, rate, given.steps, given.out)
     ship_weights(network.cpu().state_dict(), settings(), COLONY_BUNDLE)
+    add_classifier(given.data, given.out / "detections.pickle")
 
 
 if __name__ == "__main__":
