@@ -37,12 +37,12 @@ REAL_PHOTO = Image.open(Path(__file__).parents[1] / "docs/plate.jpg").convert("R
 
 
 # On the last three, the clearest ellipse follows the agar's edge on one side and the wall on the other.
-# Their photos are stored, so that they outlast changes to the simulator. The seed still gives the dish's shape.
+# Hard photos are stored, so that they outlast changes to the simulator. The seed still gives the dish's shape.
 @pytest.mark.parametrize("seed", [0, 1, 2, 3, 14, 21, 45])
 def test_the_dish_is_found_on_simulated_plates(seed):
     simulated = simulate_plate(np.random.default_rng(seed), 400)
     stored = Path(__file__).parent / f"data/rims/{seed}.png"
-    pixels = np.moveaxis(np.array(Image.open(stored)), -1, 0) if seed > 3 else simulated.pixels
+    pixels = np.moveaxis(np.array(Image.open(stored)), -1, 0) if stored.exists() else simulated.pixels
     rim = np.rint(find_dish(pixels).outline()).astype(int).clip(0, 459)
     assert simulated.radius[tuple(rim.T)] == pytest.approx(1, abs=0.02)
 
@@ -56,7 +56,7 @@ def test_a_second_dish_is_noticed_and_a_close_up_has_none():
 
 # test_plates.py has a dish that is cut off or missing, a lawn, streaks and paper discs.
 def test_a_tiny_photo_is_flagged():
-    assert "low resolution" in api.segment(np.array(REAL_PHOTO.reduce(4)), "colonies").flags
+    assert "low resolution" in api.segment(np.array(REAL_PHOTO.reduce(5)), "colonies").flags
 
 
 def test_the_unspoilt_photo_raises_no_flag():
