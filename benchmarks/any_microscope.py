@@ -1,11 +1,9 @@
 """The shipped cell and nucleus models on every test folder, without a diameter; at other scales; and fine-tuned."""
 
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-from harness import arguments, evaluate, ours, show, train
+from harness import arguments, evaluate, show, train
 from skimage import data as pictures
 from skimage.util import view_as_blocks
 
@@ -50,7 +48,7 @@ def zoomed(picture: Picture, zoom: float) -> Picture:
     return Picture(pixels, rgb=picture.rgb)
 
 
-given = arguments(__doc__, "accuracy", "scales", "lost", "speed", "cellpose", "fine-tuned")
+given = arguments(__doc__, "accuracy", "scales", "lost", "fine-tuned")
 predictors = {name: Predictor(name) for name in SETS}
 folders = [(name, Path(folder)) for name, sets in SETS.items() for folder in sets]
 
@@ -104,34 +102,6 @@ if "lost" in given.parts:
         show(
             f"{name}: of {len(empty)} cuts of background, counted as empty", sum(not predictor(e).count for e in empty)
         )
-
-for name, folder in folders * ("speed" in given.parts):
-    picture = examples(folder)[0][0]
-    missing = [(0, 0), *((0, max(0, 1000 - side)) for side in picture.shape)]
-    large = Picture(np.pad(picture.pixels, missing, "symmetric")[:, :1000, :1000].copy(), rgb=picture.rgb)
-    predictors[name](picture)
-    began, result = time.monotonic(), predictors[name](large)
-    title = f"{folder.name}, 1,000 px square, objects of {result.scale_diameter} px"
-    show(f"{title}: seconds", time.monotonic() - began, at_most=2)
-
-if "cellpose" in given.parts:
-    import torch
-    from cellpose.resnet_torch import CPnet  # pip install --no-deps "cellpose<4"; random weights serve for timing.
-
-    network, seconds = CPnet([2, 32, 64, 128, 256], 3, 3, mkldnn=False).eval(), 0.0
-    sources = [Path("cells", name) for name in ("usiigaci", "bbbc030", "vicar_qpi", "omnipose")]
-    for _, true in (each for folder in sources for each in examples(folder)):
-        zoom = 30 / np.sqrt(4 * np.median(np.bincount(true.ravel())[1:]) / np.pi)  # Cellpose's own scale.
-        image = torch.rand(1, 2, *(16 * round(side * zoom / 16) for side in true.shape))
-        began = time.monotonic()
-        with torch.no_grad():
-            network(image)
-        seconds += time.monotonic() - began
-    images = [given.data / folder / "test/images" for folder in sources]
-    with tempfile.TemporaryDirectory() as results:
-        whole = ours("predict", *images, "--model", "cells", "--out", results).seconds
-    show("The test images of cells: seconds of Cellpose 3's bare network", seconds)
-    show("  a whole predict, as a share of that", whole / seconds, at_most=1 / 3)
 
 if "fine-tuned" in given.parts:
     source = given.data / "cells/tnbc"

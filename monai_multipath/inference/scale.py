@@ -124,7 +124,7 @@ class ScaleFinder:
         trials: list[Trial] = []
         proposed = likeliest_diameter(votes, *DIAMETERS)
         self._refine(trials, window, shape, proposed, MOST_PASSES)
-        if 0 < (first := max(trials, key=score)).evidence < ENOUGH_EVIDENCE:
+        if (first := max(trials, key=score)).evidence < ENOUGH_EVIDENCE:
             for least, most in ((DIAMETERS[0], first.tried / OTHER_SCALE), (first.tried * OTHER_SCALE, DIAMETERS[1])):
                 other = likeliest_diameter(votes, least, most) if least < most else 0
                 if other > first.tried or (other and odds(other) < MOST_LOG_ODDS):
