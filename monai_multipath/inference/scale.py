@@ -25,7 +25,7 @@ MOST_SIDE = 768  # A window grows with the image up to this.
 MOST_PASSES = 3
 # A pass measures its objects well if their size is within the first share of the tried one. Within the second, it
 # also serves as the prediction.
-NEAR_SCALE, SAME_SCALE = 0.15, 0.04
+NEAR_SCALE, SAME_SCALE = 0.15, 0.025
 # Below this evidence, diameters at least this factor away are tried too.
 ENOUGH_EVIDENCE, OTHER_SCALE = 0.6, 2.5
 # Smaller diameters are slow to try, so their log-likelihood must be within this of the first proposal's.

@@ -22,7 +22,7 @@ from .scoring import DIAMETER, THRESHOLDS
 from .sizes import export, train_sizes
 from .sources import NORMALISATION, real_images
 
-STEPS, SIZE_STEPS, LEARNING_RATE = 24_000, 30_000, 0.003
+STEPS, SIZE_STEPS, LEARNING_RATE = 14_000, 14_000, 0.003
 NUCLEAR_STAINS = [
     "DAPI", "Hoechst", "H33342", "H33258", "H3342", "DRAQ", "TO-PRO", "H2B", "nuclei", "nucleus", "nuclear", "405",
 ]  # fmt: skip
@@ -70,7 +70,7 @@ def shipped_network() -> nn.Module:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="Holds bbbc039, dsb2018 and cells.")
+    parser.add_argument("data", type=Path, help="Holds bbbc039, dsb2018, cells and cells_unlabelled.")
     parser.add_argument("--out", type=Path, required=True, help="A working folder. A stopped run in it is continued.")
     parser.add_argument("--steps", type=int, default=STEPS, help="Of the network that outlines.")
     parser.add_argument("--workers", type=int, default=usable_cores() - 1, help="Processes that draw crops.")
