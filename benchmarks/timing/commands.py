@@ -4,6 +4,7 @@ import shutil
 import statistics
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,9 +23,13 @@ LARGE_FOLDER = 5000
 
 
 def plates(data: Path, scratch: Path) -> None:
-    photos = ordinary_plates(data)
+    photos, theirs = [], []
+    for photo in (every := ordinary_plates(data)):
+        with suppress(SystemExit):
+            theirs.append(measured(*OPENCFU, photo).seconds)
+            photos.append(photo)
+    show("Plates that are left out, since OpenCFU crashes on them", len(every) - len(photos))
     ours("count", photos[1], "--out", scratch / "warm-up")
-    theirs = [measured(*OPENCFU, photo).seconds for photo in photos]
     whole = ours("count", copies(photos, scratch / "photos"), "--out", scratch / "all")
     show(f"OpenCFU on {len(photos)} ordinary plates, one command each: seconds", sum(theirs))
     show("OpenCFU on the median plate: seconds", statistics.median(theirs))
