@@ -11,6 +11,7 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
 
 from monai_multipath.inference.devices import autocast, choose_device
+from monai_multipath.networks import MultiPathUNet
 from monai_multipath.networks.hiera import pretrained_parameters
 from monai_multipath.optimizers import ConvMuon
 
@@ -21,6 +22,12 @@ BATCHES_FOR_NORMS, EAGER_STEPS = 24, 150
 # Shares of the learning rate. A high one wipes out SAM 2.1's features, and Muon would make the head noisy.
 PRETRAINED_SHARE, HEAD_SHARE = 0.025, 0.2
 PRETRAINED_FROM, PRETRAINED_WARM_UP_STEPS = 120, 300  # Until the new layers have learnt, their gradients are noise.
+
+
+def smooth_head(network: MultiPathUNet) -> None:
+    """Start a head of stride 4 as a smooth enlargement, or the maps would long show the grid of its windows."""
+    profile = torch.tensor([0.25, 0.75, 1, 1, 0.75, 0.25])
+    network.head.weight.data = 0.02 * torch.randn(*network.head.weight.shape[:2], 1, 1) * profile[:, None] * profile
 
 
 def held_then_lowered(rate: float, steps: int) -> Callable[[int], float]:

@@ -13,11 +13,12 @@ from monai_multipath.core.settings import Settings
 from monai_multipath.datasets.layouts import read_layouts
 from monai_multipath.inference import load_model
 from monai_multipath.inference.sizing import TARGETS
+from monai_multipath.networks import MultiPathUNet
 from monai_multipath.utils.synthetic import Field
 from recipes.batches import Batches
 from recipes.cells import train
 from recipes.cells.crops import Crops
-from recipes.cells.outlines import outline_item
+from recipes.cells.outlines import ARGUMENTS, outline_item
 from recipes.cells.simulation.fields import simulate_field
 from recipes.cells.sizes import SizeNetwork, size_item, size_loss
 from recipes.cells.sources import RealImage
@@ -27,6 +28,18 @@ pytestmark = pytest.mark.slow
 
 REAL = list(map(RealImage, read_layouts([SAMPLE]).cases[:2]))
 IMAGES = {"bbbc039": REAL, "usiigaci": REAL}
+
+
+def shipped_network():
+    """Put the two shipped models together again. They differ only in their heads."""
+    weights = [load_model(target).network.state_dict() for target in TARGETS]
+    network = MultiPathUNet(**ARGUMENTS, out_channels=2 * len(TARGETS))
+    head = {}
+    for name, axis in (("head.weight", 1), ("head.bias", 0)):
+        backgrounds, foregrounds, depths = torch.stack([each[name] for each in weights], axis + 1).unbind(axis)
+        head[name] = torch.cat([foregrounds - backgrounds, depths], axis)
+    network.load_state_dict(weights[0] | head)
+    return network
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -56,7 +69,7 @@ def test_a_batch_follows_from_its_number_and_the_shipped_network_finds_its_targe
     next(first)
     torch.testing.assert_close(next(first), again)
     with torch.no_grad():
-        found = train.shipped_network().eval()(again["image"])[:, : len(TARGETS)] > 0
+        found = shipped_network().eval()(again["image"])[:, : len(TARGETS)] > 0
     known, true = again["weight"] > 0, again["foreground"] > 0
     assert 2 * (found & true)[known].sum() / (found[known].sum() + true[known].sum()) > 0.8
 
@@ -64,7 +77,7 @@ def test_a_batch_follows_from_its_number_and_the_shipped_network_finds_its_targe
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_shipped_models_are_what_the_recipe_makes_of_their_joint_network(target):
     model = load_model(target)
-    torch.testing.assert_close(train.weights_of(train.shipped_network(), target), dict(model.network.state_dict()))
+    torch.testing.assert_close(train.weights_of(shipped_network(), target), dict(model.network.state_dict()))
     assert Settings.model_validate(train.settings_of(target).model_dump()) == model.settings
 
 

@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from ..core.settings import Settings
 from ..io.images.picture import ball_diameter
+from ..objects.geometry import rims
 from ..postprocessing.separating import Objects, find_objects
 from ..preprocessing.grid import resize
 from ..preprocessing.intensity import SAMPLE_SIZE, normalised, thinned
@@ -228,14 +229,9 @@ def usual_diameter(labels: np.ndarray) -> float | None:
 
 def _diameters(labels: np.ndarray) -> np.ndarray:
     """The diameter of each object's area, but less for a thin one."""
-    is_rim = np.zeros(labels.shape, bool)
-    for ids, rim in ((labels, is_rim), (labels.T, is_rim.T)):
-        changes = ids[1:] != ids[:-1]
-        rim[1:] |= changes
-        rim[:-1] |= changes
     areas = sums_by_label(labels)
-    rims = np.bincount(labels[is_rim], minlength=len(areas))
-    widths = 2 * areas / rims.clip(1)  # Exact for a long band, and half the width of a disc.
+    rim_sizes = np.bincount(labels[rims(labels)], minlength=len(areas))
+    widths = 2 * areas / rim_sizes.clip(1)  # Exact for a long band, and half the width of a disc.
     return np.minimum(ball_diameter(areas, 2), MOST_WIDTHS * widths)[1:]
 
 

@@ -40,3 +40,20 @@ def usual_size(sizes: np.ndarray) -> float:
     """
     ordered = np.sort(sizes)
     return float(ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)])
+
+
+def rims(labels: np.ndarray) -> np.ndarray:
+    """Mark the pixels on both sides of each outline.
+
+    Args:
+        labels: a 2D label image.
+
+    Returns:
+        A boolean image of the same shape.
+    """
+    marked = np.zeros(labels.shape, bool)
+    for ids, rim in ((labels, marked), (labels.T, marked.T)):
+        changes = ids[1:] != ids[:-1]
+        rim[1:] |= changes
+        rim[:-1] |= changes
+    return marked

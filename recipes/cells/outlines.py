@@ -17,7 +17,7 @@ from monai_multipath.postprocessing.depth import depth_and_weight
 from monai_multipath.utils.synthetic import Field
 
 from ..batches import Batch, Batches
-from ..fitting import fit
+from ..fitting import fit, smooth_head
 from .crops import Crops
 from .scoring import DIAMETER, f1_by_kind
 from .simulation.fields import Target
@@ -35,9 +35,7 @@ def new_network() -> MultiPathUNet:
     """Make the network, with SAM 2.1's weights. Its logits are the foreground of each target, then their depths."""
     torch.manual_seed(0)
     network = MultiPathUNet(**ARGUMENTS, out_channels=2 * len(TARGETS))
-    # The head starts as a smooth enlargement, or the maps would show the grid of its windows for a long time.
-    profile = torch.tensor([0.25, 0.75, 1, 1, 0.75, 0.25])
-    network.head.weight.data = 0.02 * torch.randn(*network.head.weight.shape[:2], 1, 1) * profile[:, None] * profile
+    smooth_head(network)
     network.load_sam2()
     return network
 

@@ -9,9 +9,7 @@ from torch import nn
 
 from monai_multipath.core.installed import SHIPPED_MODELS
 from monai_multipath.core.settings import Component, Settings
-from monai_multipath.inference import load_model
 from monai_multipath.inference.sizing import NETWORK_FILE, TARGETS
-from monai_multipath.networks import MultiPathUNet
 from monai_multipath.utils.machine import usable_cores
 
 from ..fitting import held_then_lowered
@@ -54,18 +52,6 @@ def weights_of(network: nn.Module, target: str) -> dict[str, torch.Tensor]:
     weights = network.cpu().state_dict()
     kernel = torch.einsum("on,inyx->ioyx", mix, weights["head.weight"])
     return weights | {"head.weight": kernel, "head.bias": mix @ weights["head.bias"]}
-
-
-def shipped_network() -> nn.Module:
-    """Put the two shipped models together again. They differ only in their heads."""
-    weights = [load_model(target).network.state_dict() for target in TARGETS]
-    network = MultiPathUNet(**ARGUMENTS, out_channels=2 * len(TARGETS))
-    head = {}
-    for name, axis in (("head.weight", 1), ("head.bias", 0)):
-        backgrounds, foregrounds, depths = torch.stack([each[name] for each in weights], axis + 1).unbind(axis)
-        head[name] = torch.cat([foregrounds - backgrounds, depths], axis)
-    network.load_state_dict(weights[0] | head)
-    return network
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ from monai_multipath.networks import MultiPathUNet
 from monai_multipath.transforms.augment import RandIntensityd
 
 from ..batches import Batch, Batches
-from ..fitting import fit, held_then_lowered
+from ..fitting import fit, held_then_lowered, smooth_head
 from ..shipping import ship_weights
 from .classifier import add_classifier
 from .plates import KEPT_FOR_MEASURING, VALIDATION, write_model_labelled
@@ -48,9 +48,7 @@ def new_network() -> MultiPathUNet:
     """Make the network. Its logits are the background, the foreground and the depth."""
     torch.manual_seed(0)
     network = MultiPathUNet(**ARGUMENTS)
-    # The head starts as a smooth enlargement, or the maps would show the grid of its windows for a long time.
-    profile = torch.tensor([0.25, 0.75, 1, 1, 0.75, 0.25])
-    network.head.weight.data = 0.02 * torch.randn(*network.head.weight.shape[:2], 1, 1) * profile[:, None] * profile
+    smooth_head(network)
     return network
 
 

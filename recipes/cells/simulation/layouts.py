@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 from skimage import measure
 
-from monai_multipath.objects.geometry import moments
+from monai_multipath.objects.geometry import moments, rims
 from monai_multipath.utils.synthetic import Field
 
 Habit = Literal["spread", "sheet", "round", "rod", "tissue"]
@@ -140,16 +140,6 @@ def with_nuclei(field: Field, cells: np.ndarray) -> Layout:
 def numbered(labels: np.ndarray) -> np.ndarray:
     """Close the gaps between ids. For the small ids of a crop, a table is several times as fast as sorting."""
     return np.r_[0, np.cumsum(np.bincount(labels.ravel())[1:] > 0)].astype(np.int32).take(labels)
-
-
-def rims(labels: np.ndarray) -> np.ndarray:
-    """Mark the pixels on both sides of each outline."""
-    marked = np.zeros(labels.shape, bool)
-    for ids, rim in ((labels, marked), (labels.T, marked.T)):
-        changes = ids[1:] != ids[:-1]
-        rim[1:] |= changes
-        rim[:-1] |= changes
-    return marked
 
 
 class _Shapes:

@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from monai_multipath.objects.geometry import moments
+from monai_multipath.objects.geometry import moments, rims
 from monai_multipath.utils.synthetic import Field, soft_step
 
-from .layouts import Layout, numbered, rims
+from .layouts import Layout, numbered
 
 Look = Literal["chromatin", "cytoplasm", "phase contrast"]
 Donor = Callable[[Look], tuple[np.ndarray, np.ndarray] | None]
