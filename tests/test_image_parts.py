@@ -1,5 +1,6 @@
 """The tables and the page of a folder that has grown or was corrected are those of one that is written anew."""
 
+import os
 import re
 
 import pytest
@@ -13,6 +14,7 @@ from monai_multipath.apps.reports.outputs import write_outputs
 from monai_multipath.apps.reports.predictions import Report
 from monai_multipath.apps.reports.summaries import summary_of
 from monai_multipath.apps.review import Review
+from monai_multipath.results import hashes
 from monai_multipath.results.folder import ResultsFolder
 
 pytestmark = pytest.mark.slow
@@ -69,3 +71,30 @@ def test_the_headline_leaves_out_the_plates_that_have_no_count(tmp_path):
     assert "counted 5 colonies in 3 images, leaving out 1 not countable and 1 TNTC;" in summary_of(
         [plate, *others], shared
     )
+
+
+def test_only_the_files_that_changed_are_hashed_again(tmp_path, model, monkeypatch):
+    folder, out, sha256_of, read = tmp_path / "in", tmp_path / "out", hashes.sha256_of, []
+    monkeypatch.setattr(hashes, "sha256_of", lambda *paths: read.append(paths[0].name) or sha256_of(*paths))
+
+    def run():
+        read.clear()
+        return [row["count"] for row in api.predict(folder, model, out)], sorted(set(read))
+
+    image = cells(1)[0]
+    for name in ("1.tif", "2.tif"):
+        save(folder / name, image if name == "1.tif" else image[::-1].copy())
+    monkeypatch.setattr(hashes, "COARSEST_TICK", 3600)
+    counts, _ = run()
+    assert min(counts) > 0 and run() == (counts, ["1.tif", "2.tif"]), "young files may change unnoticed"
+    monkeypatch.setattr(hashes, "COARSEST_TICK", 0)
+    run()
+    assert run() == (counts, [])
+    before = (folder / "2.tif").stat()
+    save(folder / "2.tif", 0 * image)
+    os.utime(folder / "2.tif", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (folder / "2.tif").stat().st_size == before.st_size
+    after, read_again = run()
+    assert after[-1] == 0 and read_again == ["2.tif"]
+    (out / hashes.CACHE_FILE).write_text("[damaged")
+    assert run() == (after, ["1.tif", "2.tif"])

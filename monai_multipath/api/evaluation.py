@@ -18,8 +18,9 @@ from ..datasets.truth import load_truth
 from ..inference.detections import PredictedPart
 from ..inference.predictor import Predictor
 from ..results.folder import ResultsFolder
+from ..results.hashes import hash_of_input
 from ..results.jobs import Item, method_of, run_job
-from ..results.record import Entry, hash_of_input, now
+from ..results.record import Entry, now
 from ..results.tables import run_summary
 from ..utils import ranks
 from ..utils.errors import UserError

@@ -28,6 +28,7 @@ from ..results.assays import assay_edits
 from ..results.corrected import Corrected
 from ..results.folder import TABLES, ResultsFolder
 from ..results.geometry import Geometry
+from ..results.hashes import InputHashes
 from ..results.inputs import hashed
 from ..results.intake import Intake, sweep
 from ..results.jobs import Item, method_of
@@ -227,7 +228,8 @@ class PredictionJob:
             migrate(folder, self.record, self.shared)
         for item in self.items:
             all_series[item["series"]].append(item["image"])
-        inputs, current = hashed(all_series), self._current
+        hashes = InputHashes(folder.path)
+        inputs, current = hashed(all_series, hashes), self._current
         with current.journal.changing():
             current.refresh()
             intake = Intake(current, inputs, self.shared, preview)
@@ -242,6 +244,7 @@ class PredictionJob:
             edits += job_edits(intake, lines, options)
             notes = [note for item in self.items for note in item.get("notes", ())]
             shared = intake.store(folder, self._paths, notes, edits)
+        hashes.save(folder.path)
         return shared, {frame_name(series, e.frame): e for series, frames in intake.planned.items() for e in frames}
 
     def _is_same_result(self, stored: Entry, planned: Entry) -> bool:

@@ -18,8 +18,10 @@ from PIL import Image
 from ..io.images.files import FileSet, ImageSource, files_of, read_image, suffix_of
 from ..io.images.picture import Picture
 from ..utils.errors import UserError
+from ..utils.files import file_state
 from .current import CurrentResults
-from .record import NOT_YET, Entry, frame_name, hash_of_input
+from .hashes import InputHashes, hash_of_input
+from .record import NOT_YET, Entry, frame_name
 
 Preview = Callable[[Picture, int], Image.Image]
 THUMBNAIL = (48, 48)
@@ -59,11 +61,12 @@ class Input(NamedTuple):
         return self.frames[0].scene
 
 
-def hashed(images: Mapping[str, Sequence[ImageSource]]) -> list[Input]:
+def hashed(images: Mapping[str, Sequence[ImageSource]], hashes: InputHashes) -> list[Input]:
     """Hash a job's images.
 
     Args:
         images: each image's frames, by its name.
+        hashes: works the hashes out, or remembers them.
 
     Returns:
         The images with their real paths and hashes.
@@ -71,7 +74,7 @@ def hashed(images: Mapping[str, Sequence[ImageSource]]) -> list[Input]:
     files = {name: [tuple(frame.paths) for frame in frames] for name, frames in images.items()}
     unique = list(dict.fromkeys(itertools.chain(*files.values())))
     with ThreadPoolExecutor(4) as pool:
-        digests = dict(zip(unique, pool.map(lambda paths: hash_of_input(*paths), unique), strict=True))
+        digests = dict(zip(unique, pool.map(hashes.of, unique), strict=True))
     real = {paths: os.path.realpath(paths[0]) for paths in unique}
     return [
         Input(name, frames, [real[paths] for paths in files[name]], [digests[paths] for paths in files[name]])
@@ -289,10 +292,10 @@ def originals_of(entries: Iterable[Entry], current: CurrentResults, results: Pat
 
 def _content_at(*paths: Path) -> str:
     try:
-        stats = [os.stat(file) for path in paths for file in files_of(path)]
+        state = file_state([file for path in paths for file in files_of(path)], tick=0)
     except OSError:
         return ""
-    return _remembered_hash(paths, tuple((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats))
+    return _remembered_hash(paths, repr(state))
 
 
 @lru_cache(16)

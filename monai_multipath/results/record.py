@@ -1,5 +1,6 @@
 """The stored results: one file for each image, and one for what they share."""
 
+import glob
 import hashlib
 import json
 import os
@@ -15,11 +16,11 @@ from .. import __version__
 from ..core.notes import Note
 from ..core.options import differences
 from ..core.settings import Strict
-from ..io.images.files import FileSet, files_of
+from ..io.images.files import FileSet
 from ..measure.shapes import doubtful_below
 from ..migrations.records import upgraded_entry, upgraded_shared
 from ..utils.errors import UserError
-from ..utils.files import sha256_of, write_bytes, write_json
+from ..utils.files import write_bytes, write_json
 
 RECORD_FOLDER = "record"
 SHARED_FILE = "shared.json"
@@ -86,22 +87,6 @@ def notes_in(row: Mapping[str, Any]) -> list[str]:
         Their texts.
     """
     return [note for note in str(row.get("notes", "")).split(" | ") if note]
-
-
-def hash_of_input(*paths: Path) -> str:
-    """Hash an image's files.
-
-    Args:
-        paths: files, or a DICOM folder.
-
-    Returns:
-        The SHA-256, or an empty text if a file cannot be opened.
-    """
-    try:
-        files = [file for path in paths for file in files_of(path)]
-        return sha256_of(*files) if all(file.is_file() for file in files) else ""  # A pipe would never end.
-    except OSError:
-        return ""
 
 
 class Method(Strict):
@@ -294,7 +279,7 @@ class Record:
 
     def __init__(self, results: Path) -> None:
         self.path = results / RECORD_FOLDER
-        self._seen: dict[Path, tuple[tuple[int, int], Entry]] = {}
+        self._seen: dict[str, tuple[tuple[int, int], Entry | None]] = {}
 
     def shared(self) -> Shared | None:
         """Read what the images share.
@@ -371,17 +356,20 @@ class Record:
             write_json(self.path / WAITING_FILE, [entry.model_dump(exclude_defaults=True) for entry in waiting])
 
     def _read_entries(self) -> Iterator[Entry]:
-        for path in self.path.glob("[0-9a-f]*.jsonl"):
+        # Plain strings, since making thousands of Path objects takes longer than asking the disk.
+        for name in glob.glob("[0-9a-f]*.jsonl", root_dir=self.path):
+            path = os.path.join(self.path, name)
             try:
-                if self._seen.get(path, (None,))[0] != (revision := _revision(path)):
-                    self._seen[path] = revision, _read_entry(path)
+                if self._seen.get(name, (None,))[0] != (revision := _revision(path)):
+                    entry = _read_entry(Path(path))
+                    # A copy that a syncing program made is passed over.
+                    self._seen[name] = revision, entry if name == f"{file_key(entry.key)}.jsonl" else None
             except FileNotFoundError:
                 continue  # A job has just removed it.
             except ValueError as error:
                 raise UserError(f"{path} is damaged; remove it, and its image will be counted again.") from error
-            entry = self._seen[path][1]
-            if path.stem == file_key(entry.key):  # A copy that a syncing program made is passed over.
-                yield entry
+            if known := self._seen[name][1]:
+                yield known
 
     def revision(self, key: str) -> tuple[int, int]:
         """Tell one state of an image's stored result from every other.
@@ -491,8 +479,8 @@ def _lines(entry: Entry, details: Mapping[str, Any]) -> bytes:
     return f"{json.dumps(entry.model_dump())}\n{json.dumps(details)}\n".encode()
 
 
-def _revision(path: Path) -> tuple[int, int]:
-    status = path.stat()
+def _revision(path: Path | str) -> tuple[int, int]:
+    status = os.stat(path)
     return status.st_ino, status.st_mtime_ns
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -67,6 +67,22 @@ def sha256_of(*paths: Path) -> str:
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()
+
+
+def file_state(paths: Sequence[Path], tick: float) -> list[tuple[int, ...]] | None:
+    """Describe files by what changes whenever one is written or replaced, without reading them.
+
+    Args:
+        paths: the files.
+        tick: in seconds. File times move in steps, so a file that is younger can change again without showing it.
+
+    Returns:
+        Their places, sizes and times, or ``None`` if one is too young.
+    """
+    stats = [path.stat() for path in paths]
+    if any(abs(time.time() - moment) < tick for each in stats for moment in (each.st_mtime, each.st_ctime)):
+        return None
+    return [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats]
 
 
 @contextmanager

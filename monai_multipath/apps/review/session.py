@@ -21,6 +21,7 @@ from ...results.condition_sheets import find_conditions
 from ...results.corrected import SIZE_LIMITS
 from ...results.current import CONDITIONS, DISCARD, TRACK
 from ...results.folder import TABLES, ResultsFolder
+from ...results.hashes import InputHashes
 from ...results.inputs import hashed, planned_entries
 from ...results.record import Entry, Shared, file_key
 from ...results.tables import THRESHOLD
@@ -220,7 +221,7 @@ class Review:
         """
         record, depth_is_time = self.current.record, self.shared().method.options.get("stack") == "frames"
         images = {name + found.removeprefix(path.name): source for found, source in find_images([path]).items()}
-        inputs = hashed({given: frames_in(source, depth_is_time) for given, source in images.items()})
+        inputs = hashed({given: frames_in(source, depth_is_time) for given, source in images.items()}, InputHashes())
         with self.reading, self.current.journal.changing():
             self.current.refresh()
             planned = planned_entries(inputs, self.current, preview, may_rename=False)

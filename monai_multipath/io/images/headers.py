@@ -2,18 +2,17 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+from ...utils.files import file_state
 from .scenes import SceneFile
 
 KEPT_HEADERS = 8
-# Seconds. File times move in ticks, so a file that is younger than this can change again without showing it.
-SETTLED = 0.05
+TICK = 0.05  # Of file times, in seconds.
 
 
 @dataclass
@@ -31,10 +30,8 @@ def _slot(path: Path, process: int) -> _Slot:
 
 def _state(paths: Sequence[Path]) -> object:
     """Fingerprint files by their metadata. A file that has just changed gives a state that equals no other."""
-    stats = [path.stat() for path in paths if path.exists()]
-    if any(abs(time.time() - each.st_mtime) < SETTLED for each in stats):
-        return object()
-    return [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats]
+    state = file_state([path for path in paths if path.exists()], TICK)
+    return object() if state is None else state
 
 
 @contextmanager

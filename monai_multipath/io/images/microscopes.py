@@ -36,7 +36,7 @@ def is_zarr(path: Path) -> bool:
 
 def _zarr_headers(path: Path) -> list[Path]:
     """List the files that describe a Zarr folder's top level."""
-    return [path / name for name in ZARR_HEADERS if os.path.isfile(path / name)]
+    return [path / name for name in ZARR_HEADERS if os.path.isfile(path / name)] if os.path.isdir(path) else []
 
 
 def zarr_files(path: Path) -> list[Path]:
