@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from torch import nn
+from torch.nn import functional as F
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
 
 from monai_multipath.inference.devices import autocast, choose_device
@@ -19,6 +20,7 @@ from .batches import Batch, Batches
 
 WARM_UP_STEPS, AVERAGED_STEPS, STEPS_AN_AVERAGE, STEPS_A_CHECKPOINT = 100, 400, 8, 1000
 BATCHES_FOR_NORMS, EAGER_STEPS = 24, 150
+EASY_LOSS = 0.05  # Crops whose loss is lower get about the same weight.
 # Shares of the learning rate. A high one wipes out SAM 2.1's features, and Muon would make the head noisy.
 PRETRAINED_SHARE, HEAD_SHARE = 0.025, 0.2
 PRETRAINED_FROM, PRETRAINED_WARM_UP_STEPS = 120, 300  # Until the new layers have learnt, their gradients are noise.
@@ -33,6 +35,20 @@ def smooth_head(network: MultiPathUNet) -> None:
 def held_then_lowered(rate: float, steps: int) -> Callable[[int], float]:
     """Hold a learning rate for the first half of the steps, and then lower it to almost nothing."""
     return lambda step: rate * min(1, 2 * (1.01 - step / steps))
+
+
+def divergence(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """Return each pixel's cross-entropy less its soft target's own entropy, so that a right answer costs nothing."""
+    entropy = torch.special.entr(target.clamp(0, 1)) + torch.special.entr(1 - target.clamp(0, 1))
+    return F.binary_cross_entropy_with_logits(logits, target, reduction="none") - entropy
+
+
+def rooted_mean(losses: torch.Tensor) -> torch.Tensor:
+    """Average the square roots of the crops' losses.
+
+    Crops that no eye could count would otherwise drown the plain and sparse ones, in which a single mistake matters.
+    """
+    return (losses + EASY_LOSS).sqrt().mean()
 
 
 def fit(

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional as F
 
 from monai_multipath.inference.scale import usual_diameter
 from monai_multipath.inference.sizing import TARGETS
@@ -17,7 +16,7 @@ from monai_multipath.postprocessing.depth import depth_and_weight
 from monai_multipath.utils.synthetic import Field
 
 from ..batches import Batch, Batches
-from ..fitting import fit, smooth_head
+from ..fitting import divergence, fit, rooted_mean, smooth_head
 from .crops import Crops
 from .scoring import DIAMETER, f1_by_kind
 from .simulation.fields import Target
@@ -58,10 +57,10 @@ def outline_item(crops: Crops, random: np.random.Generator) -> Batch:
 def outline_loss(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
     """Return the weighted cross-entropy of the foregrounds and of the depth maps."""
     foreground, depth = (
-        F.binary_cross_entropy_with_logits(part, batch[key], batch["weight"])
+        (batch["weight"] * divergence(part, batch[key])).mean((2, 3)).sum(1)
         for part, key in zip(logits.chunk(2, 1), ("foreground", "depth"), strict=True)
     )
-    return len(TARGETS) * (foreground + DEPTH_WEIGHT * depth)
+    return rooted_mean(foreground + DEPTH_WEIGHT * depth)
 
 
 def maps_of(network: nn.Module, image: torch.Tensor, target: Target) -> torch.Tensor:

@@ -18,7 +18,7 @@ from monai_multipath.apps.colonies.classifier.network import CANDIDATE_THRESHOLD
 from monai_multipath.apps.colonies.classifier.steps import candidates_in
 from monai_multipath.apps.colonies.detection.dish import Dish
 from monai_multipath.apps.colonies.detection.vessels import find_dish
-from monai_multipath.apps.colonies.simulation import simulate_plate
+from monai_multipath.apps.colonies.simulation.plate import ASSAYS, simulate_plate
 from monai_multipath.apps.colonies.simulation.spoiling import spoil
 from monai_multipath.core.installed import COLONY_BUNDLE
 from monai_multipath.core.settings import Settings
@@ -33,9 +33,9 @@ from monai_multipath.objects.matching import match_annotations
 
 from .plates import KEPT_FOR_MEASURING, photos, read_boxes
 
-SPOILT_COPIES = {"makrai": 14, "autocellseg": 5, "psi": 4, "fluopi": 3}
-FAINT_COPIES = {"makrai": 10, "autocellseg": 5, "psi": 2, "fluopi": 2}
-DRAWN_PLATES = 100
+SPOILT_COPIES = {"makrai": 14, "autocellseg": 3, "psi": 3, "fluopi": 3}
+FAINT_COPIES = {"makrai": 10, "autocellseg": 3, "psi": 2, "fluopi": 2}
+DRAWN_PLATES, OTHER_ASSAYS = 90, 80  # Without the latter, it would remove dyed spots and plaques.
 WEIGHTS = {"real": 2.0, "spoilt": 1.0, "faint": 1.5, "drawn": 0.7}
 FOLDS = {"psi": 0, "autocellseg": 1}  # The other sources are the third.
 # More false finds than this are drawn condensation, which no eye could tell from colonies either.
@@ -117,7 +117,9 @@ def from_real(number: int, plate: RealPlate, faint: bool) -> list[Example]:
 def drawn(number: int) -> list[Example]:
     random = np.random.default_rng([7, number])
     width, clean = int(random.choice([900, 1024, 1400])), random.random() < 0.5
-    plate = simulate_plate(random, width, clean=clean, stark=random.random() < 0.4)
+    shares = np.array([assay.share for assay in ASSAYS[1:]])
+    assay = ASSAYS[1 + random.choice(len(shares), p=shares / shares.sum())] if number >= DRAWN_PLATES else None
+    plate = simulate_plate(random, width, clean=clean, stark=random.random() < 0.4, assay=assay)
     pixels, colonies = plate.pixels, dots_of(plate.labels)
     if clean and random.random() < 0.8:
         pixels, colonies = spoil(random, pixels, Dish(np.array(pixels.shape[1:]) / 2, np.eye(2) * width / 2), colonies)
@@ -128,7 +130,7 @@ def gather(data: Path) -> list[Example]:
     with multiprocessing.get_context("spawn").Pool() as pool:
         plates = list(enumerate(real_plates(data)))
         lists = pool.starmap(from_real, [(*plate, False) for plate in plates], 1)
-        lists += pool.map(drawn, range(DRAWN_PLATES), 1)
+        lists += pool.map(drawn, range(DRAWN_PLATES + OTHER_ASSAYS), 1)
         lists += pool.starmap(from_real, [(*plate, True) for plate in plates], 1)
     return [each for some in lists for each in some if (each.judged.is_colony == 0).sum() <= MOST_FALSE_FINDS]
 

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 LABELS = Path(__file__).parent / "labels"
+# Large colonies that press on each other. On the other plates, a disc in each box is outline enough.
+OUTLINES, UNKNOWN_IN_OUTLINES = LABELS / "sp04_img03.png", 255
 KEPT_FOR_MEASURING = ("sp11_img01.jpg", "sp22_img24.jpg", "sp23_img14.jpg")
 # The network never trains on these, so its mistakes on them are those that it makes on new plates.
 VALIDATION = (

@@ -6,12 +6,13 @@ import re
 import tempfile
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn import functional as F
+from scipy import ndimage
 
 from monai_multipath.apps.colonies.planning import DISH_PIXELS
 from monai_multipath.apps.colonies.simulation.plate import RealPlate, SimulatedPlate
@@ -23,10 +24,10 @@ from monai_multipath.networks import MultiPathUNet
 from monai_multipath.transforms.augment import RandIntensityd
 
 from ..batches import Batch, Batches
-from ..fitting import fit, held_then_lowered, smooth_head
+from ..fitting import divergence, fit, held_then_lowered, rooted_mean, smooth_head
 from ..shipping import ship_weights
 from .classifier import add_classifier
-from .plates import KEPT_FOR_MEASURING, VALIDATION, write_model_labelled
+from .plates import KEPT_FOR_MEASURING, OUTLINES, UNKNOWN_IN_OUTLINES, VALIDATION, write_model_labelled
 
 ARGUMENTS = {
     "pathways": [[4, [24, 64]], [2, [48, 80, 112, 144]]],
@@ -38,9 +39,11 @@ ARGUMENTS = {
     "out_channels": 3,
 }
 SIDE, BATCH_SIZE, FRESH_CROPS, LIFETIME, STEPS, RATE = 256, 48, 4, 512, 28_000, 0.003
-REAL_SHARE, DEPTH_WEIGHT = 0.16, 4.0
+REAL_SHARE, DEPTH_WEIGHT = 0.25, 4.0
+DICE_PIXELS = 200  # A lone speck that is missed or invented costs its share of this many.
 # By the start of a plate's name. Each of Makrai's has another species, agar and light, and sectored yeast is hard.
 REPEATS = {"sp": 5, "psi": 2}
+VALLEY_WIDTH, VALLEY_DEPTH, VALLEY_WEIGHT = 7, 0.3, 4
 LEAST_WEIGHT = 0.6  # Of a large colony's pixels. Those that overlap are the hardest to separate.
 
 
@@ -76,6 +79,8 @@ def training_plates(data: Path, workers: int) -> list[RealPlate]:
     with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool(max(1, workers)) as pool:
         cases = read_layouts([write_model_labelled(data, Path(folder)), data / "makrai", data / "autocellseg"]).cases
         cases = [case for case in cases if Path(case.name).name not in KEPT_FOR_MEASURING + VALIDATION]
+        outlined = partial(replace, mask=OUTLINES, annotations=None, ignore_value=UNKNOWN_IN_OUTLINES)
+        cases = [outlined(case) if case.image[0].stem == OUTLINES.stem else case for case in cases]
         plates = pool.map(partial(read_real_plate, settings=settings()), cases, 1)
     repeats = [REPEATS.get(re.split(r"[\d_]", Path(case.name).name)[0], 1) for case in cases]
     return [plate for plate, count in zip(plates, repeats, strict=True) for _ in range(count)]
@@ -99,6 +104,10 @@ def plate_item(model: Settings, real: Sequence[RealPlate], random: np.random.Gen
         traceback.print_exc()
         item = synthetic_window(random, model, real)
     weight = item["weight"].clamp(min=LEAST_WEIGHT) * (item["weight"] > 0)
+    # The valley between two colonies has few pixels, but decides the count.
+    depth = item["depth"].numpy()
+    valleys = (ndimage.grey_closing(depth, VALLEY_WIDTH, axes=(1, 2)) - depth).clip(max=VALLEY_DEPTH) / VALLEY_DEPTH
+    weight *= torch.from_numpy(1 + (VALLEY_WEIGHT - 1) * valleys)
     return {key: item[key] for key in ("image", "coverage", "depth")} | {"weight": weight}
 
 
@@ -111,10 +120,10 @@ def plate_batches(data: Path, workers: int) -> Batches:
 def plate_loss(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
     """Return the bundle's loss for soft targets: Dice and cross-entropy, and the depth map's cross-entropy."""
     foreground, coverage, weight = logits[:, 1:2] - logits[:, :1], batch["coverage"], batch["weight"]
-    found, true = (each * (weight > 0.1) for each in (foreground.sigmoid(), coverage))
-    dice = (2 * (found * true).sum() + 10) / (found.square().sum() + true.square().sum() + 10)
-    depth = F.binary_cross_entropy_with_logits(logits[:, 2:], batch["depth"], weight)
-    return 1 - dice + F.binary_cross_entropy_with_logits(foreground, coverage, weight) + DEPTH_WEIGHT * depth
+    found, true = ((each * (weight > 0.1)).flatten(1) for each in (foreground.sigmoid(), coverage))
+    dice = (found - true).square().sum(1) / ((found.square() + true.square()).sum(1) + DICE_PIXELS)
+    pixels = weight * (divergence(foreground, coverage) + DEPTH_WEIGHT * divergence(logits[:, 2:], batch["depth"]))
+    return rooted_mean(dice + pixels.flatten(1).mean(1))
 
 
 def main() -> None:

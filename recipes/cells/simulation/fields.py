@@ -19,13 +19,14 @@ Choice = TypeVar("Choice")
 class Preparation(NamedTuple):
     """A microscope, the shares of the habits that it is shown, and what can be outlined in its images.
 
-    ``least_kept`` is the least share of a layout's cells that stay, and ``empty`` the share of fields without any.
+    Between ``least_kept`` and ``most_kept`` of a layout's cells stay, and ``empty`` is the share of fields without any.
     """
 
     show: Callable[[Specimen], np.ndarray]
     habits: Mapping[Habit, float]
     visible: tuple[Target, ...]
     least_kept: float = 1
+    most_kept: float = 1
     empty: float = 0.035
 
 
@@ -43,15 +44,16 @@ PREPARATIONS: dict[Target, list[tuple[Preparation, float]]] = {
         (Preparation(microscopes.bright_field, ANY | {"round": 40}, ("cells",)), 9),
         (Preparation(microscopes.any_contrast, ANY, ("cells",)), 6),
         (Preparation(microscopes.cysts, {"round": 1}, ("cells",), least_kept=0.1), 3),
-        (Preparation(microscopes.counting_chamber, {"round": 1}, ("cells",), least_kept=0.03, empty=0.15), 11),
+        (Preparation(microscopes.counting_chamber, {"round": 1}, ("cells",), least_kept=0.06, empty=0.08), 16),
         (Preparation(microscopes.refractile_cells, {"round": 1}, ("cells",), least_kept=0.05), 3),
+        (Preparation(microscopes.ringed_cells, {"round": 1}, ("cells",), least_kept=0.05), 3),
         (Preparation(microscopes.dic, ANY, ("cells",)), 8),
         (Preparation(microscopes.stained_cells, ANY | {"round": 40}, ("cells",)), 2),
         (STAINED, 2),
     ],
     "nuclei": [
         (Preparation(microscopes.fluorescent_nuclei, TISSUE, ("nuclei",)), 60),
-        (Preparation(microscopes.nuclei_in_yolk, TISSUE, ("nuclei",), least_kept=0.08, empty=0), 8),
+        (Preparation(microscopes.nuclei_in_yolk, TISSUE, ("nuclei",), least_kept=0.03, most_kept=0.25, empty=0), 10),
         (TWO_STAINS, 13),
         (Preparation(microscopes.section, TISSUE, ("nuclei",)), 23),
         (STAINED, 7),
@@ -90,7 +92,8 @@ def simulate_field(
         layout = Layout(nothing, nothing, diameter / 2, "spread")
     else:
         layout = draw_layout(field, choose(field, list(preparation.habits.items())), diameter, target == "nuclei")
-        kept = (field.random.random(layout.cells.max() + 1) < field.between(preparation.least_kept, 1))[layout.cells]
+        share = field.between(preparation.least_kept, preparation.most_kept)
+        kept = (field.random.random(layout.cells.max() + 1) < share)[layout.cells]
         layout = layout._replace(cells=layout.cells * kept, nuclei=layout.nuclei * kept)
     specimen = Specimen(field, layout, donor)
     pixels = microscopes.record(specimen, preparation.show(specimen))

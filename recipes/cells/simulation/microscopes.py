@@ -53,10 +53,11 @@ def fluorescent_nuclei(specimen: Specimen) -> np.ndarray:
 def nuclei_in_yolk(specimen: Specimen) -> np.ndarray:
     """Show a few nuclei among far smaller and dimmer granules that shine too."""
     field = specimen.field
-    grain = 0.8 * specimen.fine(0.15, 0.45) + 0.5 * specimen.fine(0.6, 2) + 0.3 * specimen.fibres()
-    yolk = field.between(0.08, 0.28) * np.exp(field.between(0.2, 0.55) * grain)
-    if field.chance(0.5):
-        yolk = 0.7 * yolk + field.between(0.1, 0.35) * specimen.spots(0.3, 0.65, field.random.uniform(0, 0.9))
+    granules = specimen.fine(0.45, 0.95) + 0.4 * specimen.fine(1.2, 3) + 0.3 * specimen.fibres()
+    yolk = field.between(0.05, 0.25) + field.between(0.08, 0.22) * (granules + field.random.uniform(-0.5, 0.8)).clip(
+        0, 3
+    )
+    yolk *= np.median(specimen.chromatin[specimen.nucleus > 0.5]) if specimen.nucleus.max() > 0.5 else 1
     return _with_haze(specimen, blur(specimen.chromatin, specimen.radius * field.between(0.04, 0.2)) + yolk)[None]
 
 
@@ -204,11 +205,25 @@ def refractile_cells(specimen: Specimen) -> np.ndarray:
     return 1 + 0.3 * (light + halo - field.between(0.5, 3) * specimen.debris)[None]
 
 
+def ringed_cells(specimen: Specimen) -> np.ndarray:
+    """Show round cells in two planes of focus, each of which gives its own bright and dark rings."""
+    field, random, radius = specimen.field, specimen.field.random, specimen.radius
+    outside = ndimage.distance_transform_edt(~specimen.inside) / radius if specimen.inside.any() else 1
+    depth, looks = blur(specimen.depth - outside, radius * field.between(0.03, 0.12)), []
+    for _ in range(2):
+        waves = np.cos(depth * field.between(7, 20) + np.pi + random.normal(-0.3, 0.7))
+        rings = waves * np.exp(-depth.clip(0) * random.uniform(0, 3) + depth.clip(max=0) * field.between(4, 14))
+        core = soft_step(depth - random.uniform(0.15, 0.6), 0.12) * specimen.texture(field.between(0.03, 0.3))
+        looks.append(field.between(0.4, 1.3) * rings + random.normal(0.6, 1) * core)
+    is_second = ndimage.maximum_filter(specimen.some(random.uniform(0, 0.6)), round(radius / 2) + 1)
+    return 1 + 0.3 * (np.where(is_second, *looks) - field.between(0.5, 3) * specimen.debris)[None]
+
+
 def counting_chamber(specimen: Specimen) -> np.ndarray:
     """Show a suspension on a haemocytometer: cells that shine, that are ringed or that have taken up trypan blue."""
     field, random, radius = specimen.field, specimen.field.random, specimen.radius
-    if field.chance(0.45):
-        light = (refractile_cells(specimen)[0] - 1) / 0.3
+    if field.chance(0.7):
+        light = ((ringed_cells if field.chance(0.7) else refractile_cells)(specimen)[0] - 1) / 0.3
     elif field.chance(0.45):
         light = bright_field(specimen)[0] - 1
         light /= 3 * light[specimen.inside].std() + 0.02 if specimen.inside.any() else np.abs(light).max() + 0.1
@@ -222,10 +237,13 @@ def counting_chamber(specimen: Specimen) -> np.ndarray:
     pitch = 2 * radius * field.between(*(2.5, 20) if specimen.inside.any() else (0.5, 4))
     grid = counting_grid(field, pitch, min(pitch * field.between(0.01, 0.06), radius * 0.45))
     image = 1 + 0.3 * (light + field.between(0.8, 4) * grid)[None]
-    if field.chance(0.6):
+    if field.chance(0.4):
         return image
+    # In white light, a lens gives what shines one colour and its fringes another.
+    fringes = blur(image[0], radius * field.between(0.15, 0.5)) - image[0]
+    image = image + fringes * random.normal(0, 0.25, (3, 1, 1)) + (image - 1) * random.normal(0, 0.2, (3, 1, 1))
     dye = blur(specimen.some(random.uniform(0, 0.6)), radius / 10) * field.between(0.05, 0.4)
-    return image * np.exp(random.normal(0, 0.12, (3, 1, 1)) - dye * _varied(field, np.array([1, 0.7, 0.15])))
+    return image * np.exp(random.normal(0, 0.05, (3, 1, 1)) - dye * _varied(field, np.array([1, 0.7, 0.15])))
 
 
 def dic(specimen: Specimen) -> np.ndarray:

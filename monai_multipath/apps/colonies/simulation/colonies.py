@@ -27,7 +27,7 @@ def scatter(
         per_plate: how many a whole plate would have at this density.
         may_clump: whether they touch more often than by chance.
         spread: of the radii's logarithms. By default it is drawn.
-        closeness: below 1, centres may lie that much closer than their outlines alone could tell apart.
+        closeness: the least distance between centres, as a multiple of that at which clear outlines tell two apart.
 
     Returns:
         Each colony's row, column and radius.
@@ -46,7 +46,7 @@ def scatter(
         centre = random.uniform(-margin, canvas.side + margin, 2)
         if count and canvas.chance(clumping):
             heading += random.normal(0, 1.3)
-            reach = (size + placed[count - 1, 2]) * random.uniform(0.45 * closeness, 1.1)
+            reach = (size + placed[count - 1, 2]) * random.uniform(0.45 * closeness, 1.1 * max(1, closeness))
             centre = placed[count - 1, :2] + reach * np.array([np.sin(heading), np.cos(heading)])
         others = placed[:count]
         room = closeness * np.maximum(0.42 * (others[:, 2] + size) + 1, 0.85 * np.maximum(others[:, 2], size))
@@ -106,7 +106,7 @@ def grow_species(
     """
     random, chance = canvas.random, canvas.chance
     radius = float(np.median(colonies[:, 2]))
-    is_round = is_round or radius < 3.5  # What is tiny and irregular is dust.
+    is_round = is_round or (radius < 3.5 and chance(0.8))  # What is tiny and irregular is mostly dust.
     ragged = random.uniform(0.03, 0.12) if not is_round and chance(0.45) else 0.012
     ids, down, across, size = territories(
         canvas, colonies, ragged, oblong=not is_round and radius < 12 and chance(0.12)
@@ -180,7 +180,7 @@ def _pigmented(canvas: Canvas, ids: np.ndarray, down: np.ndarray, across: np.nda
     """Where a second colour shows: in whole colonies, in their centres or, as yeast can have it, in sectors."""
     random, count, out = canvas.random, ids.max() + 1, np.sqrt(down**2 + across**2)
     level = random.normal(random.normal(0, 0.5), 1, count).astype(np.float32)[ids]
-    if radius < 4 or canvas.chance(0.25):
+    if radius < 6 or canvas.chance(0.25):
         return soft_step(level, canvas.between(0.1, 1))
     if canvas.chance(0.3):
         return soft_step(random.uniform(0.3, 0.8) + 0.15 * level - out, canvas.between(0.05, 0.3))

@@ -27,7 +27,7 @@ def grow_dyed(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> None:
         medium: the medium's median RGB colour.
     """
     random, radius = canvas.random, canvas.between(2.5 * canvas.coarseness, 30)
-    colonies = _scattered(canvas, radius, 0.25, spread=random.uniform(0.15, 0.6))
+    colonies = _scattered(canvas, radius, 0.25, spread=random.uniform(0.15, 0.6), closeness=1.5)
     ids, down, across, size = territories(canvas, colonies, canvas.between(0.015, 0.12), oblong=canvas.chance(0.15))
     out = np.hypot(down, across)
     frayed = out * (1 + canvas.between(0.02, 0.2) * canvas.clouds(canvas.between(2, max(3, radius))))
@@ -159,7 +159,8 @@ def grow_spreading(canvas: Canvas, labels: np.ndarray, medium: np.ndarray) -> No
     # Neighbours differ little, or the step between them would give every border away.
     thickness = smooth(thickness * _each(canvas, ids, 1 - canvas.between(0.01, 0.35), 1), radius / 20)
     towards = colony_colour(canvas, medium, radius) - medium
-    contrast = canvas.between(0.025, 0.3)
+    grain = float(np.median(np.abs(np.diff(canvas.pixels[..., 1]))))
+    contrast = canvas.between(min(0.03 + 1.5 * grain, 0.2), 0.3)
     tint = (towards * contrast / max(1e-3, np.abs(towards).max()) / (medium + 0.05)).astype(np.float32)
     canvas.pixels += (canvas.pixels + 0.05) * tint * (cover * thickness)[..., None].astype(np.float32)
     canvas.faintest = min(canvas.faintest, contrast)

@@ -307,15 +307,18 @@ def photograph(canvas: Canvas) -> np.ndarray:
         planes = [Image.fromarray(pixels[..., c]).resize(small, Image.Resampling.BILINEAR) for c in range(3)]
         pixels = np.stack([np.asarray(plane) for plane in planes], -1)
     grain = random.standard_normal((*pixels.shape[:2], 3 if canvas.chance(0.4) else 1), dtype=np.float32)
-    if canvas.chance(0.18):  # A cheap camera in dim light.
+    if is_dim := canvas.chance(0.18):  # A cheap camera in dim light.
         grain = ndimage.gaussian_filter(grain, random.uniform(0, 0.8), axes=(0, 1)) * canvas.between(2, 4)
-    pixels += canvas.between(0.0015, 0.014) * grain
+    # Labels on colonies that the noise hides would teach the network to count noise.
+    pixels += min(canvas.between(0.0015, 0.014), 0.35 * canvas.faintest / float(grain.std())) * grain
     if canvas.chance(0.3):  # Phones sharpen.
         pixels += random.uniform(0.2, 1) * (pixels - ndimage.uniform_filter(pixels, 3, axes=(0, 1)))
     photo = Image.fromarray((pixels.clip(0, 1) * 255 + 0.5).astype(np.uint8))
     if canvas.chance(0.6):
         file = io.BytesIO()
-        photo.save(file, "JPEG", quality=int(random.integers(55, 98)), subsampling=int(random.choice([0, 2])))
+        photo.save(
+            file, "JPEG", quality=int(random.integers(25 if is_dim else 55, 98)), subsampling=int(random.choice([0, 2]))
+        )
         photo = Image.open(file)
     photo = photo.resize((canvas.side,) * 2, Image.Resampling.BILINEAR)
     return np.ascontiguousarray(np.moveaxis(np.asarray(photo), -1, 0))

@@ -50,7 +50,7 @@ def light_unevenly(canvas: Canvas) -> None:
     if canvas.chance(0.05):  # A flickering lamp leaves bands.
         rows = canvas.rows if canvas.chance(0.5) else canvas.columns
         bands = np.sin(rows / canvas.between(3, 20))[..., None]
-        canvas.pixels *= 1 + bands * canvas.random.uniform(0, 0.12, 3).astype(np.float32)
+        canvas.pixels *= 1 + bands * canvas.random.uniform(0, min(0.12, canvas.faintest / 2), 3).astype(np.float32)
     if canvas.chance(0.4):
         canvas.shade(canvas.between(0.002, 0.012) * canvas.clouds(canvas.between(3, 60)))
 
