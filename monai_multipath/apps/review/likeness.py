@@ -22,6 +22,7 @@ from ...core.settings import Settings
 from ...inference.tiling import Features
 from ...io.annotations.masks import numbered
 from ...io.annotations.polygons import Patch
+from ...objects.geometry import moments
 from ...objects.matching import overlaps
 from ...postprocessing.depth import depth_and_weight
 from ...postprocessing.separating import find_objects, foreground_of
@@ -114,20 +115,18 @@ class Scene:
         """
         count, (rows, columns) = int(labels.max()), np.nonzero(labels)
         ids, coarse = labels[rows, columns] - 1, labels[::2, ::2]
-        areas, around = np.bincount(ids, minlength=count), ndimage.maximum_filter(coarse, 5) * (coarse == 0)
+        (areas, _, covariances), around = moments(labels), ndimage.maximum_filter(coarse, 5) * (coarse == 0)
         inside, at = self._means(ids, rows, columns, count), np.nonzero(around)
         contrast = inside - self._means(around[at] - 1, 2 * at[0], 2 * at[1], count)
 
         def mean(values: np.ndarray) -> np.ndarray:
             return np.bincount(ids, values, count) / areas
 
-        down, across = rows - mean(rows)[ids], columns - mean(columns)[ids]
-        tall, wide = mean(down**2) + 1 / 12, mean(across**2) + 1 / 12
-        spread = np.sqrt(tall * wide - mean(down * across) ** 2)
+        spread, extent = np.sqrt(np.linalg.det(covariances)), np.trace(covariances, axis1=1, axis2=2)
         seen = self.maps[:, rows, columns].astype(np.float32)
         probability = mean(foreground_of(seen)).clip(0.01, 0.99)
         on_edge = mean((rows % (self.shape[0] - 1 or 1) == 0) | (columns % (self.shape[1] - 1 or 1) == 0)) > 0
-        ratios = [areas, (tall + wide) / 2 / spread, 4 * np.pi * spread / areas, probability / (1 - probability)]
+        ratios = [areas, extent / 2 / spread, 4 * np.pi * spread / areas, probability / (1 - probability)]
         shapes, width = np.column_stack([*np.log(ratios), mean(seen[-1]), on_edge]), self._width
         colours = np.hstack([inside[:, width:], contrast[:, -len(self.image) :]])
         return [inside[:, :width], contrast[:, :width], colours, shapes]
@@ -185,8 +184,8 @@ class Finder:
         kept = _joined([part.scene.describe(part.kept) for part in parts])
         self._removing = _fit_removing(parts, kept) if _are_enough(part.removed for part in parts) else None
         self._probe = _Probe(parts) if _are_enough(part.added for part in parts) else None
-        self._adding = self._probe and _fit_adding(parts, kept, self._probe)
-        self._added = _joined([part.scene.describe(part.added) for part in parts])
+        added = [part.scene.describe(part.added) for part in parts]
+        self._adding, self._added = self._probe and _fit_adding(parts, added, kept, self._probe), _joined(added)
         self._classes = np.concatenate([part.classes for part in parts])
 
     def false_objects(self, part: Marked) -> np.ndarray:
@@ -325,10 +324,10 @@ def _fit_removing(parts: Sequence[Marked], kept: Descriptors) -> _Regression | N
     return regression
 
 
-def _fit_adding(parts: Sequence[Marked], kept: Descriptors, probe: _Probe) -> _Regression:
+def _fit_adding(parts: Sequence[Marked], added: list[Descriptors], kept: Descriptors, probe: _Probe) -> _Regression:
     """Candidates count against the examples, unless the probe rates them as highly. Kept objects count for them."""
     found: tuple[list[Descriptors], list[Descriptors]] = [], []
-    for part in parts:
+    for part, own in zip(parts, added, strict=True):
         candidates, score = probe.candidates(part.scene, part.free | (part.added > 0))
         is_unmatched = np.ones(part.added.max(), bool)
         for labels in candidates:
@@ -338,7 +337,7 @@ def _fit_adding(parts: Sequence[Marked], kept: Descriptors, probe: _Probe) -> _R
             found[0].append([group[rows[iou > 0.5]] for group in described])
             found[1].append([np.delete(group, rows, axis=0) for group in described])
             is_unmatched[columns[iou > 0.5]] = False
-        described = [*part.scene.describe(part.added), _means_in(part.added, score)]
+        described = [*own, _means_in(part.added, score)]
         found[0].append([group[is_unmatched] for group in described])
     (*examples, typical), (*others, rated), kept = *(_sampled(_joined(each)) for each in found), _sampled(kept)
     sizes, count = [len(each[0]) for each in (examples, others, kept)], sum(part.added.max() for part in parts)

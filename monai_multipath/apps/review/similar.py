@@ -78,11 +78,12 @@ class _Offers(Strict):
 
 
 class _Part(NamedTuple):
-    """An image or one of its dishes. ``ids`` are those of ``marked.kept``."""
+    """An image or one of its dishes. ``ids`` are those of ``marked.kept``, and ``removed`` is from ``_removed``."""
 
     marked: Marked
     grid: Grid
     ids: np.ndarray
+    removed: np.ndarray
 
 
 def examples_in(result: CorrectedPlate) -> Examples:
@@ -243,7 +244,7 @@ class Search:
     def _search_first(self) -> Finder:
         name, result = self._names[0], self._examples
         parts = list(self._parts(name, result, examples_in(result)))
-        if not (taught := [marked for marked, _, _ in parts if marked.added.any() or marked.removed.any()]):
+        if not (taught := [marked for marked, *_ in parts if marked.added.any() or marked.removed.any()]):
             raise UserError("The objects that you changed are no examples; add some missed ones, or remove false ones.")
         finder = Finder(taught)
         if result.reviewed_at:
@@ -266,7 +267,7 @@ class Search:
 
     def _parts(self, name: str, result: CorrectedPlate, examples: Examples) -> Iterator[_Part]:
         entry, removed = self.review.current.stored[name], _removed(result)
-        removed = removed[np.isin(removed[:, ID], examples.removed)]
+        false = removed[np.isin(removed[:, ID], examples.removed)]
         vessels: list[Vessel | None] = [*result.layout.vessels] or [None]
         for vessel in vessels:
             _, (prepared, _), scene = self.review.originals.seen(entry, self._shared, vessel, self._diameter)
@@ -274,7 +275,7 @@ class Search:
                 raise UserError(f"The model sees {name} at over {MOST_FEATURE_PIXELS // 10**6} megapixels, too many.")
             grid = prepared.grid
             inside = vessel.dish.radius_at(*grid.image_positions()) < 1 if vessel else np.ones(grid.shape, bool)
-            there, gone = (_on_grid(runs, grid) * inside for runs in (result.runs, removed))
+            there, gone = (_on_grid(runs, grid) * inside for runs in (result.runs, false))
             # An object that was removed to make room for a better outline was not false.
             keys, index = np.unique(gone[gone > 0], return_inverse=True)
             gone[np.isin(gone, keys[2 * np.bincount(index, there[gone > 0] > 0) > np.bincount(index)])] = 0
@@ -282,7 +283,7 @@ class Search:
             kept = there * np.isin(there, np.setdiff1d(result.ids[result.counted], examples.added))
             classes = result.table["class"][np.isin(result.ids, added[added > 0])]
             marked = Marked(scene, inside & (there == 0), numbered(kept), numbered(added), numbered(gone), classes)
-            yield _Part(marked, grid, np.unique(kept[kept > 0]))
+            yield _Part(marked, grid, np.unique(kept[kept > 0]), removed)
 
     def _offer(self, name: str, result: CorrectedPlate, parts: Iterable[_Part], finder: Finder) -> None:
         offers, settled = list[_Offer](), set(result.ids[result.confirmed].tolist())
@@ -334,7 +335,7 @@ def _corrected_diameter(result: CorrectedPlate, shared: Shared) -> float | None:
 
 def _additions(result: CorrectedPlate, part: _Part, finder: Finder) -> Iterator[tuple[float, Shape]]:
     """The likeness and the outline of each object that could be added. Its only values are its place and class."""
-    was_removed, offered = _on_grid(_removed(result), part.grid) > 0, result.runs[:0]
+    was_removed, offered = _on_grid(part.removed, part.grid) > 0, result.runs[:0]
     for patch, likeness, kind in finder.missed_objects(part.marked):
         outline = on_image(patch, part.grid) if was_removed[patch.box][patch.mask].mean() < 0.3 else None
         if outline := outline and gestures.without(outline, result.runs, offered):
