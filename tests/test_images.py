@@ -46,6 +46,10 @@ def test_exif_orientation_is_applied_as_a_viewer_does(tmp_path, orientation, suf
     np.testing.assert_array_equal(channels_last(path), ImageOps.exif_transpose(Image.open(viewed)))
 
 
+def test_a_path_may_be_given_as_text(tmp_path):
+    np.testing.assert_array_equal(channels_last(str(save(tmp_path / "a.png", RGB))), RGB)
+
+
 @pytest.mark.parametrize("name", ["a.heic", "a.jpg"])
 def test_heic_is_read_whatever_its_name(tmp_path, name):
     image = cells(50, (80, 110), pairs=True)[0]

@@ -219,7 +219,7 @@ def _is_tiff(path: Path) -> bool:
         return file.read(4) in TIFF_SIGNATURES
 
 
-def read_image(source: Path | ImageSource | Sequence[Path], as_labels: bool = False) -> Picture:
+def read_image(source: str | Path | ImageSource | Sequence[Path], as_labels: bool = False) -> Picture:
     """Read an image upright, at its full bit depth and without alpha.
 
     Args:
@@ -232,9 +232,9 @@ def read_image(source: Path | ImageSource | Sequence[Path], as_labels: bool = Fa
     Raises:
         UserError: if it is damaged, unsupported or too large, or if ``source`` is more than one scene or frame.
     """
-    if not isinstance(source, Path | ImageSource):
+    if not isinstance(source, str | Path | ImageSource):
         return _read_channels(source, as_labels)
-    source = ImageSource(source) if isinstance(source, Path) else source
+    source = source if isinstance(source, ImageSource) else ImageSource(Path(source))
     if source.file_sets:
         return _read_file_set(source, as_labels)
     where = f"{source.path}" if source.scene is None else f"{source.path}#{source.scene}"
