@@ -343,10 +343,13 @@ def test_a_gpu_is_the_default_if_the_driver_and_pytorch_have_one(monkeypatch, bu
 
 
 @pytest.mark.slow
-def test_concurrency_follows_the_usable_cores(monkeypatch):
+def test_concurrency_follows_the_usable_cores(monkeypatch, tmp_path):
     monkeypatch.setattr(machine.os, "sched_getaffinity", lambda process: range(12), raising=False)
-    for limit, cores, images in (("", 12, 8), ("3", 3, 3), ("0", 12, 8), ("40,2", 12, 8)):
+    monkeypatch.setattr(machine, "CPU_QUOTA", tmp_path / "cpu.max")
+    limits = [("", "max", 12, 8), ("3", "max", 3, 3), ("0", "max", 12, 8), ("40,2", "max", 12, 8)]
+    for limit, quota, cores, images in [*limits, ("", 150, 2, 2), ("3", 500, 3, 3), ("", 2000, 12, 8)]:
         monkeypatch.setenv("OMP_NUM_THREADS", limit)
+        machine.CPU_QUOTA.write_text(f"{quota} 100\n")
         assert (machine.usable_cores(), backend_of(CELL_BUNDLE).concurrency) == (cores, images)
 
 

@@ -1,25 +1,31 @@
 """The machine's cores, GPUs and memory allocator, queried without importing PyTorch."""
 
 import ctypes
+import math
 import os
 import platform
 import runpy
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 ROCM_DEVICE = Path("/dev/kfd")
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def usable_cores() -> int:
     """Count the cores that this process may use.
 
     Returns:
-        The size of its affinity set, limited by ``OMP_NUM_THREADS`` as in PyTorch.
+        The size of its affinity set, limited by a container's quota, and by ``OMP_NUM_THREADS`` as in PyTorch.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # Without a quota, the file is missing or says "max".
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        cores = min(cores, math.ceil(quota / period))
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(cores, int(limit) or cores) if limit.isdecimal() else cores
 
