@@ -135,6 +135,15 @@ def test_most_objects_unmarked_in_a_volume(tmp_path):
     assert "marks 8 objects" in check_data([tmp_path], "instances").findings[0].message
 
 
+def test_the_specks_of_a_bench_beside_the_labelled_objects_are_no_unmarked_objects(tmp_path):
+    _, labels, _ = FIELDS[0]
+    bench = np.hstack([field(seed)[1] for seed in (7, 8, 9)])
+    save(tmp_path / "labels/a.png", np.hstack([labels, 0 * bench]).astype(np.uint8))
+    for level, is_refused in ((40, True), (150, False)):
+        save(tmp_path / "images/a.png", np.hstack([40 + 50 * (labels > 0), level + 50 * (bench > 0)]).astype(np.uint8))
+        assert any("unmarked" in problem for problem in check_data([tmp_path]).problems) == is_refused
+
+
 def test_partial_gold_masks_pass_where_markers_show_the_other_cells(tmp_path):
     image, labels, _ = FIELDS[0]
     save(tmp_path / "01/t000.tif", image)

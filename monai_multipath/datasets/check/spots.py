@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # It loads `scipy.spatial`, which is slow to import, on first use.
 from PIL import Image
 from scipy import ndimage, special
 
@@ -19,6 +20,8 @@ LIKENESS = 0.6
 """The correlation from which a spot looks like the mean labelled one."""
 LIKENESS_WITHOUT_SIZE = 0.7
 """The same if the objects' size is guessed, as a grain or a halo can then be taken for the object."""
+SAME_GROUND = 0.3
+"""Backgrounds are alike if they differ by less than this share of the labelled spots' contrast."""
 FEWEST_WITHOUT_SIZE = 5
 """Fewer labels than this cannot show the objects' size."""
 
@@ -157,7 +160,7 @@ def better_placing(
 def unlabelled_look_alikes(
     maps: list[SpotMap], points: np.ndarray, extents: np.ndarray | None = None, mask: np.ndarray | None = None
 ) -> int:
-    """Count the unlabelled spots that resemble the labelled ones.
+    """Count the unlabelled spots that resemble the labelled ones, and lie on a like background.
 
     Args:
         maps: the image's.
@@ -184,21 +187,25 @@ def unlabelled_look_alikes(
             taken[top : bottom + 1, left : right + 1] = True
     least = max(0, 0.75 * np.quantile(response[places], 0.25))
     peaks = (response == ndimage.maximum_filter(response, SPOT_WIDTH - 1)) & (response > least) & ~taken
-    labelled, others = _patches(spots.pixels, *places), _patches(spots.pixels, *np.nonzero(peaks))
+    (labelled, grounds), (others, other_grounds) = (_patches(spots.pixels, *at) for at in (places, np.nonzero(peaks)))
     typical, likeness = labelled.mean(axis=0), LIKENESS if len(maps) == 1 else LIKENESS_WITHOUT_SIZE
     if _are_like(labelled, typical, likeness).mean() < 0.5:
         return 0
-    return int(_are_like(others, typical, likeness).sum())
+    # The specks of the bench round a dish would otherwise pass for colonies.
+    contrast = np.linalg.norm(np.ptp(typical.reshape(len(spots.pixels), -1), axis=1))
+    on_like_ground = scipy.spatial.KDTree(grounds).query(other_grounds)[0] < SAME_GROUND * contrast
+    return int((_are_like(others, typical, likeness) & on_like_ground).sum())
 
 
 def _are_like(patches: np.ndarray, typical: np.ndarray, likeness: float) -> np.ndarray:
     return patches @ typical > likeness * np.linalg.norm(patches, axis=1) * np.linalg.norm(typical)
 
 
-def _patches(pixels: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The surroundings of each place as one row, with each channel's mean taken off."""
+def _patches(pixels: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The surroundings of each place as one row, with each channel's mean taken off, and their median colours."""
     reach = 2 * SPOT_WIDTH // 3
     side = 2 * reach + 1
     padded = np.pad(pixels, ((0, 0), (reach, reach), (reach, reach)), mode="edge")
     windows = np.lib.stride_tricks.sliding_window_view(padded, (side, side), axis=(1, 2))[:, rows, columns]
-    return (windows - windows.mean(axis=(2, 3), keepdims=True)).swapaxes(0, 1).reshape(-1, len(pixels) * side**2)
+    flat = windows.swapaxes(0, 1).reshape(len(rows), len(pixels), side**2)
+    return (flat - flat.mean(axis=2, keepdims=True)).reshape(-1, len(pixels) * side**2), np.median(flat, axis=2)
