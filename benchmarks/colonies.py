@@ -45,6 +45,7 @@ if {"shipped", "opencfu"} & set(given.parts):
 if "shipped" in given.parts:
     for title, (data, only, target) in sets.items():
         chosen = [word for name in only for word in ("--only", name)]
+        chosen += ["--labels", "instances"]  # The data check can take a simulated bench's specks for colonies.
         report(f"{title}, shipped model", evaluate(data, "colonies", given.out / title, *chosen), target)
 
 if "fine-tuned" in given.parts:

@@ -215,6 +215,32 @@ def grow_matt(canvas: Canvas, labels: np.ndarray, colonies: np.ndarray, colour: 
     add_labels(labels, ids, out < 1)
 
 
+def grow_strays(canvas: Canvas, labels: np.ndarray, agar: np.ndarray) -> None:
+    """Paint a few small colonies of another kind, many of them on print, at the wall or against larger colonies.
+
+    Without them, the network learns that colonies come in crowds, and that whatever lies in clutter is clutter.
+
+    Args:
+        canvas: the window to paint on.
+        labels: the label image, to which the new objects are added in place.
+        agar: the agar's RGB colour.
+    """
+    random, radius = canvas.random, canvas.between(0.28, 1.1) * canvas.mm * canvas.coarseness**0.5
+    colonies = np.zeros((0, 3))
+    for _ in range(random.integers(1, 7)):
+        size, places = radius * canvas.between(0.8, 1.25), random.integers(canvas.side, size=(random.choice([1, 8]), 2))
+        boxes = [tuple(slice(max(0, int(at - size)), int(at + size) + 1) for at in place) for place in places]
+        place, box = max(zip(places, boxes, strict=True), key=lambda each: canvas.pixels[each[1]][..., 1].std())
+        is_free = not labels[*place] and np.mean(labels[box] != 0) < 0.4
+        is_apart = (np.hypot(*(colonies[:, :2] - place).T) > 2 * size).all()
+        if is_free and is_apart and canvas.radius[*place] < min(0.97, canvas.agar_edge + 0.04):
+            colonies = np.vstack([colonies, (*place, size)])
+    if len(colonies) and canvas.chance(0.5):
+        grow_matt(canvas, labels, colonies, colony_colour(canvas, agar, radius))
+    elif len(colonies):
+        grow_species(canvas, labels, colonies, colony_colour(canvas, agar, radius), agar, is_round=True)
+
+
 def add_labels(labels: np.ndarray, ids: np.ndarray, inside: np.ndarray) -> None:
     """Write new objects over a label image, numbered after those that it has.
 

@@ -12,10 +12,11 @@ from ....io.annotations.masks import UNKNOWN, UNRESOLVED
 from ....utils.synthetic import soft_step
 from . import clutter, growth, media, vessel
 from .canvas import Canvas
-from .colonies import AGAR_MM2, colony_colour, grow_lawn, grow_matt, grow_species, grow_streaks, scatter
+from .colonies import AGAR_MM2, colony_colour, grow_lawn, grow_matt, grow_species, grow_strays, grow_streaks, scatter
 from .cut_outs import paste_cut_outs
 
 MOST_COLONIES = 1500
+STRAYS_CHANCE = 0.5
 LEAST_CHANGE = 0.02  # Summed over the channels.
 CROWDED_PATCH = 5000  # Colonies a plate, at the density that parts of a badly spread one reach.
 Chances = Mapping[Callable[[Canvas], None], float]
@@ -154,6 +155,8 @@ def simulate_plate(
         assay.growth(canvas, labels, agar)
     if not assay.growth or (assay.medium is vessel.pour_agar and canvas.chance(0.2)):
         median = _grow(canvas, labels, agar, cut_outs, clean, stark, windowed=window is not None)
+    if not clean and assay.medium is vessel.pour_agar and canvas.chance(STRAYS_CHANCE):
+        grow_strays(canvas, labels, agar)
     if window:
         _note_unseen(canvas, bare)
         if canvas.chance(0.6):  # The wall stops a colony, which then is a part of a disc.
@@ -207,6 +210,8 @@ def simulate_on_photo(
         np.copyto(labels, real_ones, where=real_ones != 0)  # They show through.
     elif canvas.chance(0.5):
         median = _grow(canvas, labels, agar, cut_outs, False, False, True)
+    if canvas.chance(STRAYS_CHANCE):
+        grow_strays(canvas, labels, agar)
     _note_unseen(canvas, bare)
     canvas.unseen &= real_ones == 0
     _add_clutter(canvas, 0.5)
