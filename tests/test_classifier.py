@@ -31,20 +31,20 @@ def model_with(folder, **changes):
     return folder
 
 
-def dusty(photo, grains=60):
-    """Angular white grains of about 0.4 mm."""
+def dusty(photo):
+    """Angular white grains of about 0.8 mm."""
     random, side = np.random.default_rng(0), 2 * len(photo)
     image = Image.fromarray(photo).resize((2 * photo.shape[1], side))
-    for place in random.uniform(0.25, 0.75, (grains, 2)) * side:
+    for place in random.uniform(0.25, 0.75, (60, 2)) * side:
         turn = np.sort(random.uniform(0, 2 * np.pi, 6))
-        corners = place + np.c_[np.sin(turn), np.cos(turn)] * random.uniform(0.001, 0.0035, (6, 1)) * side
+        corners = place + np.c_[np.sin(turn), np.cos(turn)] * random.uniform(0.003, 0.006, (6, 1)) * side
         ImageDraw.Draw(image).polygon(corners.ravel().tolist(), (int(random.integers(200, 255)),) * 3)
     return np.array(image)
 
 
 def test_most_dust_on_a_real_plate_is_not_counted(tmp_path):
-    photo = dusty(PHOTO, 400)  # The network alone passes over a little dust.
-    without, result = Predictor(model_with(tmp_path, classifier=None))(photo), Predictor("colonies")(photo)
+    without = Predictor(model_with(tmp_path, classifier=None))(dusty(PHOTO))
+    result = Predictor("colonies")(dusty(PHOTO))
     assert without.count > 2 * 23 and without.count_range is None
     assert 23 <= result.count < 23 + (without.count - 23) / 4
     assert result.count_range[0] <= 23 <= result.count_range[1]
