@@ -1,6 +1,7 @@
 """Reading films frame by frame, and writing their labels."""
 
 import os
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,7 +13,7 @@ from PIL import Image
 from test_finding_images import OME as HEADER
 from test_finding_images import PLANES, ome_image, write_micro_manager, write_ome, write_pages
 
-from monai_multipath.io.images import tiff_scenes
+from monai_multipath.io.images import headers, tiff_scenes
 from monai_multipath.io.images.files import ImageSource, files_of, frames_in, read_image, sources_in, write_label_stack
 from monai_multipath.io.images.picture import Picture
 from monai_multipath.io.images.scenes import affine_of
@@ -117,7 +118,7 @@ def test_single_images_and_bad_files_have_no_frames(tmp_path):
 def test_a_long_film_is_parsed_once_and_never_held_whole(tmp_path, monkeypatch, options):
     path, film = tmp_path / "a.tif", np.broadcast_to(np.arange(100, dtype=np.uint16)[:, None, None], (100, 200, 200))
     tifffile.imwrite(path, film, metadata={"axes": "TYX"}, **options)
-    os.utime(path, (0, 0))
+    time.sleep(2 * headers.TICK)  # The header of a newer file is not kept.
     parsed, list_scenes = [], tiff_scenes.list_scenes
     monkeypatch.setattr(tiff_scenes, "list_scenes", lambda tiff: parsed.append(1) or list_scenes(tiff))
     monkeypatch.setattr("monai_multipath.io.images.picture.PIXEL_LIMIT", film[0].size)
@@ -136,6 +137,7 @@ def test_a_film_that_changes_is_read_anew(tmp_path):
         tifffile.imwrite(path, PLANES.reshape(shape), imagej=True, metadata={"axes": "TYX"})
         if number % 2:
             os.utime(path, (number, number))
+            time.sleep(2 * headers.TICK)
         np.testing.assert_array_equal([picture.pixels[0] for picture in read_frames(path)], PLANES.reshape(shape))
 
 
@@ -147,6 +149,7 @@ def test_a_companion_that_changes_is_read_anew_and_a_garbled_interval_does_no_ha
         sizes = f'PhysicalSizeX="{size}" PhysicalSizeY="{size}" TimeIncrement="1,5" Type='
         companion.write_text(HEADER.format("id", ome_image(1, 1, [(0, 0, 0, "a")]).replace("Type=", sizes)))
         os.utime(companion, (size, size))
+        time.sleep(2 * headers.TICK)
         assert read_image(path).spacing == (size, size)
 
 
