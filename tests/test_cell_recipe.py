@@ -30,15 +30,15 @@ REAL = list(map(RealImage, read_layouts([SAMPLE]).cases[:2]))
 IMAGES = {"bbbc039": REAL, "usiigaci": REAL}
 
 
-def shipped_network():
-    """Put the two shipped models together again. They differ only in their heads."""
+def shipped_network(body=TARGETS[0]):
+    """Give one shipped model the heads of both. The two come from different stages of one training."""
     weights = [load_model(target).network.state_dict() for target in TARGETS]
     network = MultiPathUNet(**ARGUMENTS, out_channels=2 * len(TARGETS))
     head = {}
     for name, axis in (("head.weight", 1), ("head.bias", 0)):
         backgrounds, foregrounds, depths = torch.stack([each[name] for each in weights], axis + 1).unbind(axis)
         head[name] = torch.cat([foregrounds - backgrounds, depths], axis)
-    network.load_state_dict(weights[0] | head)
+    network.load_state_dict(weights[TARGETS.index(body)] | head)
     return network
 
 
@@ -77,7 +77,7 @@ def test_a_batch_follows_from_its_number_and_the_shipped_network_finds_its_targe
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_shipped_models_are_what_the_recipe_makes_of_their_joint_network(target):
     model = load_model(target)
-    torch.testing.assert_close(train.weights_of(shipped_network(), target), dict(model.network.state_dict()))
+    torch.testing.assert_close(train.weights_of(shipped_network(target), target), dict(model.network.state_dict()))
     assert Settings.model_validate(train.settings_of(target).model_dump()) == model.settings
 
 
