@@ -21,6 +21,7 @@ from . import inputs
 INTERFACES, SIZES = ("Python", "command", "bundle", "page"), ("small", "large")
 START_UP = {"command": 1.0, "command with PyTorch": 6.0, "bundle": 6.0, "page": 1.0}  # Seconds.
 CONFIGS = {"predict": "inference.json", "evaluate": "evaluate.json", "train": "train.json"}
+FLAGS = {"networks": "--network", "colours": "--colour"}
 SHEET = object()  # Stands for the sheet beside the input.
 
 
@@ -98,7 +99,7 @@ def in_python(command: str, source: Path | str, out: Path, options: Mapping[str,
 def as_command(command: str, source: Path | str, out: Path, options: Mapping[str, Any]) -> float:
     words = []
     for name, value in options.items():
-        flag = f"--{name.replace('networks', 'network').replace('_', '-')}"
+        flag = FLAGS.get(name, f"--{name.replace('_', '-')}")
         for each in value if isinstance(value, list) else [value]:
             words += [flag] if each is True else [flag, each]
     return ours(command, source, "--out", out, *words).seconds
