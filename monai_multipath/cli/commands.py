@@ -32,6 +32,7 @@ def _api(with_torch: bool = True) -> Any:
             gc.freeze()
     finally:
         gc.enable()
+    gc.set_threshold(20_000)  # A large folder's entries and edits live as long.
     reuse_freed_memory()
     return api
 
@@ -64,6 +65,7 @@ def review(
     model: Annotated[list[Path] | None, Option(help="A run's folder to offer too; may be repeated.")] = None,
 ) -> None:
     """See and correct results in the browser, add images, and let the model learn from the corrections."""
+    _api(with_torch=False)
     from ..apps.review.server import serve
     from ..core.installed import find_model
 
