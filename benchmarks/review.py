@@ -49,7 +49,8 @@ def learning(title: str, model: str, taught: Path, step: int, tested: Path) -> N
         needed.append(sum(row["found"] + row["true"] - 2 * row["matched"] for row in rows))
         show(f"{title}: corrections needed on {len(rows)} other images, {name}", needed[-1])
     show(f"{title}: share saved", 1 - needed[1] / needed[0], at_least=1 / 3)
-    show(f"{title}: the page would offer the model", read_json(run / "training.json")["comparison"]["helped"])
+    helped = read_json(run / "training.json")["comparison"]["helped"]
+    print(f"{title}: the page's verdict is", {True: "better", False: "no better", None: "too few to tell"}[helped])
 
 
 given = arguments(__doc__, "plates", "cells")
