@@ -9,8 +9,9 @@ from ...inference.detections import Assembly, Detections
 from ...io.images.picture import ball_diameter
 from ...measure.regions import sector_at
 from ...objects.boundary import Boundary
-from ...preprocessing.grid import Grid
+from ...preprocessing.grid import CACHED_ROWS, Grid
 from ...preprocessing.preparing import Content, Part
+from ...utils.slabs import slabs
 from .detection.dish import AGAR_SHARE, DISH_MARGIN, DISH_MM, Dish
 from .detection.spots import find_spots
 from .detection.vessels import find_dish, find_vessels
@@ -158,8 +159,11 @@ def against_agar(photo: np.ndarray, agar: np.ndarray) -> np.ndarray:
         An image of the same shape, which is 0 on bare agar.
     """
     unit = 0.12 * (float(agar.mean()) + 0.15)
-    x = (photo - agar.astype(np.float32)[:, None, None]) / unit
-    return 0.5 * np.log(x + np.sqrt(x * x + 1))  # Several times as fast as np.arcsinh.
+    image = photo - agar.astype(np.float32)[:, None, None]
+    for rows in slabs(image.shape[1:], CACHED_ROWS):
+        x = image[:, rows] / unit
+        image[:, rows] = 0.5 * np.log(x + np.sqrt(x * x + 1))  # Without AVX-512, np.arcsinh is several times slower.
+    return image
 
 
 def _dish(boundary: Boundary | None) -> Dish | None:

@@ -80,9 +80,12 @@ def _decode_heic(path: Path) -> np.ndarray:
 
 
 def _shown_values(image: Image.Image) -> np.ndarray:
-    if image.mode in ("P", "PA"):
-        return np.array(image.convert("RGBA"))
-    return np.array(image.convert("RGB") if image.mode in ("CMYK", "YCbCr") else image)
+    """Colours come as a view of whole planes, since Pillow splits them far faster than NumPy would later."""
+    if image.mode in ("P", "PA", "CMYK", "YCbCr"):
+        image = image.convert("RGBA" if image.mode.startswith("P") else "RGB")
+    if len(image.getbands()) == 1:
+        return np.array(image)
+    return np.moveaxis(np.stack([np.asarray(image.getchannel(band)) for band in image.getbands()]), 0, -1)
 
 
 def _label_values(image: Image.Image) -> np.ndarray:

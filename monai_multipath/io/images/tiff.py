@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -24,6 +25,7 @@ IMITATED_VERSION = "1.11a"
 # ImageJ has no 32-bit integers, and its floats are exact up to here.
 LARGEST_IMAGEJ_ID = 2**24
 LABEL_OPTIONS: dict[str, Any] = {"photometric": "minisblack", "compression": "zlib", "compressionargs": {"level": 1}}
+STRIP_ROWS = 64
 
 
 def read_tiff(path: Path, scene: Scene, frame: int | None, as_labels: bool) -> Picture:
@@ -142,12 +144,24 @@ def write_tiff(path: Path, labels: np.ndarray, like: Picture) -> None:
         metadata |= {"unit": like.unit} if like.unit else {}
         metadata |= {"spacing": spacing["Z"]} if "Z" in spacing else {}
         resolution = (1 / spacing["X"], 1 / spacing["Y"])
-        tifffile.imwrite(path, labels, imagej=True, resolution=resolution, metadata=metadata, **LABEL_OPTIONS)
+        _write_strips(path, labels, imagej=True, resolution=resolution, metadata=metadata)
         return
     unit = {"um": "µm", "mm": "mm", "": "pixel"}[like.unit or like.plane_unit]
     for axis in "YX" if like.plane_unit else axes:
         metadata |= {f"PhysicalSize{axis}": spacing[axis], f"PhysicalSize{axis}Unit": unit}
-    tifffile.imwrite(path, labels, ome=labels.dtype != np.uint64, metadata=metadata, **LABEL_OPTIONS)
+    _write_strips(path, labels, ome=labels.dtype != np.uint64, metadata=metadata)
+
+
+def _write_strips(path: Path, labels: np.ndarray, **options: Any) -> None:
+    """On the long runs of a label image, zlib-ng is ten times as fast as the library that tifffile would take."""
+    strips = (
+        imagecodecs.zlibng_encode(np.ascontiguousarray(labels[plane][row : row + STRIP_ROWS]), 3)
+        for plane in np.ndindex(labels.shape[:-2])
+        for row in range(0, labels.shape[-2], STRIP_ROWS)
+    )
+    tifffile.imwrite(
+        path, strips, shape=labels.shape, dtype=labels.dtype, rowsperstrip=STRIP_ROWS, **LABEL_OPTIONS, **options
+    )
 
 
 def write_hyperstack(
