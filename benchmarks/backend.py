@@ -79,7 +79,7 @@ def share_of_ceiling(data: Path, scratch: Path) -> None:
             show(f"Ceiling on {cores}, {dtype}: GFLOP/s", rate)
     for model, (shapes, seconds) in inside.items():
         [stored] = backends.load_models(model, trust=False)
-        per_pixel = forward_gflop(load_model(model).network.to("meta"), (1, 3, 64, 64)) / 64**2
+        per_pixel = forward_gflop(load_model(model).network.to("meta"), (1, 3, 512, 512)) / 512**2
         gflop, backend = (
             per_pixel * sum(np.prod(shape[1:]) for shape in shapes),
             OnnxBackend(stored.graph, stored.weights, stored.settings, "float32"),
