@@ -9,16 +9,20 @@ from support import REAL_PLATE, StoppedError, cells, stop, trainer_of
 from monai_multipath import Predictor, api
 from monai_multipath.api.catalogue import network_definition
 from monai_multipath.core.installed import SAMPLE
+from monai_multipath.training.hyperparameters import LONG_RUN
+from monai_multipath.training.network import CompiledWhenFrozen
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs a GPU, and --cuda")
 SHORT = {"epochs": 2, "steps_per_epoch": 70, "batch_size": 8, "crop": 48, "workers": 0, "tune": False}
 
 
-def trained(trainer):
+def assert_learns(trainer, run):
     losses = []
     trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: losses.append(trainer.state.output[0]["loss"]))
     trainer.run()
-    return torch.stack(losses)
+    assert sum(losses[-10:]) < 0.5 * sum(losses[:10])
+    image, labels = cells(50)
+    assert Predictor(run, device="cpu")(image).count == labels.max()
 
 
 @pytest.mark.parametrize(
@@ -35,11 +39,23 @@ def trained(trainer):
     ],
 )
 def test_every_known_network_learns(tmp_path, data, name):
-    trainer = trainer_of(data, tmp_path, **SHORT, network_def=network_definition(name))
-    losses = trained(trainer)
-    assert losses[-10:].mean() < 0.5 * losses[:10].mean()
-    image, labels = cells(50)
-    assert Predictor(tmp_path, device="cpu")(image).count == labels.max()
+    assert_learns(trainer_of(data, tmp_path, **SHORT, network_def=network_definition(name)), tmp_path)
+
+
+def test_a_gpu_without_bfloat16_learns_in_float16(tmp_path, data, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    trainer = trainer_of(data, tmp_path, **SHORT)
+    assert_learns(trainer, tmp_path)
+    assert trainer.scaler.get_scale() > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("accumulation", [1, 2])
+def test_a_long_run_learns_compiled(tmp_path, data, monkeypatch, accumulation):
+    monkeypatch.setitem(LONG_RUN, "steps", 1)
+    trainer = trainer_of(data, tmp_path, **SHORT | {"epochs": 4, "train#trainer#accumulation_steps": accumulation})
+    assert isinstance(trainer.network, CompiledWhenFrozen)
+    assert_learns(trainer, tmp_path)
 
 
 @pytest.mark.parametrize(("first", "then"), [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")])
