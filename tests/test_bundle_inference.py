@@ -58,6 +58,14 @@ def test_the_shipped_bundle_gives_the_predictors_tables_and_stock_parts_save_its
         assert (np.asarray(Image.open(tmp_path / name)) == expected).mean() > 0.9995
 
 
+@pytest.mark.slow
+def test_the_shipped_bundle_segments_the_channel_that_is_chosen(tmp_path, infer):
+    field = tifffile.imread(SAMPLE / "images/A09_s1.tif")[:150, :210]
+    tifffile.imwrite(image := tmp_path / "a.tif", np.stack([0 * field, field]), imagej=True, metadata={"axes": "CYX"})
+    blank, nuclei = (int(infer(image, out=f"results{n}", channel=[n])[0]["count"]) for n in (1, 2))
+    assert (blank, nuclei) == (0, Predictor("nuclei", precision="float32")(field).count)
+
+
 @pytest.mark.parametrize("key", ["pred", "instances"])
 def test_sizes_in_postprocessing_are_in_the_images_pixels(tmp_path, infer, key):
     steps = [ARGMAX if key == "pred" else INSTANCES, {"_target_": "RemoveSmallObjectsd", "keys": key, "min_size": 450}]

@@ -32,7 +32,7 @@ TRACKING_KEYS = {"run_name", "experiment_name", "tracking_uri", "save_execute_co
 LABEL_KEYS = {"use_click", "displayable_configs"}
 PATH_OPTIONS = ("dataset_dir", "output_dir", "from_model", "model", "plates")
 # Options that reach only one part, which a config may replace.
-OPTIONS_OF_ONE_PART = ("learning_rate", "batch_size", "val_interval", "augment", "workers", "flips", "tile", "channel")
+OPTIONS_OF_ONE_PART = ("learning_rate", "batch_size", "val_interval", "augment", "workers", "flips", "tile")
 
 
 @dataclass(frozen=True)
