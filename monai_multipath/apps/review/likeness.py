@@ -124,7 +124,7 @@ class Scene:
 
         spread, extent = np.sqrt(np.linalg.det(covariances)), np.trace(covariances, axis1=1, axis2=2)
         seen = self.maps[:, rows, columns].astype(np.float32)
-        probability = mean(foreground_of(seen)).clip(0.01, 0.99)
+        probability = mean(foreground_of(seen)).clip(0.01, 0.95)  # Above that it varies only with the edge's pixels.
         on_edge = mean((rows % (self.shape[0] - 1 or 1) == 0) | (columns % (self.shape[1] - 1 or 1) == 0)) > 0
         ratios = [areas, extent / 2 / spread, 4 * np.pi * spread / areas, probability / (1 - probability)]
         shapes, width = np.column_stack([*np.log(ratios), mean(seen[-1]), on_edge]), self._width
