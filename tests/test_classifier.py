@@ -31,15 +31,20 @@ def model_with(folder, **changes):
     return folder
 
 
-def dusty(photo):
-    """Angular white grains of about 0.8 mm."""
+def dusty(photo, corners=16, radius=0.003):
+    """White grains, by default rounded ones of about 0.4 mm."""
     random, side = np.random.default_rng(0), 2 * len(photo)
     image = Image.fromarray(photo).resize((2 * photo.shape[1], side))
     for place in random.uniform(0.25, 0.75, (60, 2)) * side:
-        turn = np.sort(random.uniform(0, 2 * np.pi, 6))
-        corners = place + np.c_[np.sin(turn), np.cos(turn)] * random.uniform(0.003, 0.006, (6, 1)) * side
-        ImageDraw.Draw(image).polygon(corners.ravel().tolist(), (int(random.integers(200, 255)),) * 3)
+        turn = np.sort(random.uniform(0, 2 * np.pi, corners))
+        outline = place + np.c_[np.sin(turn), np.cos(turn)] * random.uniform(radius / 2, radius, (corners, 1)) * side
+        ImageDraw.Draw(image).polygon(outline.ravel().tolist(), (int(random.integers(200, 255)),) * 3)
     return np.array(image)
+
+
+@pytest.mark.parametrize("radius", [0.003, 0.006])
+def test_angular_dust_changes_no_count(radius):
+    assert Predictor("colonies")(dusty(PHOTO, 6, radius)).count == pytest.approx(23, abs=1)
 
 
 def test_most_dust_on_a_real_plate_is_not_counted(tmp_path):
