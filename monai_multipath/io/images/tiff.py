@@ -155,7 +155,7 @@ def write_tiff(path: Path, labels: np.ndarray, like: Picture) -> None:
 def _write_strips(path: Path, labels: np.ndarray, **options: Any) -> None:
     """On the long runs of a label image, zlib-ng is ten times as fast as the library that tifffile would take."""
     strips = (
-        imagecodecs.zlibng_encode(np.ascontiguousarray(labels[plane][row : row + STRIP_ROWS]), 3)
+        bytes(imagecodecs.zlibng_encode(labels[plane][row : row + STRIP_ROWS].tobytes(), 3))
         for plane in np.ndindex(labels.shape[:-2])
         for row in range(0, labels.shape[-2], STRIP_ROWS)
     )
