@@ -246,13 +246,17 @@ def _write_files(
     values = corrected.classes_of(labels) if shared.writes_classes else labels
     where: Any = corrected.geometry.orientation, entry.frame, corrected.details.get("frame_axis", "t")
     for name in _outline_files(entry):
+        is_own_labels = not name.startswith(("rois/", "geojson/")) and folder.is_ours(name)
+        earlier = read_image(folder.path / name, as_labels=True) if is_own_labels else None
+        if earlier and np.array_equal(earlier.pixels[0], values):
+            continue
         with folder.writing(name) as path:
             if name.startswith("rois/"):
                 write_rois(path, labels, *where)
             elif name.startswith("geojson/"):
                 write_geojson(path, labels, corrected.objects, corrected.unit, shared.classes, *where)
-            elif folder.is_ours(name):  # It has the image's pixel size and position.
-                write_labels(path, values, read_image(folder.path / name, as_labels=True), folder.path / name)
+            elif earlier:  # It has the image's pixel size and position.
+                write_labels(path, values, earlier, folder.path / name)
             elif source := original_of(entry, folder.path):
                 write_labels(path, values, projected(read_image(source), corrected.options.get("stack")), source.path)
             else:
