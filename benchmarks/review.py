@@ -20,7 +20,8 @@ def correct(review: Review, case: Case) -> None:
     truth = load_truth(case, read_image(case.image), "instances", [1])
     dish = next(iter(review.result(case.name).layout.vessels), None)
     review.originals.prepare_outlines(review.current.stored[case.name], review.shared(), dish).result()
-    for action in ("add", "draw"):
+    # An outline can replace one that two objects shared, and then the other is missing.
+    for action in ("add", "draw", "draw", "draw"):
         result = review.result(case.name)
         matching = match_truth(result.labels(), truth)
         if wrong := result.ids[result.counted][matching.found_ids[~matching.found] - 1].tolist():
@@ -41,6 +42,7 @@ def learning(title: str, model: str, taught: Path, step: int, tested: Path) -> N
         review = Review(results)
         for case in chosen:
             correct(review, case)
+            print(f"{title}: {case.name} is corrected to {review.result(case.name).counted.sum()}", flush=True)
         ours("train", results, "--out", run, "--minutes", 5)
     others = [word for case in cases if taught == tested and case not in chosen for word in ("--only", case.name)]
     needed = []
@@ -57,5 +59,5 @@ given = arguments(__doc__, "plates", "cells")
 
 if "plates" in given.parts:
     learning("agar", "colonies", given.data / "agar", 4, given.data / "agar")
-if "cells" in given.parts:  # `cells` has never been shown the outlines of nuclei in tissue.
+if "cells" in given.parts:
     learning("tnbc", "cells", given.data / "cells/tnbc/train", 9, given.data / "cells/tnbc/test")

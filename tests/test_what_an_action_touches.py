@@ -128,6 +128,14 @@ def test_a_redrawn_cell_replaces_a_far_too_large_outline(review):
     assert do(review, "draw", points=square(*point, 11)) == do(review, "draw", points=square(*point, 4)) == 6
 
 
+def test_an_object_that_is_drawn_on_the_edge_of_a_larger_one_leaves_it_standing(review):
+    x, y = centre(review, 0)
+    assert do(review, "draw", points=square(x, y, 11)) == 6
+    large = review.result("0.png").objects["area"][-1]
+    assert do(review, "draw", points=square(x + 6, y - 6, 3)) == 7
+    assert review.result("0.png").objects["area"][-2:] == [36, large - 36]
+
+
 @pytest.mark.slow
 def test_nothing_is_added_outside_the_dishes(scan):
     for action, points in (("add", [(8, 8)]), ("draw", square(12, 12, 5))):

@@ -104,7 +104,7 @@ class Editor:
         return self._replacing(ids, [(runs, self._kind((named or ids)[0]), (named or ids)[0])])
 
     def draw(self, points: np.ndarray, kind: int) -> Effect:
-        """Add an outline. It replaces the objects that it mostly covers or lies in, and takes pixels from others.
+        """Add an outline. It replaces the objects that it redraws, and takes pixels from others.
 
         Args:
             points: the stroke, as x and y. A click is one point.
@@ -121,7 +121,7 @@ class Editor:
             raise UserError(OUTSIDE)
         ids, covered = np.unique(gestures.ids_under(patch, self.result.runs)[patch.mask], return_counts=True)
         overlaps = dict(zip(ids[ids > 0].tolist(), covered[ids > 0].tolist(), strict=True))
-        grazed = [k for k, n in overlaps.items() if 2 * n < min(self._patch(k).mask.sum(), patch.mask.sum())]
+        grazed = [key for key in overlaps if not gestures.redraws(patch, self._runs_of(key))]
         redrawn = max(overlaps.keys() - set(grazed), key=overlaps.__getitem__, default=None)
         effect = self._replacing(list(overlaps), [(_runs_in(patch), kind, redrawn)])
         for key in grazed:

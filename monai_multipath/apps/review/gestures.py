@@ -72,6 +72,24 @@ def without(patch: Patch, *runs: np.ndarray) -> Patch | None:
     return max(pieces, key=lambda piece: piece.mask.sum(), default=None)
 
 
+def redraws(outline: Patch, runs: np.ndarray) -> bool:
+    """Tell an object's new outline from that of another object, which lies beside it or on its edge.
+
+    Args:
+        outline: the pixels that a person drew round.
+        runs: one object's pixels, as ``objects.runs`` gives them.
+
+    Returns:
+        Whether the outline covers most of the object, or lies mostly in it and goes round its middle.
+    """
+    old, under = patch_of(runs), outline.mask & (ids_under(outline, runs) > 0)
+    places, shared = np.argwhere(old.mask), int(under.sum())
+    # The centroid of a bent cell is outside it.
+    middle = places[np.square(places - places.mean(axis=0)).sum(axis=1).argmin()] + (old.top, old.left)
+    has_middle = (np.argwhere(under) + np.array([outline.top, outline.left]) == middle).all(axis=1).any()
+    return bool(2 * shared >= len(places) or (2 * shared >= outline.mask.sum() and has_middle))
+
+
 def disc(x: float, y: float, radius: float, shape: tuple[int, int]) -> Patch:
     """Rasterise a disc.
 
