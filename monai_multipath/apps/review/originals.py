@@ -28,7 +28,7 @@ from ...utils.errors import UserError
 from ...visualize import preview, with_segmented_shown
 from ..colonies.detection.dish import Dish
 from ..colonies.layout import PlateLayout, Vessel
-from .likeness import Scene
+from .descriptors import Scene
 from .outlining import outline_in_maps
 
 LARGEST_SIDE = 4096

@@ -9,7 +9,8 @@ from scipy import ndimage, spatial
 from ....objects.geometry import moments
 from ....utils.synthetic import soft_step
 from .canvas import Canvas
-from .colonies import add_labels, colony_colour, territories
+from .colonies import colony_colour
+from .placing import add_labels, territories
 
 REACH = 1.4
 SIDE = 40

@@ -6,8 +6,9 @@ from PIL import ImageFont
 from ....io.annotations.masks import UNRESOLVED
 from ....utils.synthetic import soft_step
 from .canvas import Canvas, smooth
-from .colonies import AGAR_MM2, add_labels, colony_colour, fused, grow_matt, scatter, territories
+from .colonies import colony_colour, grow_matt
 from .media import STAINS
+from .placing import AGAR_MM2, add_labels, fused, scatter, territories
 
 DYES = np.array(
     [(0.75, 0.2, 0.35), (0.85, 0.4, 0.6), (0.7, 0.12, 0.15), (0.45, 0.2, 0.55), (0.15, 0.3, 0.7), (0.12, 0.5, 0.6),

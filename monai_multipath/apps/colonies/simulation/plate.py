@@ -12,8 +12,9 @@ from ....io.annotations.masks import UNKNOWN, UNRESOLVED
 from ....utils.synthetic import soft_step
 from . import clutter, growth, media, vessel
 from .canvas import Canvas
-from .colonies import AGAR_MM2, colony_colour, grow_lawn, grow_matt, grow_species, grow_strays, grow_streaks, scatter
+from .colonies import colony_colour, grow_lawn, grow_matt, grow_species, grow_strays, grow_streaks
 from .cut_outs import paste_cut_outs
+from .placing import AGAR_MM2, scatter
 
 MOST_COLONIES = 1500
 STRAYS_CHANCE = 0.5

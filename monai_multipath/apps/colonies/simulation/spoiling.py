@@ -7,7 +7,8 @@ from ....utils.synthetic import soft_step
 from ..detection.dish import Dish
 from . import clutter, vessel
 from .canvas import Canvas
-from .colonies import colony_colour, grow_species, scatter
+from .colonies import colony_colour, grow_species
+from .placing import scatter
 from .plate import photograph
 
 DISH_PIXELS = (450, 1700)
