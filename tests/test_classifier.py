@@ -108,6 +108,21 @@ def test_adapting_to_clean_plates_does_not_make_it_count_dust(tmp_path):
     assert Predictor(model_with(tmp_path, classifier=look.stored()))(dusty(PHOTO)).count < 23 + 10
 
 
+def test_fine_tuning_refits_it_for_a_mistake_that_every_plate_shows(tmp_path):
+    """The shipped model counts rounded grains of 0.8 mm."""
+    grainy = dusty(PHOTO, radius=0.006)
+    labels = Predictor("colonies")(dusty(PHOTO, radius=0)).labels
+    for turns in range(3):
+        save(tmp_path / f"data/images/{turns}.png", np.rot90(grainy, turns))
+        save(tmp_path / f"data/labels/{turns}.png", np.rot90(labels, turns).astype(np.uint16))
+    brief = {"epochs": 1, "steps_per_epoch": 1, "crop": 64, "validation_images": ["2.png"]}
+    api.train(tmp_path / "data", tmp_path / "run", from_model="colonies", **brief)
+    unseen = grainy[:, ::-1]
+    assert Settings.load(tmp_path / "run").classifier not in (None, SHIPPED.classifier)
+    assert Predictor("colonies")(unseen).count > 23 + 20
+    assert Predictor(tmp_path / "run")(unseen).count == pytest.approx(23, abs=4)
+
+
 def test_the_range_holds_nine_new_plates_in_ten():
     random = np.random.default_rng(0)
 

@@ -112,7 +112,8 @@ def test_a_laboratory_adapts_the_model_from_our_own_rois(tmp_path, capsys):
     assert Settings.load(tmp_path / "run").dish_pixels == 1024
     assert json.loads((tmp_path / "run/training.json").read_text())["val_f1"] > 0.9
     assert "too few to tell whether the new model beats colonies: F1 1.000 against 1.000" in capsys.readouterr().out
-    assert Settings.load(tmp_path / "run").classifier
+    tuned, parent = Settings.load(tmp_path / "run"), Settings.load(COLONY_BUNDLE)
+    assert tuned.classifier == parent.classifier and tuned.thresholds == parent.thresholds
 
 
 def test_the_shipped_model_counts_a_real_photo():

@@ -395,4 +395,4 @@ def _starting_thresholds(
         return Thresholds()
     least = preset.min_size if preset else max(2, round(0.03 * ball_size(diameter or 0, dims)))
     start = parent.thresholds if parent and parent.counting == counting else Thresholds(min_size=least, confidence=0.45)
-    return start.model_copy(update={"usual_size": preset.usual_size}) if preset else start
+    return start.model_copy(update={"usual_size": start.usual_size or preset.usual_size}) if preset else start

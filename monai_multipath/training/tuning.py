@@ -44,8 +44,8 @@ LEAST_GAIN = 3
 def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any, cases: Sequence[Case] = ()) -> Settings:
     """Choose a network's thresholds on an evaluator's images, with its inferer.
 
-    An inherited false-positive classifier is refitted to the training ``cases``. It stays as it was, or is dropped,
-    only if that does clearly better.
+    An inherited false-positive classifier is kept unless refitting it to the training ``cases``, or dropping it, does
+    clearly better. Refitted to a few chance mistakes, it rejects true colonies on other plates.
 
     Args:
         network: the trained network.
@@ -60,7 +60,7 @@ def tune_thresholds(network: nn.Module, settings: Settings, evaluator: Any, case
     if settings.classifier:
         refit = from_app("colonies.classifier.fitting:with_adapted_classifier")
         adapted = refit(Predictor(Model(settings, network), device=evaluator.state.device), cases)
-        variants = [adapted, settings, settings.model_copy(update={"classifier": None})]
+        variants = [settings, adapted, settings.model_copy(update={"classifier": None})]
     tuners = [ThresholdTuner(Predictor(Model(variant, network), device="cpu")) for variant in variants]
     trying = deque[Future[None]]()
     with eval_mode(network):

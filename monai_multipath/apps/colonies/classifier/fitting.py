@@ -161,7 +161,8 @@ def _fit(
         rows.append(np.column_stack([features[taken], plate.is_colony[taken], np.full(len(taken), weight)]))
     table = torch.from_numpy(np.concatenate(rows)).float()
     inputs, targets, weights = table[:, :-2], table[:, -2], table[:, -1] / table[:, -1].mean()
-    mean, spread = inputs.mean(0), inputs.std(0, correction=0) + (0.1 if start else 1e-3)
+    # A feature that hardly varies on one laboratory's few plates must not become cheap to give a large weight.
+    mean, spread = inputs.mean(0), inputs.std(0, correction=0) + (1 if start else 1e-3)
     inputs = (inputs - mean) / spread
     generator = torch.Generator().manual_seed(int(random.integers(2**62)))
     hidden, output = 0.1 * torch.randn(inputs.shape[1] + 1, HIDDEN, generator=generator), torch.zeros(HIDDEN + 1)
@@ -173,12 +174,14 @@ def _fit(
     anchors = [each[held].clone() * bool(start) for each in (hidden, output)]
     decay = DECAY + (START_AS_DETECTIONS / len(inputs) if start else 0)
     hidden, output = hidden.requires_grad_(), output.requires_grad_()
+    # Noise keeps a new classifier from leaning on one laboratory's camera. It would turn an inherited one's right
+    # verdicts into mistakes, and mending those makes it count dust.
+    noise = 0 if start else 0.25
     optimizer, steps = torch.optim.Adam([hidden, output], 0.02), 1200
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = 0.02 * (1 - step / steps)
         batch = torch.randint(len(inputs), (512,), generator=generator)
-        # Noise keeps it from leaning on fine differences that belong to one laboratory's camera.
-        noisy = inputs[batch] + 0.25 * torch.randn(512, inputs.shape[1], generator=generator)
+        noisy = inputs[batch] + noise * torch.randn(512, inputs.shape[1], generator=generator)
         logits = torch.tanh(noisy @ hidden[:-1] + hidden[-1]) @ output[:-1] + output[-1]
         losses = F.binary_cross_entropy_with_logits(logits, targets[batch], reduction="none")
         loss = ((losses.clamp(min=RIGHT_ENOUGH) if start else losses) * weights[batch]).mean()
