@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from support import QUICK, cells, cli, flags, save, write_cells
+from skimage.segmentation import expand_labels
+from support import QUICK, cells, cli, flags, same_weights, save, weights, write_cells
 
 from monai_multipath import api
 from monai_multipath.core.settings import Component, Settings
@@ -47,10 +48,41 @@ def test_four_channels_teach_the_parents_stain_or_else_all_of_them(tmp_path, req
 def test_a_network_with_more_channels_starts_as_its_parent():
     parent = load_model("nuclei")
     network = Component(name=parent.settings.network.name, args=parent.settings.network.args | {"in_channels": 4})
-    weights = inherited_weights(parent, parent.settings.model_copy(update={"channels": 4, "network": network}))
-    child, grey = build_network(network, torch.device("cpu"), weights=weights).eval(), torch.rand(1, 1, 64, 64)
+    start = inherited_weights(parent, parent.settings.model_copy(update={"channels": 4, "network": network}))
+    child, grey = build_network(network, torch.device("cpu"), weights=start).eval(), torch.rand(1, 1, 64, 64)
     expected = parent.network.eval()(grey.repeat(1, 3, 1, 1))
     torch.testing.assert_close(child(grey.repeat(1, 4, 1, 1)), expected, atol=1e-3, rtol=1e-3)
+
+
+def is_averaged(run):
+    return json.loads((run / "training.json").read_text())["averaged_with_parent"]
+
+
+@pytest.mark.usefixtures("without_export")
+def test_a_model_that_learned_nothing_new_is_averaged_with_its_parent_once(tmp_path, data, model):
+    run = api.train(data, tmp_path / "run", from_model=model, **QUICK)
+    parent, last = weights(model / "models/model.pt"), weights(run / "models/last.pt")
+    mean = {name: ((parent[name] + value) / 2).to(value.dtype) for name, value in last.items()}
+    torch.testing.assert_close(weights(run / "models/model.pt"), mean, atol=0, rtol=0)
+    # As if it had been killed before its last file.
+    record = json.loads((run / "training.json").read_text())
+    del record["seconds_taken"]
+    (run / "training.json").write_text(json.dumps(record))
+    api.train(data, run, from_model=model, resume=True, **QUICK)
+    torch.testing.assert_close(weights(run / "models/model.pt"), mean, atol=0, rtol=0)
+    assert is_averaged(run)
+    untuned = api.train(data, tmp_path / "untuned", from_model=model, tune=False, **QUICK)
+    assert not is_averaged(untuned) and same_weights(untuned / "models/model.pt", run / "models/last.pt")
+
+
+@pytest.mark.usefixtures("without_export")
+def test_a_model_that_learned_something_new_keeps_its_weights(tmp_path, model):
+    for index in range(3):
+        image, labels = cells(index, pairs=True)
+        save(tmp_path / f"data/images/{index}.png", image)
+        save(tmp_path / f"data/labels/{index}.png", expand_labels(labels, 3))
+    run = api.train(tmp_path / "data", tmp_path / "run", from_model=model, **QUICK | {"steps_per_epoch": 50})
+    assert not is_averaged(run) and same_weights(run / "models/model.pt", run / "models/last.pt")
 
 
 def test_a_data_lists_groups_hold(tmp_path):

@@ -268,7 +268,7 @@ class TrainOptions(RunOptions, JobOptions):
     learning_rate: Positive | None = option(None, "At its highest.")
     augment: Annotated[float, Interval(ge=0, le=3)] = option(1, "Strength of augmentation: 0 none, 2 strong.")
     simulated_share: Share | None = option(None, "For plates: the share of crops that are simulated.")
-    tune: bool = option(True, "Tune the thresholds at the end.", "--tune/--no-tune")
+    tune: bool = option(True, "Tune thresholds, and try the mean with a parent's weights.", "--tune/--no-tune")
     workers: Annotated[int, Ge(0)] | None = option(None, "Processes that prepare crops.")
 
     def __post_init__(self) -> None:

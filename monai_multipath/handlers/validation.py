@@ -223,6 +223,7 @@ class BestWeights:
         epoch: the one that they are from.
         metrics: their scores.
         validated: the epoch of the latest validation.
+        averaged: whether the weights have since been averaged with the parent's.
     """
 
     def __init__(self, evaluator: Any, min_delta: float = 0, luck: float = 0) -> None:
@@ -230,6 +231,7 @@ class BestWeights:
         self.weights: dict[str, torch.Tensor] = {}
         self.metrics: dict[str, float] = {}
         self.epoch = self.validated = 0
+        self.averaged = False
 
     def attach(self, engine: Engine) -> None:
         """Compare the weights after each of the evaluator's runs.
@@ -245,7 +247,8 @@ class BestWeights:
         Returns:
             The best weights, with their epoch and scores.
         """
-        return {name: getattr(self, name) for name in ("weights", "metrics", "epoch", "validated", "highest")}
+        names = ("weights", "metrics", "epoch", "validated", "highest", "averaged")
+        return {name: getattr(self, name) for name in names}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Resume.
@@ -264,3 +267,4 @@ class BestWeights:
             best = self.highest - self.min_delta
         if math.isnan(best) or not (math.isnan(score) or evaluator.metric_cmp_fn(best, score)):
             self.weights, self.metrics, self.epoch = weights_of(evaluator.network), metrics, self.validated
+            self.averaged = False

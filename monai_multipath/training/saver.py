@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ignite.engine import Engine, Events
+from torch import nn
 
 from ..core.options import TrainOptions
 from ..core.settings import RECORD_FILE, WEIGHTS_FILE
@@ -23,6 +24,7 @@ from ..utils.files import locked, write_json
 from ..utils.machine import reuse_freed_memory
 from ..utils.terminal import say
 from ..visualize import class_titles
+from .averaging import average_with_parent
 from .checkpoint import LAST_FILE, StoredRun, options_to_store, save_tensors
 from .folder import check_output_folder, write_configs
 from .parent import compare_with_parent
@@ -175,6 +177,7 @@ class RunSaver:
         if self.options.tune and settings.counting == "separate":
             network = copy_network(unwrapped(trainer.network))
             network.load_state_dict(self.best.weights)
+            self._average(trainer, network)
             settings = tune_thresholds(network, settings, self.best.evaluator, self.plan.split.kept)
             say(f"Thresholds: {settings.thresholds}")
             if self.plan.settings.classifier and not settings.classifier:
@@ -185,8 +188,21 @@ class RunSaver:
         ranks.on_main(lambda: settings.save(self.folder))
         ranks.on_main(lambda: save_graph(self.folder))
         if parent := self.options.from_model:
+            record["averaged_with_parent"] = self.best.averaged
             record |= ranks.on_main(lambda: compare_with_parent(self.folder, parent, self.plan.split, self.options))
         ranks.on_main(lambda: write_json(self.folder / RECORD_FILE, record))
+
+    def _average(self, trainer: Any, network: nn.Module) -> None:
+        """Replace the best weights, in the network too, if their mean with the parent's does as well."""
+        best, parent = self.best, self.options.from_model
+        # The mean is judged by ``val_score``, so it must not overrule a config's own key metric.
+        if not parent or best.averaged or best.evaluator.state.key_metric_name != "val_score":
+            return
+        if mean := ranks.on_main(lambda: average_with_parent(network, self.plan, self.options)):
+            best.weights, best.averaged = mean, True
+            network.load_state_dict(mean)
+            ranks.on_main(lambda: self._save(trainer))
+            say(f"The weights are averaged with those of {parent}, which does as well here and forgets less.")
 
     def _source(self) -> dict[str, Any]:
         """The config with the options' checked values, but without those that say where this run's files are."""
