@@ -34,9 +34,9 @@ def correct(review: Review, case: Case) -> None:
     review.apply(Change(action="done", image=case.name))
 
 
-def learning(title: str, model: str, taught: Path, step: int, tested: Path) -> None:
+def learning(title: str, model: str, taught: Path, which: slice, tested: Path) -> None:
     cases, results, run = read_layouts([taught]).cases, given.out / title, given.out / f"{title}-run"
-    chosen = cases[::step][:5]
+    chosen = cases[which][:5]
     if not run.exists():
         ours("predict", *(case.image[0] for case in chosen), "--model", model, "--out", results)
         review = Review(results)
@@ -58,6 +58,7 @@ def learning(title: str, model: str, taught: Path, step: int, tested: Path) -> N
 given = arguments(__doc__, "plates", "cells")
 
 if "plates" in given.parts:
-    learning("agar", "colonies", given.data / "agar", 4, given.data / "agar")
+    for first in range(4):
+        learning(f"agar-{first + 1}", "colonies", given.data / "agar", slice(first, None, 4), given.data / "agar")
 if "cells" in given.parts:
-    learning("tnbc", "cells", given.data / "cells/tnbc/train", 9, given.data / "cells/tnbc/test")
+    learning("tnbc", "cells", given.data / "cells/tnbc/train", slice(None, None, 9), given.data / "cells/tnbc/test")

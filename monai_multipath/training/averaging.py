@@ -16,6 +16,7 @@ from .network import inherited_weights
 from .plan import Plan
 
 MOST_IMAGES = 20
+LEAST_LEAD = 0.01  # In the selection metric. A network can gain less than this just by knowing its training images.
 
 
 def average_with_parent(network: nn.Module, plan: Plan, options: TrainOptions) -> dict[str, torch.Tensor] | None:
@@ -55,4 +56,4 @@ def average_with_parent(network: nn.Module, plan: Plan, options: TrainOptions) -
         sum(weight * (figures[name] or 0) for name, weight in plan.score_weights.items())
         for figures in map(summarise, scores)
     )
-    return mean if tuned <= halfway + plan.min_delta else None
+    return mean if tuned <= halfway + LEAST_LEAD else None
